@@ -1,0 +1,1 @@
+"""The export pipeline: reading, writing, verification, reports and gates."""

@@ -1,0 +1,215 @@
+"""An ONNX file as a program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from progopt.exporter.formats.onnx import wire
+from progopt.exporter.formats.onnx.tensors import TensorReader, is_readable
+from progopt.optimizers import limits
+from progopt.optimizers.errors import ModelError
+from progopt.optimizers.ir import ABSENT, ArrayTensor, Block, Op, Program, Tensor, Value
+from progopt.optimizers.ir.files import SourceFile
+from progopt.optimizers.ir.order import dependency_order
+from progopt.optimizers.onnx.dialect import OnnxDialect
+from progopt.optimizers.onnx.records import NodeRecord, decode_plain, qualified
+from progopt.optimizers.onnx.types import DTYPES, declared_type
+
+_DAMAGED = "The file is damaged or was edited wrongly. Export the model again."
+_CONSTANT_FORMS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+
+
+def read_model(path: Path) -> Program:
+    file = SourceFile(path)
+    model, ranges = _parse(file)
+    tensors = TensorReader(path, file, ranges)
+    program = _Reader(model, tensors, path.name).read()
+    program.files = [path, *dict.fromkeys(data.path for data in tensors.data_files.values())]
+    return program
+
+
+def _parse(file: SourceFile) -> tuple[ModelProto, list[tuple[int, int]]]:
+    name = file.path.name
+    try:
+        small, ranges = wire.cut(file)
+        model = ModelProto.FromString(small)
+    except wire.TruncatedError as error:
+        raise ModelError(
+            f"{name} is truncated: it ends after {file.size:,} bytes, and needs at least {error.needed:,}",
+            "Copy or download it again, in full.",
+        ) from error
+    except (wire.WireError, DecodeError) as error:
+        if isinstance(error, wire.NestingError) or "depth" in str(error).lower():
+            raise _too_deep(name) from error
+        raise ModelError(f"{name} is not a valid ONNX model: its contents cannot be parsed", _DAMAGED) from error
+    if not model.HasField("graph"):
+        raise ModelError(f"{name} is not an ONNX model, or is truncated: it holds no graph", _DAMAGED)
+    if not model.opset_import and model.ir_version >= 3 and model.graph.node:
+        raise ModelError(f"{name} is truncated or damaged: it names no opset", "Copy or export it again, in full.")
+    return model, ranges
+
+
+def _too_deep(name: str) -> ModelError:
+    return ModelError(
+        f"{name} nests subgraphs or functions deeper than the limit of {limits.NESTING_DEPTH}",
+        "Flatten its control flow.",
+    )
+
+
+class _Reader:
+    def __init__(self, model: ModelProto, tensors: TensorReader, file_name: str) -> None:
+        self.model, self.tensors, self.file_name = model, tensors, file_name
+        self.dialect = OnnxDialect(model)
+        self.program = Program(self.dialect, "onnx")
+        self.op_count = 0
+
+    def read(self) -> Program:
+        program, model = self.program, self.model
+        program.record = model
+        for function in model.functions:
+            body = Block(program, qualified(self._text(function.domain), self._text(function.name)))
+            body.record = function
+            program.roots.append(body)
+            self.dialect.functions[body.name, function.overload] = body
+        self._graph(program.main, model.graph, [])
+        for body in program.roots[1:]:
+            self._function(body, body.record)
+        for training in model.training_info:
+            self.tensors.inline_external(training)
+        self.tensors.check_all_claimed()
+        for op in program.walk():
+            self.dialect.classify(op)
+        if self.dialect.call_depth(program) > limits.NESTING_DEPTH:
+            raise _too_deep(self.file_name)
+        return program
+
+    def _graph(self, block: Block, graph: GraphProto, outer: list[Block]) -> None:
+        if len(outer) > limits.NESTING_DEPTH:
+            raise _too_deep(self.file_name)
+        block.record, block.name = graph, str(graph.name)
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        for entry in graph.input:
+            value = self._declare(block, entry.name)
+            value.dtype, value.shape = declared_type(entry.type)
+            if entry.name not in stored or self.model.ir_version >= 4 or outer:  # Before, a default was a constant.
+                block.add_input(value)
+        for name, proto in stored.items():
+            value = block.vars.get(name) or self._declare(block, name)
+            declared = value.shape
+            self._store(value, self.tensors.read(proto, name), proto)
+            value.shape = declared if value.is_input else value.shape
+            value.is_mutable |= bool(self.model.training_info)
+        for sparse in graph.sparse_initializer:
+            self.tensors.inline_external(sparse)
+            value = block.vars.get(sparse.values.name) or self._declare(block, sparse.values.name)
+            value.dtype, value.shape = DTYPES.get(sparse.values.data_type), tuple(sparse.dims)
+            value.is_mutable = value.persistable = True
+            self.dialect.needed.add(value)
+        self._body(block, graph.node, [entry.name for entry in graph.output], outer)
+        self._apply_declarations(block, [*graph.value_info, *graph.output])
+        annotated = (
+            entry.value for note in graph.quantization_annotation for entry in note.quant_parameter_tensor_names
+        )
+        for name in stored if self.model.training_info else annotated:
+            if name in block.vars:
+                self.dialect.needed.add(block.vars[name])
+
+    def _function(self, block: Block, function: FunctionProto) -> None:
+        for name in function.input:
+            block.add_input(self._declare(block, name))
+        for default in function.attribute_proto:
+            self.tensors.inline_external(default)
+        self._body(block, function.node, function.output, [])
+        self._apply_declarations(block, function.value_info)
+
+    def _body(self, block: Block, nodes: Iterable[NodeProto], outputs: Iterable[str], outer: list[Block]) -> None:
+        scopes = [block, *outer]
+        # Every result is declared first, because the nodes need not be sorted.
+        declared = [(node, [self._declare(block, name) if name else ABSENT for name in node.output]) for node in nodes]
+        self.op_count += len(declared)
+        if self.op_count > limits.OPS:
+            raise ModelError(f"{self.file_name} has more ops than the limit of {limits.OPS:,}", "Split the model.")
+        is_sorted = True
+        for node, results in declared:
+            op = Op(qualified(self._text(node.domain), self._text(node.op_type)), (), results)
+            op.name = self._text(node.name)
+            op.inputs = [self._find(name, scopes, op) if name else ABSENT for name in node.input]
+            for attribute in node.attribute:
+                op.attrs[self._text(attribute.name)] = self._attribute(attribute, op, scopes)
+            op.record = NodeRecord(node, op.attrs.copy())
+            for value in op.reads() if op.blocks else op.inputs:
+                is_sorted = is_sorted and bool(value.writers or value.data or value.is_input or value is ABSENT)
+            block.insert(op)
+            if op.type == "Constant" and len(results) == len(op.attrs) == 1 and results[0] is not ABSENT:
+                self._store_constant(op)
+        block.exit.set_inputs(self._find(name, scopes, None) for name in outputs)
+        if not is_sorted and dependency_order(block) != block.ops:
+            self.dialect.unsorted.append(block)
+
+    def _attribute(self, attribute: AttributeProto, op: Op, scopes: list[Block]) -> Any:
+        def subgraph(graph: GraphProto) -> Block:
+            block = Block(self.program)
+            op.adopt(block)
+            self._graph(block, graph, scopes)
+            return block
+
+        match None if attribute.ref_attr_name else attribute.type:
+            case AttributeProto.TENSOR:
+                return self.tensors.read(attribute.t, op.label)
+            case AttributeProto.TENSORS:
+                return tuple(self.tensors.read(tensor, op.label) for tensor in attribute.tensors)
+            case AttributeProto.GRAPH:
+                return subgraph(attribute.g)
+            case AttributeProto.GRAPHS:
+                return tuple(map(subgraph, attribute.graphs))
+        value = decode_plain(attribute)
+        if value is attribute:
+            self.tensors.inline_external(attribute)
+        return value
+
+    def _store_constant(self, op: Op) -> None:
+        [(form, content)] = op.attrs.items()
+        kind = op.record.node.attribute[0].type
+        if isinstance(content, Tensor):
+            self._store(op.output, content, content.record)
+        elif form in _CONSTANT_FORMS and not isinstance(content, AttributeProto):
+            if AttributeProto.AttributeType.Name(kind).lower() == form.removeprefix("value_"):
+                op.output.store(ArrayTensor(np.array(content, _CONSTANT_FORMS[form])))
+
+    def _store(self, value: Value, tensor: Tensor, proto: TensorProto) -> None:
+        value.store(tensor)
+        value.persistable = True
+        if not is_readable(proto):
+            value.dtype, value.is_mutable = DTYPES.get(proto.data_type), True
+            value.shape = value.dims = tuple(proto.dims)
+
+    def _apply_declarations(self, block: Block, entries: Iterable[ValueInfoProto]) -> None:
+        for entry in entries:
+            self.program.names.add(self._text(entry.name))
+            if (value := block.vars.get(entry.name)) and not value.is_input and not value.persistable:
+                value.dtype, value.shape = declared_type(entry.type)
+
+    def _declare(self, block: Block, name: str) -> Value:
+        if name in block.vars:
+            raise ModelError(f"{self.file_name} defines the value '{name}' twice", _DAMAGED)
+        value = block.declare(Value(self._text(name)))
+        value.record = name
+        return value
+
+    def _find(self, name: str, scopes: list[Block], reader: Op | None) -> Value:
+        for block in scopes:
+            if value := block.vars.get(name):
+                return value
+        role = f"an input of {reader.label}" if reader else f"an output of the graph '{scopes[0].name}'"
+        raise ModelError(f"nothing produces the value '{name}', which is {role} in {self.file_name}", _DAMAGED)
+
+    def _text(self, text: str | bytes) -> str:
+        if isinstance(text, bytes):  # How protobuf returns invalid UTF-8.
+            raise ModelError(f"{self.file_name} holds a name that is not UTF-8: {text[:40]!r}", _DAMAGED)
+        return text

@@ -1,0 +1,165 @@
+"""TensorProtos as tensors whose large data stays in its file."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import Message
+from onnx import TensorProto, helper, numpy_helper
+
+from progopt.exporter.formats.base import companion
+from progopt.exporter.formats.onnx import wire
+from progopt.optimizers import limits
+from progopt.optimizers.errors import ModelError
+from progopt.optimizers.ir import Array, ArrayTensor, DType, Tensor
+from progopt.optimizers.ir.files import FileTensor, SourceFile
+from progopt.optimizers.onnx.types import DTYPES, PACKED_BITS, describe_type
+
+_BYTE = np.dtype(np.uint8)
+_DAMAGED = "The file is damaged. Copy or export the model again."
+_PACKED_FIELDS = {"float_data": np.float32, "double_data": np.float64}
+
+
+def is_readable(proto: TensorProto) -> bool:
+    """Other tensors are carried along as bytes."""
+    return proto.data_type in DTYPES and proto.data_type not in PACKED_BITS and not proto.HasField("segment")
+
+
+class TensorReader:
+    def __init__(self, path: Path, file: SourceFile, ranges: list[tuple[int, int]]) -> None:
+        self._path, self._file, self._ranges = path, file, ranges
+        self._is_claimed = [False] * len(ranges)
+        self.data_files: dict[str, SourceFile] = {}
+
+    def read(self, proto: TensorProto, name: str) -> Tensor:
+        tensor = self._read(proto, name)
+        tensor.record = proto
+        return tensor
+
+    def check_all_claimed(self) -> None:
+        if not all(self._is_claimed):
+            raise ModelError(f"{self._path.name} holds a tensor whose data is stored twice or in pieces", _DAMAGED)
+
+    def inline_external(self, message: Message) -> None:
+        """Pull in external data from the rare places that the IR does not enter, such as sparse tensors."""
+        if isinstance(message, TensorProto):
+            if message.data_location == TensorProto.EXTERNAL:
+                message.raw_data = b"".join(bytes(piece) for piece in self._read(message, message.name).stream())
+                message.ClearField("external_data")
+                message.ClearField("data_location")
+            return
+        for field, content in message.ListFields():
+            if field.message_type:
+                for inner in [content] if isinstance(content, Message) else content:
+                    self.inline_external(inner)
+
+    def _read(self, proto: TensorProto, name: str) -> Tensor:
+        shape = tuple(proto.dims)
+        if (
+            len(shape) > limits.RANK
+            or min(shape, default=0) < 0
+            or math.prod(filter(None, shape)) > limits.TENSOR_BYTES
+        ):
+            raise self._error(proto, name, "No real tensor has that size.", _DAMAGED)
+        if proto.data_type == TensorProto.UNDEFINED:
+            raise self._error(proto, name, "It has no element type.", _DAMAGED)
+        is_plain = is_readable(proto)
+        dtype = DTYPES[proto.data_type] if is_plain else _BYTE
+        size = math.prod(shape)
+        needed = size * dtype.itemsize if is_plain else None
+        if proto.data_type in PACKED_BITS:
+            needed = -(-size * PACKED_BITS[proto.data_type] // 8)
+
+        if proto.data_location == TensorProto.EXTERNAL:
+            file, offset, length = self._external_range(proto, name, needed)
+        elif (index := wire.token_index(data := inline_data(proto)[1])) is not None:
+            self._is_claimed[index] = True
+            file, (offset, length) = self._file, self._ranges[index]
+        elif not is_plain:
+            return ArrayTensor(np.frombuffer(data if proto.HasField("raw_data") else b"", _BYTE))
+        elif proto.HasField("raw_data") and not dtype.hasobject:
+            self._check_length(proto, name, len(data), needed)
+            return ArrayTensor(np.frombuffer(data, dtype).reshape(shape))
+        else:
+            return ArrayTensor(self._from_typed_field(proto, name, dtype))
+        if dtype.hasobject:
+            raise self._error(proto, name, "Strings cannot be stored as raw data.", _DAMAGED)
+        self._check_length(proto, name, length, needed)
+        return FileTensor(file, offset, dtype, shape if is_plain else (length,))
+
+    def _from_typed_field(self, proto: TensorProto, name: str, dtype: DType) -> Array:
+        stored = len(getattr(proto, helper.tensor_dtype_to_field(proto.data_type)))
+        needed = math.prod(proto.dims) * (2 if dtype.kind == "c" else 1)
+        if stored != needed:
+            raise self._error(proto, name, f"It needs {needed:,} elements, but the file holds {stored:,}.", _DAMAGED)
+        if dtype.hasobject:  # As bytes, since they need not be UTF-8.
+            return np.array(list(proto.string_data), object).reshape(proto.dims)
+        return numpy_helper.to_array(proto)
+
+    def _external_range(self, proto: TensorProto, name: str, needed: int | None) -> tuple[SourceFile, int, int]:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        location = str(entries.get("location", ""))
+        if location not in self.data_files:
+            self.data_files[location] = SourceFile(companion(self._path, location))
+        file = self.data_files[location]
+        try:
+            offset = int(entries.get("offset") or 0)
+            length = int(entries.get("length") or 0) or (file.size - offset if needed is None else needed)
+        except ValueError:
+            offset = length = -1
+        if offset < 0 or length < 0:
+            raise self._error(proto, name, "Its offset or length in the external data is not a valid number.", _DAMAGED)
+        if length and offset + length > file.size:
+            is_pointer = file.read(0, min(file.size, 24)).startswith(b"version https://git-lfs")
+            raise self._error(
+                proto,
+                name,
+                f"It needs {length:,} bytes, but the external data file {location} is too short: "
+                f"it ends after {max(file.size - offset, 0):,} of them.",
+                "That file is a Git LFS pointer. Run `git lfs pull`."
+                if is_pointer
+                else "Check that both files come from the same export, and that neither is truncated.",
+            )
+        return file, offset, length
+
+    def _check_length(self, proto: TensorProto, name: str, length: int, needed: int | None) -> None:
+        if needed not in (None, length):
+            raise self._error(proto, name, f"It needs {needed:,} bytes, but {length:,} are stored for it.", _DAMAGED)
+
+    def _error(self, proto: TensorProto, name: str, *hints: str) -> ModelError:
+        described = describe_type(DTYPES.get(proto.data_type), tuple(proto.dims[: limits.RANK]))
+        return ModelError(f"cannot read weight '{name}' ({described}) of {self._path.name}", *hints)
+
+
+def inline_data(proto: TensorProto) -> tuple[str, bytes]:
+    """The field that holds raw data or may hold a token, and its bytes."""
+    if not proto.HasField("raw_data"):
+        for field, number_type in _PACKED_FIELDS.items():
+            numbers = getattr(proto, field)
+            if len(numbers) * np.dtype(number_type).itemsize == wire.TOKEN_BYTES:
+                if proto.data_type in DTYPES and helper.tensor_dtype_to_field(proto.data_type) == field:
+                    return field, np.array(numbers, number_type).tobytes()
+    return "raw_data", proto.raw_data
+
+
+def set_inline_data(proto: TensorProto, field: str, data: bytes) -> None:
+    if field == "raw_data":
+        proto.raw_data = data
+    else:
+        getattr(proto, field)[:] = np.frombuffer(data, _PACKED_FIELDS[field]).tolist()
+
+
+def clear_data(proto: TensorProto) -> None:
+    proto.ClearField("raw_data")
+    proto.ClearField("data_location")
+    for field in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data", "external_data"):
+        del getattr(proto, field)[:]
+
+
+def set_external_data(proto: TensorProto, location: str, offset: int, length: int) -> None:
+    clear_data(proto)
+    proto.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", str(offset)), ("length", str(length))):
+        proto.external_data.add(key=key, value=value)

@@ -1,0 +1,31 @@
+"""The options of an export, as the command line and `progopt.export` take them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Options:
+    verify: bool | None = None  # None: where a runtime can run the source.
+    sample: Sequence[Path] = ()
+    atol: float | None = None
+    rtol: float | None = None
+    seed: int = 0
+
+    normalize_only: bool = False
+    skip: Sequence[str] = ()
+    only: Sequence[str] = ()
+    passes: Sequence[str] = ()
+    keep_output_names: bool = False
+    keep_stack_traces: bool = False
+
+    dim: Mapping[str, int] = field(default_factory=dict)
+    input_shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    opset: int | None = None
+    fp16: bool = False
+    external_data: bool | None = None  # None: as the source, and external past 2 GB.

@@ -1,0 +1,43 @@
+"""Everything that an export does to a program between reading and writing it."""
+
+from __future__ import annotations
+
+from progopt.exporter.options import Options
+from progopt.optimizers import driver, registry
+from progopt.optimizers.driver import History
+from progopt.optimizers.ir import Program
+from progopt.optimizers.registry import Phase
+from progopt.optimizers.rewriter import Settings
+
+
+def adapt(program: Program, options: Options) -> None:
+    """Cut the program and pin its sizes, if asked. The verifier does the same to its copy of the source."""
+    if options.inputs or options.outputs:
+        program.dialect.cut(program, options.inputs, options.outputs)
+    if options.dim or options.input_shape:
+        program.dialect.pin(program, options.dim, options.input_shape)
+
+
+def transform(program: Program, options: Options, history: History) -> None:
+    dialect = program.dialect
+    steps = registry.select(dialect.name, skip=options.skip, only=options.only)
+    extra = [step for name in options.passes for step in registry.find(dialect.name, name)]
+    settings = Settings(options.keep_output_names, options.keep_stack_traces, options.opset is not None)
+
+    def optimize() -> None:
+        if not options.normalize_only:
+            driver.run(program, [step for step in steps if step.phase is not Phase.NORMALIZE], settings, history)
+
+    driver.require_ops(program)
+    if options.inputs or options.outputs:  # By the source's own names, which normalization may change.
+        dialect.cut(program, options.inputs, options.outputs)
+    driver.normalize(program, steps, settings, history)
+    if options.dim or options.input_shape:
+        dialect.pin(program, options.dim, options.input_shape)
+    for step in extra:
+        driver.run_once(program, step, settings, history)
+    if options.opset is not None:
+        dialect.convert_opset(program, options.opset)
+    optimize()
+    if options.fp16:
+        dialect.convert_to_fp16(program)

@@ -1,0 +1,3 @@
+"""Passes that know no dialect."""
+
+FAMILIES = ("dead_code", "duplicates")

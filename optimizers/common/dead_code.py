@@ -1,0 +1,40 @@
+"""Ops and variables that nothing needs."""
+
+from collections.abc import Collection
+
+from progopt.optimizers.ir import Block
+from progopt.optimizers.registry import EVERY_DIALECT, Family
+from progopt.optimizers.rewriter import Rewriter
+
+family = Family("dead-code", EVERY_DIALECT)
+
+
+@family.whole_pass()
+def remove_dead_ops(rw: Rewriter) -> int:
+    """Erase pure ops whose results go unread. Their variables stay."""
+
+    def sweep(block: Block) -> int:
+        erased = 0
+        for op in reversed(block.ops):  # Users first, so one sweep clears a whole dead chain.
+            is_last = block is rw.program.main and op.next is op.previous  # A program must not be empty.
+            if not is_last and not any(result.uses for result in op.outputs) and rw.dialect.is_pure(op):
+                block.remove_op(op)
+                erased += 1
+            elif op.blocks:
+                erased += sum(sweep(body) for body in op.blocks)
+        return erased
+
+    return sum(sweep(root) for root in rw.program.roots)
+
+
+@family.whole_pass()
+def remove_unused_vars(rw: Rewriter, keep: Collection[str] = ()) -> int:
+    """Remove variables and weights that no op of any block reads or writes."""
+    kept = {keep} if isinstance(keep, str) else set(keep)
+    removed = 0
+    for block in rw.program.blocks:
+        for value in list(block.vars.values()):
+            if not (value.uses or value.writers or value.name in kept or rw.dialect.is_needed(value)):
+                del block.vars[value.name]
+                removed += 1
+    return removed

@@ -1,0 +1,192 @@
+"""The worklist that runs rules and passes until nothing changes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+from progopt.optimizers import limits
+from progopt.optimizers.errors import ModelError
+from progopt.optimizers.ir import Op, Program, Value
+from progopt.optimizers.registry import Phase, Step
+from progopt.optimizers.rewriter import Rewriter, Settings
+
+_EDITS_PER_OP = 50
+
+
+@dataclass
+class Tally:
+    hits: int = 0
+    seconds: float = 0.0
+
+
+@dataclass
+class History:
+    """What ran. A run with the same steps and `stop_after=n` makes exactly the first n of `edits`."""
+
+    stop_after: int | None = None
+    edits: list[str] = field(default_factory=list)
+    tallies: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+
+
+class _Stop(Exception):
+    """The run has made as many edits as it may."""
+
+
+def require_ops(program: Program) -> None:
+    if program.main.exit.next is program.main.exit:
+        raise ModelError(
+            "program must not be empty. At least one operator is required.",
+            "Check that the export traced the model's forward pass.",
+        )
+
+
+def normalize(program: Program, steps: Sequence[Step], settings: Settings, history: History) -> None:
+    require_ops(program)
+    program.dialect.check(program)
+    run(program, [step for step in steps if step.phase is Phase.NORMALIZE], settings, history)
+
+
+def run(program: Program, steps: Sequence[Step], settings: Settings, history: History, **options: Any) -> int:
+    """Run `steps` to a fixed point, and return how much they changed. `options` go to the passes."""
+    driver = _Driver(program, steps, settings, history, options)
+    with driver.running():
+        for _ in range(limits.ROUNDS):
+            if not driver.round():
+                break
+        else:
+            program.warnings.append(f"the rules did not settle in {limits.ROUNDS} rounds; the result is still valid")
+    return driver.changes
+
+
+def run_once(program: Program, step: Step, settings: Settings, history: History, **options: Any) -> int:
+    """Run one pass a single time."""
+    driver = _Driver(program, [step], settings, history, options)
+    with driver.running():
+        driver.round()
+    return driver.changes
+
+
+class _Driver:
+    def __init__(
+        self, program: Program, steps: Sequence[Step], settings: Settings, history: History, options: dict[str, Any]
+    ) -> None:
+        self.rw = Rewriter(program, settings)
+        self.steps = steps
+        self.history = history
+        self.options = options
+        self.changes = 0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            yield
+        except _Stop:
+            pass
+        finally:
+            self.rw.dialect.close()
+        if self.changes:
+            self.rw.dialect.finish(self.rw.program)
+
+    def round(self) -> bool:
+        start = self.changes
+        if any(step.phase is not Phase.NORMALIZE for step in self.steps):
+            self._analyze()
+        for phase in sorted({step.phase for step in self.steps}):
+            active = [step for step in self.steps if step.phase <= phase]
+            self._run_passes([step for step in active if step.phase is phase and not step.roots])
+            self._run_rules([step for step in active if step.roots], phase)
+            if phase is Phase.CLEAN and self.changes > start:
+                break  # Later phases look for whole patterns, so they wait for a clean graph and fresh facts.
+        return self.changes > start
+
+    def _analyze(self) -> None:
+        program = self.rw.program
+        began = perf_counter()
+        program.dialect.analyze(program)
+        self.rw.exact_ops = _upstream_of_quantizers(program)
+        self.history.tallies["(analysis)"].seconds += perf_counter() - began
+
+    def _run_passes(self, passes: list[Step]) -> None:
+        for step in passes:
+            self._check_fuel()
+            began = perf_counter()
+            changed = step.function(self.rw, **self.options)
+            self.rw.settle()
+            self.history.tallies[step.name].seconds += perf_counter() - began
+            if changed:
+                self._count(step, changed)
+
+    def _run_rules(self, rules: list[Step], phase: Phase) -> None:
+        rw = self.rw
+        seeds = {root for rule in rules if rule.phase is phase for root in rule.roots}
+        ops = list(rw.program.walk()) if seeds else []
+        touched = list(rw.queue)
+        rw.queue.clear()
+        rw.queued.clear()
+        for op in [*(op for op in ops if op.kind in seeds or "*" in seeds), *touched]:
+            rw.revisit(op)
+        by_kind: dict[str, list[tuple[Step, Tally]]] = {"": []}
+        most_changes = self.changes + _EDITS_PER_OP * (len(ops) + len(touched) + 20)
+        while rw.queue and self.changes < most_changes:
+            op = rw.queue.popleft()
+            rw.queued.discard(op)
+            if not op.is_alive:
+                continue
+            if op.kind not in by_kind:
+                matching = (rule for rule in rules if op.kind in rule.roots or "*" in rule.roots)
+                by_kind[op.kind] = [(rule, self.history.tallies[rule.name]) for rule in matching]
+            self._try(op, by_kind[op.kind])
+
+    def _try(self, op: Op, rules: list[tuple[Step, Tally]]) -> None:
+        rw = self.rw
+        self._check_fuel()
+        must_be_exact = op in rw.exact_ops
+        began = perf_counter()
+        for rule, tally in rules:
+            if must_be_exact and not rule.is_exact:
+                continue
+            rw.anchor = op
+            result = rule.function(op, rw)
+            # A rule that edits the op in place returns the op's own result.
+            fired = result is not None and (
+                result is op.outputs[0] or rw.replace_op(op, [result] if isinstance(result, Value) else result)
+            )
+            rw.settle()
+            now = perf_counter()
+            tally.seconds += now - began
+            began = now
+            if fired:
+                self._count(rule, 1)
+                rw.revisit(op)
+                return
+
+    def _count(self, step: Step, changed: int) -> None:
+        self.changes += changed
+        self.history.tallies[step.name].hits += changed
+        self.history.edits.append(step.name)
+
+    def _check_fuel(self) -> None:
+        if self.history.stop_after is not None and len(self.history.edits) >= self.history.stop_after:
+            raise _Stop
+
+
+def _upstream_of_quantizers(program: Program) -> set[Op]:
+    ops = list(program.walk())
+    pending = [op for op in ops if op.type in program.dialect.quantizers]
+    if pending:  # A function's body may lie upstream, or hold the quantizer.
+        pending += [op for root in program.roots[1:] for op in root.ops]
+        pending += [op for op in ops if not op.kind] if len(program.roots) > 1 else []
+    found: set[Op] = set()
+    while pending:
+        op = pending.pop()
+        if op not in found:
+            found.add(op)
+            pending += [writer for value in op.inputs for writer in value.writers]
+            pending += [inner for block in op.blocks for inner in block.ops]
+            pending += [op.block.parent] if op.block.parent else []
+    return found

@@ -1,0 +1,44 @@
+"""The errors that users see, each with the exit code that it stands for."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ProgoptError(Exception):
+    """One line that says what is wrong, then lines that give the details and the fix."""
+
+    exit_code = 3
+
+    def __init__(self, message: str, *hints: str) -> None:
+        super().__init__(message, *hints)
+        self.message = message
+        self.hints = [hint for hint in hints if hint]
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.message, *self.hints])
+
+
+class UsageError(ProgoptError):
+    """A wrong option, name or edit."""
+
+    exit_code = 2
+
+
+class ModelError(ProgoptError):
+    """The model cannot be read, or is invalid or empty."""
+
+    exit_code = 3
+
+
+class WriteError(ProgoptError):
+    """The result cannot be written."""
+
+    exit_code = 6
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A hint for a mistyped name: the closest known one, or the first few of them."""
+    names = list(dict.fromkeys(known))
+    if close := difflib.get_close_matches(name, names, n=1, cutoff=0.5):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(names[:8])}{', ...' if len(names) > 8 else ''}" if names else ""

@@ -1,0 +1,103 @@
+"""What the shared driver and passes need to know about a family of ops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from progopt.optimizers.errors import UsageError
+from progopt.optimizers.ir.graph import Block, Op, Value
+
+if TYPE_CHECKING:
+    from progopt.optimizers.ir.program import Program
+    from progopt.optimizers.ir.tensor import Tensor
+
+
+class Dialect:
+    """One instance belongs to one program. The defaults assume nothing, so they allow no rewrite."""
+
+    name = ""
+    data_ops: frozenset[str] = frozenset()  # Types that only hold data, and are not counted as ops.
+    quantizers: frozenset[str] = frozenset()  # Types that magnify rounding: only exact rules fire upstream of them.
+
+    def describe(self, program: Program) -> str:
+        """The format and its version, for people."""
+        return program.format
+
+    def inputs(self, program: Program) -> list[tuple[str, Value]]:
+        """What a caller feeds, by the names that the caller uses."""
+        return [(value.name, value) for value in program.main.inputs]
+
+    def outputs(self, program: Program) -> list[tuple[str, Value]]:
+        return [(value.name, value) for value in program.main.outputs]
+
+    def is_pure(self, op: Op) -> bool:
+        """Whether the op may go when nothing reads its results."""
+        return False
+
+    def is_repeatable(self, op: Op) -> bool:
+        """Whether an earlier op with the same operands and attributes can stand in for it."""
+        return False
+
+    def is_needed(self, value: Value) -> bool:
+        """Whether a variable must stay declared though no op uses it."""
+        return value.is_input
+
+    def check(self, program: Program) -> None:
+        """Refuse a program that cannot be exported."""
+
+    def check_rename(self, value: Value, name: str) -> None:
+        """Refuse a name that the format cannot store for this variable."""
+
+    def analyze(self, program: Program) -> None:
+        """Work out afresh the facts that rules rely on."""
+
+    def annotate(self, op: Op) -> None:
+        """Work out the facts of an op that a rule has just made."""
+
+    def make_constant(self, tensor: Tensor, before: Op) -> Value:
+        """Declare data that `before` and later ops can read."""
+        value = before.block.declare(Value(before.block.program.fresh_name("const")))
+        value.store(tensor)
+        value.persistable = True
+        return value
+
+    def can_replace(self, old: Value, new: Value) -> bool:
+        """Whether the readers of `old` may read `new` instead."""
+        return False
+
+    def replace(self, old: Value, new: Value, *, is_fresh: bool) -> None:
+        """Move the readers of `old` to `new`, which `is_fresh` if the running rule made it."""
+        old.replace_uses(new)
+
+    def finish(self, program: Program) -> None:
+        """Bring an edited program into a form that its format can store."""
+
+    def cut(self, program: Program, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        """Keep only what computes `outputs` from `inputs`. An empty list means those that the program has."""
+        raise self._unsupported(program, "--inputs and --outputs")
+
+    def pin(self, program: Program, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> None:
+        """Fix sizes of the inputs, by dim name or by input name."""
+        raise self._unsupported(program, "--dim and --input-shape")
+
+    def convert_opset(self, program: Program, opset: int) -> None:
+        raise self._unsupported(program, "--opset")
+
+    def convert_to_fp16(self, program: Program) -> None:
+        raise self._unsupported(program, "--fp16")
+
+    def _unsupported(self, program: Program, flags: str) -> UsageError:
+        return UsageError(f"{flags} cannot be used on this model ({self.describe(program)})", f"Leave out {flags}.")
+
+    def close(self) -> None:
+        """Release what the rules acquired, such as a child process."""
+
+
+def is_visible(value: Value, block: Block) -> bool:
+    """Whether `value` is declared in `block` or in one around it."""
+    while value.block is not block:
+        if block.parent is None:
+            return False
+        block = block.parent.block
+    return True

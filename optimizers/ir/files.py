@@ -1,0 +1,98 @@
+"""Weights as ranges of the files that they came from."""
+
+from __future__ import annotations
+
+import os
+import stat
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path
+
+from progopt.optimizers.errors import ModelError
+from progopt.optimizers.ir.tensor import PIECE_BYTES, Array, DType, FlatTensor, as_bytes
+
+_MOST_OPEN_FILES = 128
+
+
+class SourceFile:
+    """A file that stays open, so that its data outlives an export onto its own path."""
+
+    _open: OrderedDict[int, weakref.finalize[[int], SourceFile]] = OrderedDict()  # noqa: RUF012
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._absolute = path.absolute()
+        self._identity: tuple[int, int, int] | None = None
+        self._reopen()
+        self.size = os.fstat(self._descriptor).st_size
+
+    def _reopen(self) -> None:
+        try:
+            self._descriptor = os.open(self._absolute, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise ModelError(
+                f"cannot read {self.path}: {error.strerror}", "Check the path and its permissions."
+            ) from error
+        self._close = self._open[self._descriptor] = weakref.finalize(self, os.close, self._descriptor)
+        self._open.move_to_end(self._descriptor)
+        if len(self._open) > _MOST_OPEN_FILES:  # Some models have a file for each weight.
+            self._open.popitem(last=False)[1]()
+        status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise ModelError(f"cannot read {self.path}: it is not a regular file", "Save the data to a file first.")
+        identity = (status.st_ino, status.st_size, status.st_mtime_ns)
+        if self._identity not in (None, identity):
+            self._close()
+            raise self._changed()
+        self._identity = identity
+
+    def _changed(self) -> ModelError:
+        return ModelError(f"{self.path} changed while it was being read", "Try again when nothing writes to it.")
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        if not self._close.alive:
+            self._reopen()
+        while len(buffer):
+            try:
+                count = os.preadv(self._descriptor, [buffer], offset)
+            except OSError as error:
+                raise ModelError(f"cannot read {self.path}: {error.strerror}") from error
+            if not count:
+                raise self._changed()
+            offset += count
+            buffer = buffer[count:]
+
+    def read(self, offset: int, length: int) -> bytes:
+        buffer = bytearray(length)
+        self.read_into(offset, memoryview(buffer))
+        return bytes(buffer)
+
+    def stream(self, offset: int, length: int) -> Iterator[memoryview]:
+        """Pieces that share one buffer: use each before asking for the next."""
+        buffer = memoryview(bytearray(min(length, PIECE_BYTES)))
+        for start in range(0, length, PIECE_BYTES):
+            piece = buffer[: length - start]
+            self.read_into(offset + start, piece)
+            yield piece
+
+
+class FileTensor(FlatTensor):
+    """Raw little-endian elements at `offset` of a file."""
+
+    def __init__(self, file: SourceFile, offset: int, dtype: DType, shape: tuple[int, ...]) -> None:
+        super().__init__(dtype, shape)
+        self.file = file
+        self.offset = offset
+
+    def read_flat(self, start: int, out: Array) -> None:
+        self.file.read_into(self.offset + start * self.dtype.itemsize, as_bytes(out).data)
+
+    def read_runs(self, start: int, stride: int, out: Array) -> None:
+        buffer, width = as_bytes(out).data, self.dtype.itemsize
+        run = len(buffer) // len(out)
+        for index in range(len(out)):
+            self.file.read_into(self.offset + (start + index * stride) * width, buffer[index * run : (index + 1) * run])
+
+    def stream(self) -> Iterator[bytes | memoryview]:
+        return self.file.stream(self.offset, self.nbytes)

@@ -1,0 +1,153 @@
+"""Recipes for changed weights. A large one is computed piece by piece when it is written."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from progopt.optimizers import limits
+from progopt.optimizers.ir.files import FileTensor
+from progopt.optimizers.ir.tensor import SMALL_BYTES, Array, ArrayTensor, Box, DType, FlatTensor, Tensor
+
+
+def elementwise(function: Callable[..., Array], dtype: DType, *operands: Tensor) -> Tensor:
+    """`function` of the broadcast operands, as `dtype`."""
+    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+
+    def read(box: Box) -> Array:
+        with np.errstate(all="ignore"):
+            result = np.asarray(function(*(operand.read(_within(box, operand.shape)) for operand in operands)))
+            return result.astype(dtype, copy=False)
+
+    return _settled(_Recipe(dtype, shape, operands, read))
+
+
+def transposed(tensor: Tensor, perm: Sequence[int]) -> Tensor:
+    def read(box: Box) -> Array:
+        source = tensor.read(tuple(box[perm.index(axis)] for axis in range(len(perm)))).transpose(perm)
+        out = np.empty(source.shape, source.dtype)
+        for start in range(0, out.shape[-1], 256):  # Strips that fit the cache.
+            out[..., start : start + 256] = source[..., start : start + 256]
+        return out
+
+    if not tensor.shape:
+        return tensor
+    recipe = _Recipe(tensor.dtype, tuple(tensor.shape[axis] for axis in perm), [tensor], read)
+    recipe.piece_bytes = 8 << 20  # Each piece visits every row of the source, so take few.
+    return _settled(recipe)
+
+
+def sliced(tensor: Tensor, window: Box) -> Tensor:
+    def read(box: Box) -> Array:
+        pairs = zip(window, box, strict=True)
+        return tensor.read(tuple(slice(outer.start + part.start, outer.start + part.stop) for outer, part in pairs))
+
+    return _settled(_Recipe(tensor.dtype, tuple(part.stop - part.start for part in window), [tensor], read))
+
+
+def concatenated(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    shape = list(tensors[0].shape)
+    axis %= len(shape)
+    shape[axis] = sum(tensor.shape[axis] for tensor in tensors)
+
+    def read(box: Box) -> Array:
+        parts, offset = [], 0
+        for tensor in tensors:
+            start, stop = (min(max(end - offset, 0), tensor.shape[axis]) for end in (box[axis].start, box[axis].stop))
+            parts.append(tensor.read((*box[:axis], slice(start, stop), *box[axis + 1 :])))
+            offset += tensor.shape[axis]
+        return np.concatenate(parts, axis)
+
+    return _settled(_Recipe(tensors[0].dtype, tuple(shape), tensors, read))
+
+
+def reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    if tensor.shape == tuple(shape):
+        return tensor
+    if isinstance(tensor, FileTensor):
+        return FileTensor(tensor.file, tensor.offset, tensor.dtype, tuple(shape))
+    if isinstance(tensor, ArrayTensor):
+        return ArrayTensor(tensor.array().reshape(shape))
+    return _settled(_Reshaped(tensor, tuple(shape)))
+
+
+def scaled(weight: Tensor, factor: Array) -> Tensor | None:
+    """`weight * factor`, or None if an element is not finite or the product overflows or loses precision to underflow."""
+    if weight.depth >= limits.RECIPE_DEPTH or not np.isfinite(factor).all() or not factor.all():
+        return None
+    wide = np.promote_types(weight.dtype, np.float32)
+    with np.errstate(all="ignore"):
+        factors = ArrayTensor(factor.astype(wide))
+    if not factors.array().all():
+        return None
+    product = elementwise(np.multiply, weight.dtype, weight, factors)
+    info = np.finfo(weight.dtype)
+    largest = 0.0
+    for piece in product.pieces() if factor.size > 1 else weight.pieces():
+        peak = max(float(piece.max(initial=0)), -float(piece.min(initial=0)))
+        if not math.isfinite(peak):
+            return None
+        largest = max(largest, peak)
+    if not largest:
+        return product if weight.is_all(0) else None
+    largest *= abs(factor.item()) if factor.size == 1 else 1
+    # An underflow errs by at most the smallest subnormal, which must be far below the weight's own rounding.
+    smallest = largest * float(np.abs(factor).min() / np.abs(factor).max()) if info.bits > 16 else largest
+    return product if float(info.smallest_normal) * 64 < smallest <= largest < float(info.max) else None
+
+
+class _Recipe(Tensor):
+    def __init__(
+        self, dtype: DType, shape: tuple[int, ...], sources: Sequence[Tensor], read: Callable[[Box], Array]
+    ) -> None:
+        super().__init__(dtype, shape)
+        self._read = read
+        self.depth = 1 + max(source.depth for source in sources)
+        self.piece_bytes = max(source.piece_bytes for source in sources)
+
+    def read(self, box: Box) -> Array:
+        return self._read(box)
+
+
+class _Reshaped(FlatTensor):
+    def __init__(self, source: Tensor, shape: tuple[int, ...]) -> None:
+        super().__init__(source.dtype, shape)
+        self._source = source
+        self.depth = source.depth + 1
+        self.piece_bytes = source.piece_bytes
+
+    def read_flat(self, start: int, out: Array) -> None:
+        flat, filled = out.reshape(-1), 0
+        for box in _covering(self._source.shape, start, start + out.size):
+            part = self._source.read(box)
+            flat[filled : filled + part.size] = part.reshape(-1)
+            filled += part.size
+
+
+def _covering(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
+    """Boxes that hold exactly the row-major positions from `start` to `stop`."""
+    if not shape:
+        yield ()
+        return
+    row = math.prod(shape[1:])
+    while start < stop:
+        index, inner = divmod(start, row)
+        if rows := 0 if inner else (stop - start) // row:
+            yield (slice(index, index + rows), *(slice(0, size) for size in shape[1:]))
+            start += rows * row
+        else:
+            end = min(row, stop - index * row)
+            yield from ((slice(index, index + 1), *box) for box in _covering(shape[1:], inner, end))
+            start = index * row + end
+
+
+def _within(box: Box, shape: tuple[int, ...]) -> Box:
+    """The part of a broadcast operand that `box` of the result reads."""
+    parts = box[len(box) - len(shape) :]
+    return tuple(slice(0, 1) if size == 1 else part for part, size in zip(parts, shape, strict=True))
+
+
+def _settled(tensor: Tensor) -> Tensor:
+    return ArrayTensor(tensor.array()) if tensor.nbytes <= SMALL_BYTES else tensor

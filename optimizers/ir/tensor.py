@@ -1,0 +1,171 @@
+"""Tensors that are read a piece at a time, so that memory follows the graph and not the weights."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Box: TypeAlias = tuple[slice, ...]  # One slice for each axis, with a start, a stop and no step.
+
+PIECE_BYTES = 1 << 20
+SMALL_BYTES = 1 << 12
+
+
+class Tensor(ABC):
+    """Immutable data. Its dtype and shape are known without reading it."""
+
+    piece_bytes = PIECE_BYTES
+    depth = 0  # How many recipes lie between this tensor and stored data.
+    record: Any = None  # What the format stored beside the data.
+
+    def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+        self._small: Array | None = None
+
+    @abstractmethod
+    def read(self, box: Box) -> Array:
+        """The elements within `box`. The caller must not change them."""
+
+    def array(self) -> Array:
+        """All elements at once. Check `nbytes` first, or use `pieces`."""
+        if self._small is not None:
+            return self._small
+        array = np.asarray(self.read(tuple(slice(0, size) for size in self.shape)), self.dtype)
+        if self.nbytes <= SMALL_BYTES:
+            self._small = array
+        return array
+
+    def boxes(self, piece_bytes: int = 0) -> Iterator[Box]:
+        """Boxes of bounded size that cover the tensor in row-major order."""
+        if not self.size:
+            return
+        room = max(1, (piece_bytes or self.piece_bytes) // self.dtype.itemsize)
+        steps = []
+        for size in reversed(self.shape):
+            steps.append(max(1, min(size, room)))
+            room //= size
+        cuts = [
+            [slice(start, min(start + step, size)) for start in range(0, size, step)]
+            for size, step in zip(self.shape, reversed(steps), strict=True)
+        ]
+        yield from itertools.product(*cuts)
+
+    def pieces(self) -> Iterator[Array]:
+        if self.nbytes <= SMALL_BYTES:
+            return iter([self.array()])
+        return map(self.read, self.boxes())
+
+    def stream(self) -> Iterator[bytes | memoryview]:
+        """The raw little-endian bytes."""
+        return (as_bytes(piece).data for piece in self.pieces())
+
+    def item(self) -> Any:
+        """The only element as a Python value, or None if there is not exactly one."""
+        return self.array().item() if self.size == 1 else None
+
+    def uniform(self) -> Any:
+        """The value that every element has, or None."""
+        if self.size <= 1:
+            return self.item()
+        head = self.read(next(self.boxes(64)))
+        first = head.flat[0]
+        if (head == first).all() and all((piece == first).all() for piece in self.pieces()):
+            return head.item(0)
+        return None
+
+    def is_all(self, number: float) -> bool:
+        return bool(self.uniform() == number)
+
+    def fingerprint(self) -> Hashable:
+        """Equal for tensors with the same bits. It holds all of a small tensor, and samples of a large one."""
+        if self.dtype.hasobject:
+            return self.shape, tuple(self.array().flat)
+        if self.nbytes <= SMALL_BYTES:
+            return self.dtype, self.shape, self.array().tobytes()
+        middle = tuple(slice(size // 2, size // 2 + 1) for size in self.shape[:-1])
+        sample = self.read((*middle, slice(self.shape[-1] // 2, min(self.shape[-1], self.shape[-1] // 2 + 32))))
+        return self.dtype, self.shape, self.read(next(self.boxes(128))).tobytes(), sample.tobytes()
+
+    def same_bits(self, other: Tensor) -> bool:
+        if self.fingerprint() != other.fingerprint():
+            return False
+        if self.nbytes <= SMALL_BYTES or self.dtype.hasobject or self is other:
+            return True
+        bits = np.dtype(f"u{min(self.dtype.itemsize, 8)}")
+        return all(
+            np.array_equal(as_bytes(self.read(box)).view(bits), as_bytes(other.read(box)).view(bits))
+            for box in self.boxes(max(self.piece_bytes, other.piece_bytes))
+        )
+
+
+class ArrayTensor(Tensor):
+    """Data held in memory."""
+
+    def __init__(self, array: npt.ArrayLike) -> None:
+        self._array = np.asarray(array)
+        super().__init__(self._array.dtype, self._array.shape)
+        self._small = self._array
+        if self.dtype.hasobject:
+            self.nbytes = sum(len(text) + 2 for text in self._array.flat)
+
+    def read(self, box: Box) -> Array:
+        return self._array[box] if box else self._array
+
+
+class FlatTensor(Tensor):
+    """A tensor whose elements can be fetched by their row-major position."""
+
+    _GAP_BYTES = 1 << 13  # Reading over a gap this small is cheaper than a second read.
+
+    @abstractmethod
+    def read_flat(self, start: int, out: Array) -> None:
+        """Fill the contiguous array `out` with the elements from position `start` on."""
+
+    def read_runs(self, start: int, stride: int, out: Array) -> None:
+        """Fill each row of `out` from a position that lies `stride` after the last one."""
+        for index, row in enumerate(out):
+            self.read_flat(start + index * stride, row)
+
+    def read(self, box: Box) -> Array:
+        out = np.empty([part.stop - part.start for part in box], self.dtype)
+        if out.size:
+            strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(box))]
+            self._gather(sum(part.start * stride for part, stride in zip(box, strides, strict=True)), strides, out)
+        return out
+
+    def _gather(self, start: int, strides: list[int], out: Array) -> None:
+        span = 1 + sum((size - 1) * stride for size, stride in zip(out.shape, strides, strict=True))
+        if span == out.size:
+            self.read_flat(start, out)
+            return
+        width = self.dtype.itemsize
+        row_size = out.size // len(out)
+        if len(out) > 1 and span - (len(out) - 1) * strides[0] == row_size:
+            if (strides[0] - row_size) * width > self._GAP_BYTES:
+                self.read_runs(start, strides[0], out.reshape(len(out), -1))
+                return
+        if span * width <= PIECE_BYTES:
+            flat = np.empty(span, self.dtype)
+            self.read_flat(start, flat)
+            out[...] = np.ndarray(out.shape, self.dtype, flat.view(np.uint8), 0, [step * width for step in strides])
+        elif (rows := PIECE_BYTES // (strides[0] * width)) > 1:
+            for index in range(0, len(out), rows):
+                self._gather(start + index * strides[0], strides, out[index : index + rows])
+        else:
+            for index, row in enumerate(out):
+                self._gather(start + index * strides[0], strides[1:], row)
+
+
+def as_bytes(array: Array) -> npt.NDArray[np.uint8]:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

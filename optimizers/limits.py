@@ -1,0 +1,18 @@
+"""Bounds on what a model may ask of progopt. All are far above real models."""
+
+# Past these, a model is refused.
+NESTING_DEPTH = 24
+OPS = 2_000_000
+TENSOR_BYTES = 1 << 40
+RANK = 32
+
+# Past these, a rewrite is declined.
+ROUNDS = 40
+FOLD_BYTES = 16 << 20
+FOLD_SECONDS = 20
+FOLD_PROCESS_BYTES = 1 << 30
+RECIPE_DEPTH = 48
+
+# The files may grow by 1% plus 32 kB; the rest of that is left for names and alignment.
+GROWTH_SHARE = 0.008
+GROWTH_BYTES = 28_000

@@ -1,0 +1,3 @@
+"""The ONNX dialect: symbolic shapes, constant folding and the rule families."""
+
+FAMILIES = ("normalize",)

@@ -1,0 +1,1 @@
+"""Normalization of ONNX models."""

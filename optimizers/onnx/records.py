@@ -1,0 +1,70 @@
+"""What the IR keeps of an ONNX file.
+
+`Program.record` is the ModelProto, `Block.record` a GraphProto or FunctionProto, `Tensor.record` a TensorProto, and
+`Value.record` the name under which the block's record declares the value. An op of another domain has the type
+`domain::Name`. An attribute that has no plain Python form stays an AttributeProto.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, helper
+
+from progopt.optimizers.ir import Block, Value
+
+
+class NodeRecord(NamedTuple):
+    node: NodeProto
+    attrs: dict[str, Any]  # As decoded, to tell which have been changed since.
+
+
+def qualified(domain: str, op_type: str) -> str:
+    return op_type if domain in ("", "ai.onnx") else f"{domain}::{op_type}"
+
+
+def set_op_type(node: NodeProto, op_type: str) -> None:
+    domain, _, node.op_type = op_type.rpartition("::")
+    if domain:
+        node.domain = domain
+
+
+def decode_plain(attribute: AttributeProto) -> Any:
+    match None if attribute.ref_attr_name else attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.INTS:
+            return tuple(attribute.ints)
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.FLOATS:
+            return tuple(attribute.floats)
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="surrogateescape")
+        case AttributeProto.STRINGS:
+            return tuple(attribute.strings)
+    return attribute
+
+
+def encode_plain(name: str, value: Any) -> AttributeProto:
+    if isinstance(value, AttributeProto):
+        attribute = AttributeProto()
+        attribute.CopyFrom(value)
+        attribute.name = name
+        return attribute
+    if isinstance(value, str):
+        value = value.encode(errors="surrogateescape")
+    is_empty = isinstance(value, tuple | list) and not value
+    return helper.make_attribute(name, value, attr_type=AttributeProto.INTS if is_empty else None)
+
+
+def declarations(block: Block) -> Iterator[tuple[str, Value, ValueInfoProto]]:
+    """Each entry of the block's record that describes a value: its role (a field's name), the value and the entry."""
+    if block.record is None:
+        return
+    current = {value.record: value for value in block.vars.values()}
+    for role in ("input", "value_info", "output") if isinstance(block.record, GraphProto) else ("value_info",):
+        for entry in getattr(block.record, role):
+            if value := current.get(entry.name):
+                yield role, value, entry

@@ -1,0 +1,3 @@
+"""Normalize, optimize and verify saved inference models."""
+
+__version__ = "0.1.0"
