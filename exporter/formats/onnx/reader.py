@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from progopt.exporter.formats.onnx import wire
-from progopt.exporter.formats.onnx.tensors import TensorReader, is_readable
+from progopt.exporter.formats.onnx.tensors import TensorReader, external_location, external_tensors, is_readable
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import ABSENT, ArrayTensor, Block, Op, Program, Tensor, Value
@@ -32,6 +32,15 @@ def read_model(path: Path) -> Program:
     program = _Reader(model, tensors, path.name).read()
     program.files = [path, *dict.fromkeys(data.path for data in tensors.data_files.values())]
     return program
+
+
+def external_files(path: Path) -> list[Path]:
+    """The data files that a model names, whether or not they exist. Much cheaper than reading the model."""
+    model, _ = _parse(SourceFile(path))
+    if b"location" not in model.SerializeToString():
+        return []
+    locations = dict.fromkeys(external_location(tensor) for tensor in external_tensors(model))
+    return [path.parent / location for location in locations if "\0" not in location]
 
 
 def _parse(file: SourceFile) -> tuple[ModelProto, list[tuple[int, int]]]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -44,16 +46,10 @@ class TensorReader:
 
     def inline_external(self, message: Message) -> None:
         """Pull in external data from the rare places that the IR does not enter, such as sparse tensors."""
-        if isinstance(message, TensorProto):
-            if message.data_location == TensorProto.EXTERNAL:
-                message.raw_data = b"".join(bytes(piece) for piece in self._read(message, message.name).stream())
-                message.ClearField("external_data")
-                message.ClearField("data_location")
-            return
-        for field, content in message.ListFields():
-            if field.message_type:
-                for inner in [content] if isinstance(content, Message) else content:
-                    self.inline_external(inner)
+        for proto in external_tensors(message):
+            proto.raw_data = b"".join(bytes(piece) for piece in self._read(proto, proto.name).stream())
+            proto.ClearField("external_data")
+            proto.ClearField("data_location")
 
     def _read(self, proto: TensorProto, name: str) -> Tensor:
         shape = tuple(proto.dims)
@@ -100,7 +96,7 @@ class TensorReader:
 
     def _external_range(self, proto: TensorProto, name: str, needed: int | None) -> tuple[SourceFile, int, int]:
         entries = {entry.key: entry.value for entry in proto.external_data}
-        location = str(entries.get("location", ""))
+        location = external_location(proto)
         if location not in self.data_files:
             self.data_files[location] = SourceFile(companion(self._path, location))
         file = self.data_files[location]
@@ -131,6 +127,22 @@ class TensorReader:
     def _error(self, proto: TensorProto, name: str, *hints: str) -> ModelError:
         described = describe_type(DTYPES.get(proto.data_type), tuple(proto.dims[: limits.RANK]))
         return ModelError(f"cannot read weight '{name}' ({described}) of {self._path.name}", *hints)
+
+
+def external_tensors(message: Message) -> Iterator[TensorProto]:
+    """Every tensor within a message whose data is in another file."""
+    if isinstance(message, TensorProto):
+        if message.data_location == TensorProto.EXTERNAL:
+            yield message
+        return
+    for field, content in message.ListFields():
+        if field.message_type:
+            for inner in [content] if isinstance(content, Message) else content:
+                yield from external_tensors(inner)
+
+
+def external_location(proto: TensorProto) -> str:
+    return os.fsdecode({entry.key: entry.value for entry in proto.external_data}.get("location", ""))
 
 
 def inline_data(proto: TensorProto) -> tuple[str, bytes]:

@@ -1,0 +1,131 @@
+"""Replaces several files of a folder as one step that can be undone, even after a kill.
+
+A hidden folder holds the `new` files, the `old` ones that they displace, and a journal of their names. The model file
+leaves first and arrives last, so a mix of old and new files never has one.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from errno import EPERM
+from pathlib import Path
+
+PREFIX = ".progopt-"
+
+
+def entry(path: Path) -> Path:
+    """The one spelling of a folder's entry. A link is an entry of its own, so the last part is not followed."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Whether the lock was taken: some file systems have none. It ends with the process, however that ends."""
+    with ExitStack() as stack:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_taken = True
+        except OSError:
+            is_taken = False
+        yield is_taken
+
+
+def clear_abandoned(folder: Path) -> None:
+    """Undo and remove what killed exports left in a folder."""
+    with locked(folder):
+        _clear_abandoned(folder)
+
+
+def _clear_abandoned(folder: Path) -> None:
+    for root in folder.glob(f"{PREFIX}*"):
+        with locked(root, wait=False) as is_abandoned, suppress(OSError, ValueError, LookupError, TypeError):
+            if is_abandoned and not root.is_symlink():
+                Swap(root).recover()
+
+
+class Swap:
+    def __init__(self, root: Path) -> None:
+        self.root, self.folder = root, root.parent
+        self.new, self._old, self._journal = root / "new", root / "old", root / "journal"
+
+    @classmethod
+    def begin(cls, folder: Path, stack: ExitStack) -> Swap:
+        """A new hidden folder, marked as in use until `stack` closes."""
+        with locked(folder):  # Nobody may take it for abandoned before it is marked.
+            _clear_abandoned(folder)
+            root = Path(tempfile.mkdtemp(prefix=PREFIX, dir=folder))
+            stack.enter_context(locked(root))
+        return cls(root)
+
+    def apply(self, names: Sequence[str], stale: Sequence[str]) -> None:
+        """Move `names` in, of which the first is the model file, and `stale` out. The caller has locked the folder."""
+        draft = self._journal.with_suffix(".draft")
+        draft.write_text(json.dumps([names, stale]))
+        draft.replace(self._journal)
+        if len(names) > 1 or stale or not self._keep_linked(names[0]):
+            for name in (*names, *stale):
+                _move(name, self.folder, self._old)
+        for name in reversed(names):
+            _move(name, self.new, self.folder)
+        self._prune(stale)
+
+    def undo(self) -> None:
+        """Put back what `apply` has done so far. It may itself be cut short and run again."""
+        if not self._journal.exists():
+            return
+        names, stale = json.loads(self._journal.read_text())
+        for name in names:
+            if not os.path.lexists(self.new / name):
+                _move(name, self.folder, self.new)
+        for name in reversed([*names, *stale]):
+            _move(name, self._old, self.folder)
+        self._prune(names)
+
+    def recover(self) -> None:
+        """Finish for a process that died. Where a model file is in place, its files are whole."""
+        if self._journal.exists() and not os.path.lexists(self.folder / json.loads(self._journal.read_text())[0][0]):
+            self.undo()
+        self.remove()
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            self._journal.unlink()
+        shutil.rmtree(self.root, ignore_errors=True)
+
+    def _keep_linked(self, name: str) -> bool:
+        """A lone file can stay in place until the new one replaces it."""
+        self._old.mkdir(exist_ok=True)
+        try:
+            os.link(self.folder / name, self._old / name, follow_symlinks=False)
+        except OSError:
+            return False
+        return True
+
+    def _prune(self, names: Sequence[str]) -> None:
+        for name in names:
+            for parent in Path(name).parents[:-1]:
+                with suppress(OSError):
+                    (self.folder / parent).rmdir()
+
+
+def _move(name: str, source: Path, target: Path) -> None:
+    if not os.path.lexists(source / name):
+        return
+    for folder in (source, target):  # Names come from models, and a journal may come with a download.
+        if ".." in Path(name).parts or not entry(folder / name).is_relative_to(_real(folder)):
+            raise OSError(EPERM, f"'{name}' leads out of its folder")
+    (target / name).parent.mkdir(parents=True, exist_ok=True)
+    (source / name).replace(target / name)
+
+
+def _real(folder: Path) -> Path:
+    """The user's folder may be a link, but our own `old` and `new` never are."""
+    return entry(folder) if folder.parent.name.startswith(PREFIX) else folder.resolve()
