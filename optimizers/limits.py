@@ -16,3 +16,7 @@ RECIPE_DEPTH = 48
 # The files may grow by 1% plus 32 kB; the rest of that is left for names and alignment.
 GROWTH_SHARE = 0.008
 GROWTH_BYTES = 28_000
+
+# Past these, a model is not verified. Both grow with the size of its files; docs/verification.md says how.
+VERIFY_SECONDS = 20
+VERIFY_BYTES = 512 << 20

@@ -1,0 +1,34 @@
+"""What a verification found, and how much it covered."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass
+class Verification:
+    status: Literal["passed", "failed", "skipped", "unavailable"]
+    runtime: str = ""
+    reason: str = ""  # Why nothing was verified, or the mismatch.
+    atol: float | None = None  # An element may be off by atol + rtol * the largest magnitude of its output.
+    rtol: float | None = None
+    largest_error: float | None = None  # As a share of that magnitude.
+    input_sets: list[str] = field(default_factory=list)  # Each as in "ids int64[2,7], mask int64[2,7]".
+    branches_taken: list[str] = field(default_factory=list)
+    branch_count: int = 0
+    caveats: list[str] = field(default_factory=list)
+    blamed_rule: str | None = None
+
+    def summary(self) -> str:
+        """One line, to follow "Verified" or "not verified"."""
+        if self.status != "passed":
+            return self.reason
+        count = len(self.input_sets)
+        parts = [f"{count} input set{'' if count == 1 else 's'} in {self.runtime}"]
+        if self.branch_count:
+            parts.append(f"{len(self.branches_taken)} of {self.branch_count} branches taken")
+        parts.append(f"largest error {self.largest_error or 0:.2g}")
+        if self.rtol is not None:
+            parts[-1] += f" (tolerance {self.rtol:.2g}{f' + {self.atol:.2g} absolute' if self.atol else ''})"
+        return "; ".join(parts)
