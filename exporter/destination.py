@@ -13,6 +13,7 @@ from pathlib import Path
 
 from progopt.exporter.formats.base import Layout
 from progopt.exporter.formats.detect import PREFIX_SUFFIXES, SUFFIXES
+from progopt.exporter.neighbours import Neighbours, PlacedLayout
 from progopt.exporter.swap import entry
 from progopt.optimizers.errors import UsageError, WriteError
 from progopt.optimizers.ir import Program
@@ -44,7 +45,8 @@ def resolve(
         folder, name, into_folder = _beside_source(program, Path(source or program.files[0]))
     else:
         folder, name, into_folder = _named(program, os.fspath(target))
-    destination = Destination(folder, Layout(name, external_data, into_folder), tuple(program.files))
+    layout = PlacedLayout(name, external_data, into_folder, is_taken=Neighbours(folder / name, program.files).is_taken)
+    destination = Destination(folder, layout, tuple(program.files))
     check_writable(destination.path)
     if any(entry(destination.path) in (entry(data), data.resolve()) for data in program.files[1:]):
         raise WriteError(f"cannot write {destination.path}: it holds the weights of {program.files[0]}", _ELSEWHERE)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from progopt.exporter.destination import Destination, check_replaceable, write_errors
 from progopt.exporter.formats.base import OutputFile
-from progopt.exporter.neighbours import stale_files
+from progopt.exporter.neighbours import Neighbours
 from progopt.exporter.swap import PREFIX, Swap, locked
 from progopt.optimizers.errors import WriteError
 
@@ -62,7 +62,8 @@ class Staging:
                 check_replaceable(folder / name)
                 _inherit_mode(folder / name, self._swap.new / name)
         with write_errors(self._destination.path):
-            self._swap.apply(names, stale_files(self._destination, self._files))
+            neighbours = Neighbours(self._destination.path, self._destination.source_files)
+            self._swap.apply(names, neighbours.stale_files(names))
         return [folder / name for name in names]
 
 

@@ -40,9 +40,9 @@ def model_file(source: Path) -> Path:
             return source
         if prefixed:
             return _only(_recognized(prefixed) or prefixed[:1], f"the prefix {source} names")
+        raise _missing(source)
     except OSError as error:
         raise ModelError(f"cannot read {source}: {error.strerror}", "Check the path and its permissions.") from error
-    raise _missing(source)
 
 
 def format_of(path: Path) -> str:
@@ -113,7 +113,7 @@ def _suspect(folder: Path) -> list[Path]:
 
 
 def _missing(source: Path) -> ModelError:
-    if os.path.islink(source):
+    if source.is_symlink():
         return ModelError(f"{source} is a broken link: {source.readlink()} does not exist", "Download the model again.")
     names = [path.name for path in source.parent.glob("*")]
     close = difflib.get_close_matches(source.name, names, n=1, cutoff=0.75)

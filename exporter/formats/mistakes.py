@@ -7,13 +7,16 @@ from pathlib import Path
 
 from progopt.optimizers.errors import ModelError
 
+LFS_POINTER = b"version https://git-lfs"
+LFS_FIX = "Run `git lfs pull` to fetch the real file."
+
 _READS = "progopt reads ONNX and Paddle inference models, and GraphEngine dumps."
 _TO_ONNX = "Export the model to ONNX first"
 _MODEL_BESIDE = "Name the model file beside it"
 
 # What the file starts with, what it is, and what to do. The first match counts.
 _KINDS = (
-    (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the real file."),
+    (LFS_POINTER, "a Git LFS pointer", LFS_FIX),
     (
         rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|meta|title|script|!--|\?xml.*<html)",
         "an HTML page",

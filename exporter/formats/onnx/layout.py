@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Hashable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 from onnx import TensorProto
 
 from progopt.exporter.formats.base import Layout, OutputFile
 from progopt.exporter.formats.onnx import wire
-from progopt.exporter.formats.onnx.tensors import clear_data, inline_data, set_external_data, set_inline_data
+from progopt.exporter.formats.onnx.tensors import EXTERNAL, clear_data, inline_data, set_external_data, set_inline_data
 from progopt.exporter.formats.onnx.writer import encode
+from progopt.exporter.neighbours import PlacedLayout
 from progopt.optimizers.errors import WriteError
 from progopt.optimizers.ir import Note, Program, Tensor
 from progopt.optimizers.ir.files import FileTensor
 
 PROTOBUF_BYTES = (1 << 31) - 1
+_DATA_SUFFIXES = (".bin", ".dat", ".data", ".onnx_data", ".pb", ".raw", ".weights")  # A model may not make a script.
 _PAGE_BYTES = 4096
 _PAGE_ALIGNED_FROM = 4 << 20  # Runtimes map aligned data; on smaller weights the padding would show.
 
 
 def plan_files(program: Program, layout: Layout) -> list[OutputFile]:
-    files = _plan(program, layout.name, layout.external_data)
+    files = _plan(program, layout, layout.external_data)
     if files[0].size > PROTOBUF_BYTES and layout.external_data is None:
-        files = _plan(program, layout.name, True)
+        files = _plan(program, layout, True)
         note = Note("external-data", f"moved the weights to external data ({files[-1].name}): the model exceeds 2 GB")
         if note not in program.notes:
             program.notes.append(note)
@@ -34,25 +39,44 @@ def plan_files(program: Program, layout: Layout) -> list[OutputFile]:
     return files
 
 
-def _plan(program: Program, name: str, external: bool | None) -> list[OutputFile]:
-    sidecar = OutputFile(_sidecar_name(program, name))
+class _Sidecar:
+    def __init__(self, program: Program, layout: Layout) -> None:
+        self._program, self._layout = program, layout
+        self.pieces: list[bytes | Tensor] = []
+        self._offsets: dict[Hashable, int] = {}
+        self._end = 0
+
+    @cached_property
+    def name(self) -> str:
+        layout = self._layout
+        names = (name for name in _sidecar_names(self._program, layout.name) if name != layout.name)
+        return next(name for name in names if not (isinstance(layout, PlacedLayout) and layout.is_taken(name)))
+
+    def place(self, tensor: Tensor) -> int:
+        """The offset of a tensor's data. Tied weights, which share a range of the source, still share one."""
+        key = (tensor.file, tensor.offset, tensor.nbytes) if isinstance(tensor, FileTensor) else tensor
+        if key not in self._offsets:
+            padding = -self._end % (_PAGE_BYTES if tensor.nbytes >= _PAGE_ALIGNED_FROM else tensor.dtype.itemsize)
+            self.pieces += [bytes(padding), tensor]
+            self._offsets[key] = self._end + padding
+            self._end += padding + tensor.nbytes
+        return self._offsets[key]
+
+
+def _plan(program: Program, layout: Layout, external: bool | None) -> list[OutputFile]:
+    sidecar = _Sidecar(program, layout)
     spliced: list[Tensor] = []
-    end = 0
 
     def store(proto: TensorProto, tensor: Tensor) -> None:
-        nonlocal end
         is_new = not isinstance(tensor.record, TensorProto)
-        was_external = proto.data_location == TensorProto.EXTERNAL
+        was_external = proto.data_location == EXTERNAL
         is_large = tensor.nbytes >= wire.LARGE_BYTES  # Shape inference must be able to read the small ones.
         if external is None:
             goes_out = is_large and len(program.files) > 1 if is_new else was_external and tensor.nbytes > 0
         else:
             goes_out = external and is_large
         if goes_out:
-            padding = -end % (_PAGE_BYTES if tensor.nbytes >= _PAGE_ALIGNED_FROM else tensor.dtype.itemsize)
-            sidecar.pieces += [bytes(padding), tensor]
-            set_external_data(proto, sidecar.name, end + padding, tensor.nbytes)
-            end += padding + tensor.nbytes
+            set_external_data(proto, sidecar.name, sidecar.place(tensor), tensor.nbytes)
         elif is_new or was_external or isinstance(tensor, FileTensor):
             if was_external:
                 clear_data(proto)
@@ -62,15 +86,18 @@ def _plan(program: Program, name: str, external: bool | None) -> list[OutputFile
             else:
                 proto.raw_data = tensor.array().tobytes()
 
-    model = OutputFile(name, wire.splice(encode(program, store).SerializeToString(), spliced))
-    return [model, sidecar] if sidecar.pieces else [model]
+    model = OutputFile(layout.name, wire.splice(encode(program, store).SerializeToString(), spliced))
+    return [model, OutputFile(sidecar.name, sidecar.pieces)] if sidecar.pieces else [model]
 
 
-def _sidecar_name(program: Program, name: str) -> str:
-    """The source's own pattern if it is tied to the model's name, so that two models never share a data file."""
+def _sidecar_names(program: Program, name: str) -> Iterator[str]:
+    """Names for the data file, best first. The source's own follows the model file's name where it did before."""
+    name = name.encode(errors="replace").decode()  # A location must be UTF-8, which a file's name need not be.
     if len(program.files) == 2 and program.files[0].parent == program.files[1].parent:
         model, data = program.files
-        ending = data.name.removeprefix(model.stem)
-        if data.name != ending and ending.startswith(".") and (sidecar := Path(name).stem + ending) != name:
-            return sidecar
-    return f"{name}.data"
+        if data.name.startswith(f"{model.stem}."):
+            yield Path(name).stem + data.name.removeprefix(model.stem)
+        elif name == model.name and data.suffix in _DATA_SUFFIXES:
+            yield data.name
+    yield f"{name}.data"
+    yield from (f"{name}.{number}.data" for number in itertools.count(1))

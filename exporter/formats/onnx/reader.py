@@ -1,14 +1,18 @@
-"""An ONNX file as a program."""
+"""An ONNX file as a program.
+
+Repeated fields are sliced before they are walked, as protobuf's own iteration is several times slower.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from progopt.exporter.formats.onnx import wire
 from progopt.exporter.formats.onnx.tensors import TensorReader, external_location, external_tensors, is_readable
@@ -22,7 +26,14 @@ from progopt.optimizers.onnx.records import NodeRecord, decode_plain, qualified
 from progopt.optimizers.onnx.types import DTYPES, declared_type
 
 _DAMAGED = "The file is damaged or was edited wrongly. Export the model again."
-_CONSTANT_FORMS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+_TENSOR = AttributeProto.TENSOR
+_NESTED = {_TENSOR, AttributeProto.TENSORS, AttributeProto.GRAPH, AttributeProto.GRAPHS}
+_CONSTANT_FORMS = {
+    ("value_float", AttributeProto.FLOAT): np.float32,
+    ("value_floats", AttributeProto.FLOATS): np.float32,
+    ("value_int", AttributeProto.INT): np.int64,
+    ("value_ints", AttributeProto.INTS): np.int64,
+}
 
 
 def read_model(path: Path) -> Program:
@@ -77,12 +88,13 @@ class _Reader:
         self.dialect = OnnxDialect(model)
         self.program = Program(self.dialect, "onnx")
         self.op_count = 0
+        self._op_type = functools.cache(lambda domain, name: qualified(self._text(domain), self._text(name)))
 
     def read(self) -> Program:
         program, model = self.program, self.model
         program.record = model
         for function in model.functions:
-            body = Block(program, qualified(self._text(function.domain), self._text(function.name)))
+            body = Block(program, self._op_type(function.domain, function.name))
             body.record = function
             program.roots.append(body)
             self.dialect.functions[body.name, function.overload] = body
@@ -102,16 +114,16 @@ class _Reader:
         if len(outer) > limits.NESTING_DEPTH:
             raise _too_deep(self.file_name)
         block.record, block.name = graph, str(graph.name)
-        stored = {tensor.name: tensor for tensor in graph.initializer}
+        stored = self._weights(graph)
         for entry in graph.input:
             value = self._declare(block, entry.name)
             value.dtype, value.shape = declared_type(entry.type)
             if entry.name not in stored or self.model.ir_version >= 4 or outer:  # Before, a default was a constant.
                 block.add_input(value)
-        for name, proto in stored.items():
+        for name, tensor in stored.items():
             value = block.vars.get(name) or self._declare(block, name)
             declared = value.shape
-            self._store(value, self.tensors.read(proto, name), proto)
+            self._store(value, tensor)
             value.shape = declared if value.is_input else value.shape
             value.is_mutable |= bool(self.model.training_info)
         for sparse in graph.sparse_initializer:
@@ -120,7 +132,7 @@ class _Reader:
             value.dtype, value.shape = DTYPES.get(sparse.values.data_type), tuple(sparse.dims)
             value.is_mutable = value.persistable = True
             self.dialect.needed.add(value)
-        self._body(block, graph.node, [entry.name for entry in graph.output], outer)
+        self._body(block, graph.node[:], [entry.name for entry in graph.output], outer)
         self._apply_declarations(block, [*graph.value_info, *graph.output])
         annotated = (
             entry.value for note in graph.quantization_annotation for entry in note.quant_parameter_tensor_names
@@ -129,72 +141,80 @@ class _Reader:
             if name in block.vars:
                 self.dialect.needed.add(block.vars[name])
 
+    def _weights(self, graph: GraphProto) -> dict[str, Tensor]:
+        stored = {}
+        for proto in graph.initializer[:]:
+            if (name := proto.name) in stored:
+                self.program.warnings.append(f"the weight '{name}' is stored twice; as in onnxruntime, the last counts")
+            stored[name] = self.tensors.read(proto, name)
+        return stored
+
     def _function(self, block: Block, function: FunctionProto) -> None:
         for name in function.input:
             block.add_input(self._declare(block, name))
         for default in function.attribute_proto:
             self.tensors.inline_external(default)
-        self._body(block, function.node, function.output, [])
+        self._body(block, function.node[:], function.output, [])
         self._apply_declarations(block, function.value_info)
 
-    def _body(self, block: Block, nodes: Iterable[NodeProto], outputs: Iterable[str], outer: list[Block]) -> None:
-        scopes = [block, *outer]
-        # Every result is declared first, because the nodes need not be sorted.
-        declared = [(node, [self._declare(block, name) if name else ABSENT for name in node.output]) for node in nodes]
-        self.op_count += len(declared)
+    def _body(self, block: Block, nodes: list[NodeProto], names: Iterable[str], outer: list[Block]) -> None:
+        self.op_count += len(nodes)
         if self.op_count > limits.OPS:
             raise ModelError(f"{self.file_name} has more ops than the limit of {limits.OPS:,}", "Split the model.")
-        is_sorted = True
-        for node, results in declared:
-            op = Op(qualified(self._text(node.domain), self._text(node.op_type)), (), results)
+        scopes = [block, *outer]
+        # Every result is declared first, because the nodes need not be sorted.
+        results = [[self._declare(block, name) if name else ABSENT for name in node.output[:]] for node in nodes]
+        is_sorted, variables = True, block.vars
+        for node, outputs in zip(nodes, results, strict=True):
+            op = Op(self._op_type(node.domain, node.op_type), (), outputs)
             op.name = self._text(node.name)
-            op.inputs = [self._find(name, scopes, op) if name else ABSENT for name in node.input]
-            for attribute in node.attribute:
+            op.inputs = [variables.get(name) or self._find(name, scopes, op) for name in node.input[:]]
+            for attribute in (attributes := node.attribute[:]):
                 op.attrs[self._text(attribute.name)] = self._attribute(attribute, op, scopes)
+            if len(op.attrs) < len(attributes):
+                raise ModelError(f"{op.label} of {self.file_name} has two attributes of one name", _DAMAGED)
             op.record = NodeRecord(node, op.attrs.copy())
             for value in op.reads() if op.blocks else op.inputs:
-                is_sorted = is_sorted and bool(value.writers or value.data or value.is_input or value is ABSENT)
+                if not (value.writers or value.persistable or value.is_input or value is ABSENT):
+                    is_sorted = False
             block.insert(op)
-            if op.type == "Constant" and len(results) == len(op.attrs) == 1 and results[0] is not ABSENT:
-                self._store_constant(op)
-        block.exit.set_inputs(self._find(name, scopes, None) for name in outputs)
+            if op.type == "Constant" and len(outputs) == len(attributes) == 1 and outputs[0] is not ABSENT:
+                self._store_constant(op, attributes[0])
+        block.exit.set_inputs(self._find(name, scopes, None) for name in names)
         if not is_sorted and dependency_order(block) != block.ops:
             self.dialect.unsorted.append(block)
 
     def _attribute(self, attribute: AttributeProto, op: Op, scopes: list[Block]) -> Any:
-        def subgraph(graph: GraphProto) -> Block:
-            block = Block(self.program)
-            op.adopt(block)
-            self._graph(block, graph, scopes)
-            return block
-
-        match None if attribute.ref_attr_name else attribute.type:
-            case AttributeProto.TENSOR:
+        if (kind := attribute.type) in _NESTED and not attribute.ref_attr_name:
+            if kind == _TENSOR:
                 return self.tensors.read(attribute.t, op.label)
-            case AttributeProto.TENSORS:
+            if kind == AttributeProto.TENSORS:
                 return tuple(self.tensors.read(tensor, op.label) for tensor in attribute.tensors)
-            case AttributeProto.GRAPH:
-                return subgraph(attribute.g)
-            case AttributeProto.GRAPHS:
-                return tuple(map(subgraph, attribute.graphs))
+            if kind == AttributeProto.GRAPH:
+                return self._subgraph(attribute.g, op, scopes)
+            return tuple(self._subgraph(graph, op, scopes) for graph in attribute.graphs)
         value = decode_plain(attribute)
         if value is attribute:
             self.tensors.inline_external(attribute)
         return value
 
-    def _store_constant(self, op: Op) -> None:
-        [(form, content)] = op.attrs.items()
-        kind = op.record.node.attribute[0].type
-        if isinstance(content, Tensor):
-            self._store(op.output, content, content.record)
-        elif form in _CONSTANT_FORMS and not isinstance(content, AttributeProto):
-            if AttributeProto.AttributeType.Name(kind).lower() == form.removeprefix("value_"):
-                op.output.store(ArrayTensor(np.array(content, _CONSTANT_FORMS[form])))
+    def _subgraph(self, graph: GraphProto, op: Op, scopes: list[Block]) -> Block:
+        block = Block(self.program)
+        op.adopt(block)
+        self._graph(block, graph, scopes)
+        return block
 
-    def _store(self, value: Value, tensor: Tensor, proto: TensorProto) -> None:
+    def _store_constant(self, op: Op, attribute: AttributeProto) -> None:
+        [(form, content)] = op.attrs.items()
+        if isinstance(content, Tensor):
+            self._store(op.outputs[0], content)
+        elif not isinstance(content, AttributeProto) and (dtype := _CONSTANT_FORMS.get((form, attribute.type))):
+            op.output.store(ArrayTensor(np.array(content, dtype)))
+
+    def _store(self, value: Value, tensor: Tensor) -> None:
         value.store(tensor)
         value.persistable = True
-        if not is_readable(proto):
+        if not is_readable(proto := tensor.record):
             value.dtype, value.is_mutable = DTYPES.get(proto.data_type), True
             value.shape = value.dims = tuple(proto.dims)
 
@@ -205,6 +225,8 @@ class _Reader:
                 value.dtype, value.shape = declared_type(entry.type)
 
     def _declare(self, block: Block, name: str) -> Value:
+        if not name:
+            raise ModelError(f"{self.file_name} has an input or a weight with no name", _DAMAGED)
         if name in block.vars:
             raise ModelError(f"{self.file_name} defines the value '{name}' twice", _DAMAGED)
         value = block.declare(Value(self._text(name)))
@@ -212,6 +234,8 @@ class _Reader:
         return value
 
     def _find(self, name: str, scopes: list[Block], reader: Op | None) -> Value:
+        if reader and not name:
+            return ABSENT
         for block in scopes:
             if value := block.vars.get(name):
                 return value

@@ -12,21 +12,25 @@ from google.protobuf.message import Message
 from onnx import TensorProto, helper, numpy_helper
 
 from progopt.exporter.formats.base import companion
+from progopt.exporter.formats.mistakes import LFS_FIX, LFS_POINTER
 from progopt.exporter.formats.onnx import wire
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Array, ArrayTensor, DType, Tensor
 from progopt.optimizers.ir.files import FileTensor, SourceFile
-from progopt.optimizers.onnx.types import DTYPES, PACKED_BITS, describe_type
+from progopt.optimizers.onnx.types import DTYPES, FLOAT32, FLOAT64, PACKED_BITS, describe_type
 
+EXTERNAL = TensorProto.EXTERNAL
+
+_WHOLE_TYPES = DTYPES.keys() - PACKED_BITS.keys()
 _BYTE = np.dtype(np.uint8)
 _DAMAGED = "The file is damaged. Copy or export the model again."
-_PACKED_FIELDS = {"float_data": np.float32, "double_data": np.float64}
+_PACKED_FIELDS = {"float_data": FLOAT32, "double_data": FLOAT64}
 
 
 def is_readable(proto: TensorProto) -> bool:
     """Other tensors are carried along as bytes."""
-    return proto.data_type in DTYPES and proto.data_type not in PACKED_BITS and not proto.HasField("segment")
+    return proto.data_type in _WHOLE_TYPES and not proto.HasField("segment")
 
 
 class TensorReader:
@@ -52,32 +56,29 @@ class TensorReader:
             proto.ClearField("data_location")
 
     def _read(self, proto: TensorProto, name: str) -> Tensor:
-        shape = tuple(proto.dims)
-        if (
-            len(shape) > limits.RANK
-            or min(shape, default=0) < 0
-            or math.prod(filter(None, shape)) > limits.TENSOR_BYTES
+        shape, code = tuple(proto.dims[:]), proto.data_type
+        if shape and (
+            len(shape) > limits.RANK or min(shape) < 0 or math.prod(filter(None, shape)) > limits.TENSOR_BYTES
         ):
-            raise self._error(proto, name, "No real tensor has that size.", _DAMAGED)
-        if proto.data_type == TensorProto.UNDEFINED:
+            raise self._error(proto, name, "That size is negative or past the limit for a tensor.", _DAMAGED)
+        if not code:
             raise self._error(proto, name, "It has no element type.", _DAMAGED)
         is_plain = is_readable(proto)
-        dtype = DTYPES[proto.data_type] if is_plain else _BYTE
-        size = math.prod(shape)
-        needed = size * dtype.itemsize if is_plain else None
-        if proto.data_type in PACKED_BITS:
-            needed = -(-size * PACKED_BITS[proto.data_type] // 8)
+        dtype = DTYPES[code] if is_plain else _BYTE
+        needed = math.prod(shape) * dtype.itemsize if is_plain else None
+        if code in PACKED_BITS:
+            needed = -(-math.prod(shape) * PACKED_BITS[code] // 8)
 
-        if proto.data_location == TensorProto.EXTERNAL:
+        if proto.data_location == EXTERNAL:
             file, offset, length = self._external_range(proto, name, needed)
-        elif (index := wire.token_index(data := inline_data(proto)[1])) is not None:
+        elif (index := wire.token_index(data := proto.raw_data or inline_data(proto)[1])) is not None:
             self._is_claimed[index] = True
             file, (offset, length) = self._file, self._ranges[index]
         elif not is_plain:
-            return ArrayTensor(np.frombuffer(data if proto.HasField("raw_data") else b"", _BYTE))
+            return ArrayTensor(np.frombuffer(proto.raw_data, _BYTE))
         elif proto.HasField("raw_data") and not dtype.hasobject:
             self._check_length(proto, name, len(data), needed)
-            return ArrayTensor(np.frombuffer(data, dtype).reshape(shape))
+            return ArrayTensor(np.ndarray(shape, dtype, data))
         else:
             return ArrayTensor(self._from_typed_field(proto, name, dtype))
         if dtype.hasobject:
@@ -98,7 +99,7 @@ class TensorReader:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = external_location(proto)
         if location not in self.data_files:
-            self.data_files[location] = SourceFile(companion(self._path, location))
+            self.data_files[location] = self._open(location)
         file = self.data_files[location]
         try:
             offset = int(entries.get("offset") or 0)
@@ -108,17 +109,20 @@ class TensorReader:
         if offset < 0 or length < 0:
             raise self._error(proto, name, "Its offset or length in the external data is not a valid number.", _DAMAGED)
         if length and offset + length > file.size:
-            is_pointer = file.read(0, min(file.size, 24)).startswith(b"version https://git-lfs")
             raise self._error(
                 proto,
                 name,
                 f"It needs {length:,} bytes, but the external data file {location} is too short: "
                 f"it ends after {max(file.size - offset, 0):,} of them.",
-                "That file is a Git LFS pointer. Run `git lfs pull`."
-                if is_pointer
-                else "Check that both files come from the same export, and that neither is truncated.",
+                "Check that both files come from the same export, and that neither is truncated.",
             )
         return file, offset, length
+
+    def _open(self, location: str) -> SourceFile:
+        file = SourceFile(companion(self._path, location))
+        if file.read(0, min(file.size, len(LFS_POINTER))) == LFS_POINTER:  # It may be long enough to pass for data.
+            raise ModelError(f"the external data file {file.path} is a Git LFS pointer", LFS_FIX)
+        return file
 
     def _check_length(self, proto: TensorProto, name: str, length: int, needed: int | None) -> None:
         if needed not in (None, length):
@@ -132,7 +136,7 @@ class TensorReader:
 def external_tensors(message: Message) -> Iterator[TensorProto]:
     """Every tensor within a message whose data is in another file."""
     if isinstance(message, TensorProto):
-        if message.data_location == TensorProto.EXTERNAL:
+        if message.data_location == EXTERNAL:
             yield message
         return
     for field, content in message.ListFields():
@@ -147,12 +151,11 @@ def external_location(proto: TensorProto) -> str:
 
 def inline_data(proto: TensorProto) -> tuple[str, bytes]:
     """The field that holds raw data or may hold a token, and its bytes."""
-    if not proto.HasField("raw_data"):
-        for field, number_type in _PACKED_FIELDS.items():
-            numbers = getattr(proto, field)
-            if len(numbers) * np.dtype(number_type).itemsize == wire.TOKEN_BYTES:
-                if proto.data_type in DTYPES and helper.tensor_dtype_to_field(proto.data_type) == field:
-                    return field, np.array(numbers, number_type).tobytes()
+    if proto.data_type in DTYPES and not proto.HasField("raw_data"):
+        field = helper.tensor_dtype_to_field(proto.data_type)
+        numbers = getattr(proto, field)
+        if field in _PACKED_FIELDS and len(numbers) * _PACKED_FIELDS[field].itemsize == wire.TOKEN_BYTES:
+            return field, np.array(numbers, _PACKED_FIELDS[field]).tobytes()
     return "raw_data", proto.raw_data
 
 
@@ -172,6 +175,6 @@ def clear_data(proto: TensorProto) -> None:
 
 def set_external_data(proto: TensorProto, location: str, offset: int, length: int) -> None:
     clear_data(proto)
-    proto.data_location = TensorProto.EXTERNAL
+    proto.data_location = EXTERNAL
     for key, value in (("location", location), ("offset", str(offset)), ("length", str(length))):
         proto.external_data.add(key=key, value=value)

@@ -60,8 +60,8 @@ def cut(file: SourceFile) -> tuple[bytes, list[tuple[int, int]]]:
         if depth > limits.NESTING_DEPTH:
             raise NestingError
         parts, copied = [], start
-        for number, length_at, body, stop in source.fields(start, end):
-            if stop - body >= LARGE_BYTES and (inner := _FIELDS[kind].get(number)):
+        for number, length_at, body, stop in source.fields(start, end, LARGE_BYTES):
+            if inner := _FIELDS[kind].get(number):
                 if inner == "data":
                     small = token(len(ranges))
                     ranges.append((body, stop - body))
@@ -81,7 +81,7 @@ def splice(model: bytes, tensors: Sequence[Tensor]) -> list[bytes | Tensor]:
     def expand(kind: str, start: int, end: int) -> tuple[list[bytes | Tensor], int]:
         pieces: list[bytes | Tensor] = []
         size, copied = end - start, start
-        for number, length_at, body, stop in source.fields(start, end):
+        for number, length_at, body, stop in source.fields(start, end, TOKEN_BYTES):
             if (inner := _FIELDS[kind].get(number)) and model.find(_MARK, body, stop) >= 0:
                 if inner == "data":
                     tensor = tensors[int(model[body + len(_MARK) : stop], 16)]
@@ -111,22 +111,33 @@ class _Source:
     def __init__(self, window: bytes, file: SourceFile | None) -> None:
         self._window, self._base, self._file = window, 0, file
 
-    def fields(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-        """For each length-delimited field: its number, and where its length, its body and the next field start."""
+    def fields(self, position: int, end: int, least: int) -> Iterator[tuple[int, int, int, int]]:
+        """For each field of at least `least` bytes: its number, and where its length, its body and the next start."""
         while position < end:
-            key, length_at = self._varint(position)
-            wire_type = key & 7
-            if key < 8 or wire_type not in (0, 1, 2, 5):
-                raise WireError
-            if wire_type in _FIXED_WIDTHS:
-                position = length_at + _FIXED_WIDTHS[wire_type]
+            head = self._window[position - self._base : position - self._base + 3] if position >= self._base else b""
+            if len(head) == 3 and head[0] & 0x87 == 2 and head[0] > 7 and head[1] & head[2] < 0x80:
+                key, length_at = head[0], position + 1  # A node, nearly always: a one-byte key and a short length.
+                length, body = (
+                    (head[1], position + 2) if head[1] < 0x80 else (head[1] - 0x80 | head[2] << 7, position + 3)
+                )
             else:
-                length, body = self._varint(length_at)
-                position = body + length if wire_type == 2 else body
+                key, length_at = self._varint(position)
+                length, body = self._extent(key, length_at)
+            position = body + length
             if position > end:
                 raise TruncatedError(position) if self._file and end == self._file.size else WireError
-            if wire_type == 2:
+            if length >= least:
                 yield key >> 3, length_at, body, position
+
+    def _extent(self, key: int, position: int) -> tuple[int, int]:
+        """The length and the start of a field's body. A number has an empty one, at its end."""
+        wire_type = key & 7
+        if key < 8 or wire_type not in (0, 2, *_FIXED_WIDTHS):
+            raise WireError
+        if wire_type in _FIXED_WIDTHS:
+            return 0, position + _FIXED_WIDTHS[wire_type]
+        number, after = self._varint(position)
+        return number if wire_type == 2 else 0, after
 
     def _varint(self, position: int) -> tuple[int, int]:
         if self._file and not self._base <= position <= self._base + len(self._window) - 10:

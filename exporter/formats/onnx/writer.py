@@ -64,9 +64,10 @@ class _Writer:
         self._body(function, block, block.record.value_info)
 
     def _body(self, proto: GraphProto | FunctionProto, block: Block, value_info: Sequence[ValueInfoProto]) -> None:
-        for op in block.ops:
-            self._node(proto.node.add(), op)
-        for op in (*block.ops, block.exit):
+        ops = block.ops
+        for op in ops:
+            write_node(proto.node.add(), op, self._nested)
+        for op in (*ops, block.exit):
             for value in op.inputs:
                 if not (value.writers or value.persistable or value.is_input or value is ABSENT):
                     reader = op.label if op.is_alive else "the graph's outputs"
@@ -82,32 +83,6 @@ class _Writer:
                 proto.value_info[-1].name = value.name
             elif not self.is_edited:
                 proto.value_info.append(entry)
-
-    def _node(self, node: NodeProto, op: Op) -> None:
-        if op.record:
-            node.CopyFrom(op.record.node)
-        else:
-            set_op_type(node, op.type)
-        if op.name != node.name:
-            node.name = op.name
-        node.input[:] = [value.name for value in op.inputs]
-        node.output[:] = [value.name for value in op.outputs]
-        originals = op.record.attrs if op.record else {}
-        if not op.attrs and not originals:
-            return
-        if originals.keys() - op.attrs.keys():
-            kept = [attribute for attribute in op.record.node.attribute if attribute.name in op.attrs]
-            del node.attribute[:]
-            node.attribute.extend(kept)
-        protos = {attribute.name: attribute for attribute in node.attribute}
-        for name, value in op.attrs.items():
-            first = value[0] if isinstance(value, tuple) and value else value
-            if isinstance(first, Tensor | Block):
-                self._nested(protos[name] if name in protos else node.attribute.add(name=name), value)
-            elif name not in protos:
-                node.attribute.append(encode_plain(name, value))
-            elif originals[name] is not value:
-                protos[name].CopyFrom(encode_plain(name, value))
 
     def _nested(self, attribute: AttributeProto, value: Any) -> None:
         attribute.ClearField("ref_attr_name")
@@ -139,6 +114,34 @@ class _Writer:
                 proto.string_data[:] = tensor.array().flat
         if not tensor.dtype.hasobject:
             self.store(proto, tensor)
+
+
+def write_node(node: NodeProto, op: Op, nested: Callable[[AttributeProto, Any], None]) -> None:
+    """Fill an empty node. `nested` fills each attribute that holds tensors or blocks."""
+    if op.record:
+        node.CopyFrom(op.record.node)
+    else:
+        set_op_type(node, op.type)
+    if op.name != node.name:
+        node.name = op.name
+    for field, values in ((node.input, op.inputs), (node.output, op.outputs)):
+        if (names := [value.name for value in values]) != field[:]:  # Comparing is much cheaper than assigning.
+            field[:] = names
+    originals = op.record.attrs if op.record else {}
+    if not op.attrs and not originals:
+        return
+    if not originals.keys() <= op.attrs.keys():
+        kept = [attribute for attribute in op.record.node.attribute if attribute.name in op.attrs]
+        del node.attribute[:]
+        node.attribute.extend(kept)
+    protos = {attribute.name: attribute for attribute in node.attribute[:]}
+    for name, value in op.attrs.items():
+        if isinstance(value[0] if isinstance(value, tuple) and value else value, (Tensor, Block)):
+            nested(protos[name] if name in protos else node.attribute.add(name=name), value)
+        elif name not in protos:
+            node.attribute.append(encode_plain(name, value))
+        elif originals[name] is not value:
+            protos[name].CopyFrom(encode_plain(name, value))
 
 
 def _in_source_order(values: list[Value], entries: Sequence[TensorProto | ValueInfoProto]) -> list[Value]:

@@ -1,0 +1,3 @@
+"""Graph dumps of Ascend's GraphEngine."""
+
+FAMILIES = ["references"]
