@@ -29,3 +29,14 @@ class Options:
     opset: int | None = None
     fp16: bool = False
     external_data: bool | None = None  # None: as the source, and external past 2 GB.
+
+    check: bool = False
+    max_ops: int | None = None
+    max_size: int | None = None  # In bytes.
+    forbid_op: Sequence[str] = ()
+    baseline: Path | None = None
+
+    output: str | None = None  # Text, because a trailing slash names a folder.
+    report: Sequence[Path] = ()
+    json: bool = False
+    profile: bool = False

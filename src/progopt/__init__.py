@@ -1,3 +1,46 @@
 """Normalize, optimize and verify saved inference models."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from progopt.exporter.api import apply_pass, export, load, register_pass, save
+    from progopt.exporter.failures import GateError, MismatchError, UnverifiedError
+    from progopt.exporter.reports.report import Report
+    from progopt.optimizers.errors import ModelError, ProgoptError, UsageError, WriteError
+    from progopt.optimizers.ir import Block, Op, Program, Value
+
 __version__ = "0.1.0"
+__all__ = [
+    "Block",
+    "GateError",
+    "MismatchError",
+    "ModelError",
+    "Op",
+    "ProgoptError",
+    "Program",
+    "Report",
+    "UnverifiedError",
+    "UsageError",
+    "Value",
+    "WriteError",
+    "apply_pass",
+    "export",
+    "load",
+    "register_pass",
+    "save",
+]
+
+# The names load on first use, lightest module first, so that `progopt --help` imports neither numpy nor onnx.
+_HOMES = ("optimizers.errors", "exporter.failures", "optimizers.ir", "exporter.api")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -1,0 +1,78 @@
+"""`progopt export`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from progopt.cli import flags
+from progopt.cli.completion import complete_rules
+from progopt.cli.flags import PATH, Flag, switch, value, values
+from progopt.optimizers.errors import UsageError
+
+if TYPE_CHECKING:
+    from progopt.exporter.run import Run
+
+_FLAGS: list[click.Parameter] = [
+    click.Argument(["source"], metavar="SRC", type=PATH),
+    click.Argument(["destination"], metavar="[DST]", type=PATH, required=False),
+    value("Output", "-o --output", "DST", "A file, or a folder that ends in '/'.", type=PATH),
+    Flag("Output", "--external-data/--no-external-data", help="Default: as the source, and external past 2 GB."),
+    Flag("Verification", "--verify/--no-verify", help="Require or skip it. Default: wherever the source can run."),
+    *flags.VERIFICATION,
+    *switch("Rules", "--normalize-only", "Repair and tidy, but do not optimize."),
+    values("Rules", "--skip", "NAME", "Leave out a rule or a family.", shell_complete=complete_rules),
+    values("Rules", "--only", "NAME", "Optimize with just this rule or family.", shell_complete=complete_rules),
+    *switch("Rules", "--keep-output-names", "Keep the fetch shims that output names depend on."),
+    *switch("Rules", "--keep-stack-traces", "Keep the author's stack traces."),
+    *flags.RESHAPING,
+    value("Conversion", "--opset", "N", "Convert to this ONNX opset, and use its ops."),
+    *switch("Conversion", "--fp16", "Compute in float16 where that is safe. Inputs and outputs stay float32."),
+    *switch("Gates", "--check", "Write nothing, and fail if an export would change the model."),
+    value("Gates", "--max-ops", "N", "Fail on more ops."),
+    value("Gates", "--max-size", "50MB", "Fail on larger files."),
+    values("Gates", "--forbid-op", "OP", "Fail if the result has this op type."),
+    value("Gates", "--baseline", "FILE", "Fail on a regression from this JSON report.", type=PATH),
+    *flags.REPORTS,
+    *switch("Reports", "--profile", "Print time and hits for each stage and rule."),
+    value("Other", "--config", "FILE", "Options from TOML. Default: progopt.toml or [tool.progopt].", type=PATH),
+]
+
+
+@click.command(cls=flags.SectionedCommand, params=_FLAGS, short_help="Normalize, optimize, verify and write a model.")
+def export(source: str, destination: str | None, config: str | None, **options: object) -> None:
+    """Normalize, optimize, verify and write a model, and print the op diff.
+
+    SRC is a model file, a Paddle prefix, or a folder that holds one model. Without DST, the result goes beside the
+    source with .opt in its name. On any exit but 0, the destination is as it was.
+    """
+    from progopt.cli.results import run_and_print
+
+    given = flags.given(options)
+    if destination is not None:
+        _check_destination(destination, given)
+        given["output"] = destination
+
+    def work(run: Run) -> None:
+        from progopt.exporter import pipeline
+        from progopt.exporter.config import find_config
+
+        pipeline.export(run, given, find_config() if config is None else Path(config))
+
+    run_and_print("export", source, work)
+
+
+def _check_destination(destination: str, given: dict[str, object]) -> None:
+    """Other tools take several values after one flag. Here the second would silently become the destination."""
+    for name, pattern in (("input_shape", r"[^/]+:[\d\[(][\d,x\])]*"), ("dim", r"[^/]+=\d+")):
+        if name in given and re.fullmatch(pattern, destination):
+            flag = f"--{name.replace('_', '-')}"
+            raise UsageError(f"'{destination}' is not a destination", f"Repeat the flag: {flag} {destination}")
+    if given.get("output", destination) != destination:
+        raise UsageError(
+            f"two destinations are given: '{destination}' and '{given['output']}'",
+            "Give one model and one destination. A flag takes one value; repeat it for more.",
+        )

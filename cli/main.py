@@ -1,0 +1,85 @@
+"""The `progopt` command: its subcommands, and how every ending becomes an exit code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import click
+
+from progopt import __version__
+from progopt.cli import process, terminal
+from progopt.cli.completion import completion
+from progopt.cli.diff import diff
+from progopt.cli.export import export
+from progopt.cli.inspect import inspect
+from progopt.cli.peers import refuse_unknown_command, usage_error
+from progopt.cli.rules import rules
+from progopt.cli.verify import verify
+from progopt.exporter.failures import InternalError, explain
+
+_EXIT_CODES = """\b
+Exit codes:
+  0  done                           5  required verification could not run
+  1  a gate failed                  6  the result cannot be written
+  2  wrong usage                   70  a bug in progopt
+  3  unreadable or invalid model  130  interrupted
+  4  the result differs
+"""
+
+
+class _Commands(click.Group):
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **extra: Any) -> NoReturn:  # type: ignore[override]
+        try:
+            code = super().main(args, *rest, **extra | {"standalone_mode": False})
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            code = error.exit_code
+        except click.UsageError as error:
+            code = _fail(usage_error(error))
+        except click.Abort:
+            code = _fail(KeyboardInterrupt())
+        except (Exception, KeyboardInterrupt) as failure:
+            code = _fail(failure)
+        sys.exit(code)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not ctx.resilient_parsing:
+            refuse_unknown_command(args[0], list(self.commands))
+        return super().resolve_command(ctx, args)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+def _fail(failure: BaseException) -> int:
+    error = explain(failure)
+    if isinstance(error, InternalError) and os.environ.get("PROGOPT_DEBUG"):
+        sys.excepthook(type(failure), failure, failure.__traceback__)
+    terminal.print_error(error)
+    return error.exit_code
+
+
+@click.group(
+    "progopt",
+    cls=_Commands,
+    commands=[export, inspect, diff, verify, rules, completion],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=_EXIT_CODES,
+)
+@click.version_option(__version__, "-V", "--version", message="progopt %(version)s")
+def cli() -> None:
+    """Normalize, optimize and verify saved ONNX and Paddle inference models.
+
+    \b
+    Start with:  progopt export model.onnx -o dist/
+    """
+
+
+def main() -> None:
+    with process.tuned():
+        cli(prog_name="progopt")

@@ -1,0 +1,42 @@
+"""Settings of the whole process, which only the installed command may make."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def tuned() -> Iterator[None]:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Starting a thread for each core costs more than it saves.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A model's names may lie outside the locale.
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, _interrupt)
+    gc.disable()  # The graph is one large cycle that lives to the end, so every collection is wasted.
+    try:
+        yield
+    finally:
+        gc.freeze()  # The same holds for the collections at exit.
+
+
+def ignore_interrupts() -> None:
+    """From here on, the exit code is settled."""
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is _interrupt:
+            signal.signal(number, signal.SIG_IGN)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    ignore_interrupts()  # A second signal must not cut the clean-up short.
+    raise KeyboardInterrupt

@@ -1,0 +1,22 @@
+"""`progopt verify`."""
+
+import click
+
+from progopt.cli import flags
+from progopt.cli.diff import MODEL_PAIR
+
+_FP16 = flags.Flag("Verification", "--fp16", is_flag=True, help="NEW computes in float16: use its tolerance.")
+
+
+@click.command(
+    cls=flags.SectionedCommand, params=[*MODEL_PAIR, *flags.VERIFICATION, _FP16, *flags.RESHAPING, *flags.REPORTS]
+)
+def verify(old: str, new: str, **options: object) -> None:
+    """Check that two models compute the same.
+
+    Exits 4 if they differ, and 5 if OLD cannot run. If NEW was pinned or cut, give the same flags here.
+    """
+    from progopt.cli.results import run_and_print
+    from progopt.exporter import pairs
+
+    run_and_print("verify", old, lambda run: pairs.verify(run, new, flags.given(options)))

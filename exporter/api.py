@@ -1,0 +1,94 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from progopt.exporter import destination as destinations
+from progopt.exporter import formats, pipeline
+from progopt.exporter.catalog import USER_FAMILY
+from progopt.exporter.reports.report import Report
+from progopt.exporter.run import Run
+from progopt.exporter.staging import staged
+from progopt.optimizers import driver, registry
+from progopt.optimizers.errors import UsageError, suggest
+from progopt.optimizers.ir import Program
+from progopt.optimizers.registry import EVERY_DIALECT, Phase, Step
+from progopt.optimizers.rewriter import Rewriter, Settings
+
+StrPath: TypeAlias = str | os.PathLike[str]
+UserPass = TypeVar("UserPass", bound=Callable[..., int | None])
+
+_SETTINGS = ("keep_output_names", "keep_stack_traces")
+
+
+def export(
+    source: StrPath, destination: StrPath | None = None, *, config: StrPath | None = None, **options: Any
+) -> Report:
+    """Do what `progopt export` does. Its options are keywords, and a config file is read only if named."""
+    if destination is not None:
+        options["output"] = destination
+    run = Run("export", os.fspath(source))
+    pipeline.export(run, options, None if config is None else Path(config))
+    return run.report
+
+
+def load(source: StrPath) -> Program:
+    """Read a model from its file, its Paddle prefix or its folder, just as it is. Weights stay in their files."""
+    return formats.load(source)
+
+
+def save(program: Program, destination: StrPath, *, external_data: bool | None = None) -> Path:
+    """Write a program whole or not at all, without optimizing or verifying it. Returns the model file's path."""
+    driver.require_ops(program)
+    target = destinations.resolve(program, destination, external_data=external_data)
+    files = formats.get(program.format).plan(program, target.layout)
+    with staged(target) as staging:
+        staging.write(files)
+        return staging.commit()[0]
+
+
+def apply_pass(program: Program, name: str, **options: Any) -> int:
+    """Run a pass once, or a rule or a family until nothing changes. Returns how much it changed."""
+    steps = registry.find(program.dialect.name, name)
+    is_pass = len(steps) == 1 and not steps[0].roots
+    settings = Settings(**{key: options.pop(key) for key in _SETTINGS if key in options})
+    _check_options(name, steps[0].function if is_pass else lambda _: None, options)
+    if is_pass:
+        return driver.run_once(program, steps[0], settings, driver.History(), **options)
+    return driver.run(program, steps, settings, driver.History())
+
+
+def register_pass(name: str) -> Callable[[UserPass], UserPass]:
+    """Name a function `(program, **options) -> how much it changed`, for `apply_pass` and `export(passes=...)`."""
+    if not isinstance(name, str) or not name or "," in name or name != name.strip():
+        raise UsageError(f"{name!r} cannot be the name of a pass", 'Write @progopt.register_pass("my-pass").')
+    if any(name in (step.name, step.family) for step in registry.steps() if step.family != USER_FAMILY):
+        raise UsageError(f"the name '{name}' belongs to one of progopt's own rules", "Choose another name.")
+
+    def register(function: UserPass) -> UserPass:
+        @functools.wraps(function)
+        def run(rewriter: Rewriter, **options: Any) -> int:
+            _check_options(name, function, options)
+            changed = function(rewriter.program, **options)
+            return 1 if changed is None else int(changed)  # One that does not say may have changed anything.
+
+        registry.register(Step(name, USER_FAMILY, EVERY_DIALECT, Phase.ON_REQUEST, run))
+        return function
+
+    return register
+
+
+def _check_options(name: str, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(None, **options)
+    except TypeError as error:
+        known = list(signature.parameters)[1:]
+        unknown = next((option for option in options if option not in known), "")
+        raise UsageError(f"wrong options for '{name}': {error}", suggest(unknown, known) or "It takes none.") from error

@@ -1,0 +1,129 @@
+"""The limits that a result must meet before it is written."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+from progopt.exporter.options import Options
+from progopt.exporter.reports.text import size_text
+from progopt.exporter.summary import Port, Summary, interface_changes
+from progopt.optimizers.errors import UsageError
+
+SCHEMA = 1
+_BASELINE_GROWTH_PERCENT = 1
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str
+    passed: bool
+    value: int
+    limit: int
+    message: str
+
+
+def check_gate(changes: list[str]) -> Gate:
+    message = f"an export would change the model: {', '.join(changes)}" if changes else "an export would change nothing"
+    return Gate("check", not changes, len(changes), 0, message)
+
+
+def evaluate(result: Summary, options: Options, baseline: Summary | None) -> list[Gate]:
+    gates = []
+    if options.max_ops is not None:
+        gates.append(_ops_gate("max-ops", result.ops, options.max_ops, "the limit"))
+    if options.max_size is not None:
+        gates.append(_size_gate("max-size", result.bytes, options.max_size, "the limit"))
+    gates += [_forbidden_gate(result, name) for name in options.forbid_op]
+    return gates + (_baseline_gates(result, baseline) if baseline else [])
+
+
+def _ops_gate(name: str, ops: int, limit: int, whose: str) -> Gate:
+    return Gate(name, ops <= limit, ops, limit, f"{ops} ops, {'within' if ops <= limit else 'over'} {whose} of {limit}")
+
+
+def _size_gate(name: str, size: int, limit: int, whose: str, reason: str = "") -> Gate:
+    def exactly(count: int) -> str:
+        return size_text(count) if count < 1000 else f"{size_text(count)} ({count:,} bytes)"
+
+    message = f"{exactly(size)}, {'within' if size <= limit else 'over'} {whose} of {exactly(limit)}{reason}"
+    return Gate(name, size <= limit, size, limit, message)
+
+
+def _forbidden_gate(result: Summary, name: str) -> Gate:
+    """A gate that a slip of case or a missing domain lets pass would be worse than none."""
+    wanted = _words(name)
+    counts = result.ops_by_type | result.data_ops_by_type
+    found = {op: count for op, count in counts.items() if _words(op)[-len(wanted) :] == wanted}
+    listed = ", ".join(f"{count} {op}" for op, count in found.items())
+    message = f"{listed} in the result, where the limit is 0" if found else f"no {name} in the result"
+    return Gate("forbid-op", not found, sum(found.values()), 0, message)
+
+
+def _words(op_type: str) -> list[str]:
+    return re.split(r"[.:]+", op_type.casefold())
+
+
+def _baseline_gates(result: Summary, baseline: Summary) -> list[Gate]:
+    size_limit = baseline.bytes * (100 + _BASELINE_GROWTH_PERCENT) // 100
+    reason = f", which is the baseline's {baseline.bytes:,} bytes plus {_BASELINE_GROWTH_PERCENT}%"
+    new = [f"{op} ({count})" for op, count in result.ops_by_type.items() if op not in baseline.ops_by_type]
+    new_message = f"op types that the baseline lacks: {', '.join(new)}" if new else "no new op type"
+    changes = interface_changes(baseline, result)
+    changes_message = f"the interface changed: {'; '.join(changes)}" if changes else "the same interface"
+    return [
+        _ops_gate("baseline-ops", result.ops, baseline.ops, "the baseline"),
+        _size_gate("baseline-size", result.bytes, size_limit, "the limit", reason),
+        Gate("baseline-op-types", not new, len(new), 0, new_message),
+        Gate("baseline-interface", not changes, len(changes), 0, changes_message),
+    ]
+
+
+def read_baseline(path: Path) -> Summary:
+    """The result that an earlier JSON report describes."""
+    advice = "Give the JSON report of an earlier export, as `--report FILE.json` writes it."
+    try:
+        report = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read the baseline {path}: {error.strerror}", advice) from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"the baseline {path} is not valid JSON: {error}", advice) from error
+    if not isinstance(report, dict) or "schema" not in report:
+        raise UsageError(f"the baseline {path} is not a progopt report", advice)
+    if report["schema"] != SCHEMA:
+        raise UsageError(f"the baseline {path} has schema {report['schema']!r}, not {SCHEMA}", advice)
+    if report.get("after") is None:
+        raise UsageError(f"the baseline {path} describes no result: it is the report of a run that failed", advice)
+    try:
+        return _recorded_result(report["after"])
+    except (KeyError, TypeError) as error:
+        raise UsageError(f"the baseline {path} is damaged: its field {error} is missing or wrong", advice) from error
+
+
+def _recorded_result(after: dict[str, Any]) -> Summary:
+    def typed(record: dict[str, Any], key: str, *kinds: type) -> Any:
+        if not isinstance(record, dict) or type(record[key]) not in kinds:
+            raise KeyError(key)
+        return record[key]
+
+    def ports(key: str) -> list[Port]:
+        return [
+            Port(typed(port, "name", str), typed(port, "dtype", str, NoneType), typed(port, "shape", list, NoneType))
+            for port in typed(after, key, list)
+        ]
+
+    return Summary(
+        path="",
+        format="",
+        description="",
+        ops=typed(after, "ops", int),
+        ops_by_type=typed(after, "ops_by_type", dict),
+        bytes=typed(after, "bytes", int),
+        files=[],
+        inputs=ports("inputs"),
+        outputs=ports("outputs"),
+    )

@@ -1,0 +1,41 @@
+"""The commands that take two models and write none."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from progopt.exporter.failures import MismatchError, UnverifiedError
+from progopt.exporter.run import Run
+from progopt.exporter.verify import Verification
+from progopt.optimizers.errors import UsageError
+from progopt.optimizers.ir import Program
+
+
+def diff(run: Run, new: str, given: Mapping[str, object]) -> None:
+    with run.recording(given, None, run.report.source, new):
+        run.report.verification = Verification("skipped", reason="diff runs no model")
+        _read_both(run, new)
+        run.conclude()
+
+
+def verify(run: Run, new: str, given: Mapping[str, object]) -> None:
+    old = run.report.source
+    with run.recording(given, None, old, new), run.verifier() as verifier:
+        first, second = _read_both(run, new)
+        if (first.dialect.name == "onnx") != (second.dialect.name == "onnx"):
+            kinds = " and ".join(program.dialect.describe(program) for program in (first, second))
+            raise UsageError(f"cannot verify models that need different runtimes: {kinds}", "Use `progopt diff`.")
+        verification = run.verify(verifier, second.files[0])
+        if verification.status == "failed":
+            raise MismatchError(f"{new} does not match {old}", verification.reason)
+        if verification.status != "passed":
+            raise UnverifiedError(f"cannot verify {new} against {old}", verification.reason)
+        run.conclude()
+
+
+def _read_both(run: Run, new: str) -> tuple[Program, Program]:
+    first = run.read(run.report.source)
+    run.report.before = run.summarize(first)
+    second = run.read(new)
+    run.report.after = run.summarize(second)
+    return first, second

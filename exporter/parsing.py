@@ -1,0 +1,155 @@
+"""Option values as people type them in flags, config files and Python calls, turned into `Options`."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from progopt.exporter.options import Options
+from progopt.optimizers.errors import UsageError, suggest
+
+_LARGEST_INTEGER = (1 << 63) - 1
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("Use true or false, without quotes.")
+    return value
+
+
+def _integer(value: object, least: int = 0) -> int:
+    is_digits = isinstance(value, str) and re.fullmatch(r"\s*\d[\d_]{0,30}\s*", value)
+    if is_digits or (isinstance(value, numbers.Integral) and not isinstance(value, bool)):
+        number = int(str(value).replace("_", ""))
+        if least <= number <= _LARGEST_INTEGER:
+            return number
+    raise ValueError(f"Give a whole number, {least} or more.")
+
+
+def _tolerance(value: object) -> float:
+    try:
+        if 0 <= (number := float(str(value))) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise ValueError("Give a number, 0 or more, such as 1e-4.")
+
+
+def _byte_count(value: object) -> int:
+    if not (match := _SIZE.fullmatch(str(value).strip().replace("_", ""))):
+        raise ValueError("Give a size such as 50MB, 1.5GB, 200MiB or a number of bytes.")
+    amount, prefix, is_binary = match.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return int(Decimal(amount) * (1024 if is_binary else 1000) ** power)
+
+
+def _items(value: object) -> list[Any]:
+    """One value stands for a list of one."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) else [value]
+
+
+def _names(value: object) -> tuple[str, ...]:
+    items = _items(value)
+    if not all(isinstance(item, str) and item.strip(", ") for item in items):
+        raise ValueError("Give one or more names, separated by commas.")
+    return tuple(dict.fromkeys(name for item in items for part in item.split(",") if (name := part.strip())))
+
+
+def _path_text(value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
+        raise ValueError("Give a path.")
+    return os.path.expanduser(value)  # noqa: PTH111 - Path would drop the slash that marks a folder.
+
+
+def _path(value: object) -> Path:
+    return Path(_path_text(value))
+
+
+def _paths(value: object) -> tuple[Path, ...]:
+    return tuple(dict.fromkeys(map(_path, _items(value))))
+
+
+def _named(value: object, split: Callable[[str], list[tuple[str, str]]], parse: Callable[[Any], Any]) -> dict[str, Any]:
+    """A table as it is, or texts that `split` takes apart."""
+    found: dict[str, Any] = {}
+    pairs = value.items() if isinstance(value, Mapping) else [p for item in _items(value) for p in split(str(item))]
+    for name, raw in pairs:
+        parsed = parse(raw)
+        if found.setdefault(str(name), parsed) != parsed:
+            raise ValueError(f"'{name}' is given twice, with different sizes.")
+    return found
+
+
+def _split_dims(text: str) -> list[tuple[str, str]]:
+    parts = [part.rpartition("=") for part in re.split(r"(?<=\d)[,\s]+(?=[^=]+=)", text.strip())]
+    if not all(name for name, _, _ in parts):
+        raise ValueError("Write it as NAME=N, such as batch_size=1.")
+    return [(name.strip(), size) for name, _, size in parts]
+
+
+def _split_shapes(text: str) -> list[tuple[str, str]]:
+    # The last colon counts, because names such as `input:0` hold one too.
+    parts = [part.rpartition(":") for part in re.split(r"(?<=[\d\])])[;\s]+(?=[^\s:]+:)", text.strip())]
+    if not all(name for name, _, _ in parts):
+        raise ValueError("Write it as NAME:SIZES, such as x:1,3,224,224. `progopt inspect` lists the inputs.")
+    return [(name.strip(), sizes) for name, _, sizes in parts]
+
+
+def _shape(value: object) -> tuple[int, ...]:
+    if isinstance(value, str):
+        if value.strip() in ("[]", "()"):
+            return ()
+        value = re.split("[,xX]", value.strip().strip("[]()").removesuffix(","))
+    try:
+        return tuple(_integer(size, 1) for size in _items(value))
+    except ValueError as error:
+        raise ValueError(
+            "Each size is a whole number, 1 or more, as in x:1,3,224,224. To pin only some of them, use --dim."
+        ) from error
+
+
+PARSERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(["verify", "normalize_only", "keep_output_names", "keep_stack_traces"], _switch),
+    **dict.fromkeys(["fp16", "external_data", "check", "json", "profile"], _switch),
+    **dict.fromkeys(["skip", "only", "passes", "inputs", "outputs", "forbid_op"], _names),
+    **dict.fromkeys(["sample", "report"], _paths),
+    **dict.fromkeys(["atol", "rtol"], _tolerance),
+    **dict.fromkeys(["seed", "max_ops"], _integer),
+    "opset": lambda value: _integer(value, 1),
+    "dim": lambda value: _named(value, _split_dims, lambda size: _integer(size, 1)),
+    "input_shape": lambda value: _named(value, _split_shapes, _shape),
+    "max_size": _byte_count,
+    "baseline": _path,
+    "output": _path_text,
+}
+
+
+def parse_value(name: str, value: object, label: str = "") -> Any:
+    """One option's value. Messages call the option by its `label`, by default its flag."""
+    if name not in PARSERS:
+        raise UsageError(f"unknown option '{name}'", suggest(name, PARSERS))
+    try:
+        return PARSERS[name](value)
+    except ValueError as error:
+        shown = " ".join(map(str, _items(value)))
+        raise UsageError(f"invalid value '{shown}' for {label or '--' + name.replace('_', '-')}", str(error)) from error
+
+
+def parse_options(given: Mapping[str, object], defaults: Mapping[str, Any]) -> Options:
+    """`given` wins over `defaults`, which are parsed already; pinned sizes do so name by name. None means not given."""
+    values = dict(defaults)
+    for name, value in given.items():
+        if value is not None or name not in PARSERS:
+            parsed = parse_value(name, value)
+            values[name] = values.get(name, {}) | parsed if isinstance(parsed, dict) else parsed
+    options = Options(**values)
+    if options.normalize_only and options.only:
+        raise UsageError("--normalize-only and --only exclude each other", "Leave out one of them.")
+    return options

@@ -1,0 +1,134 @@
+"""What every human-readable form of a report says. The terminal, Markdown and HTML only lay it out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from progopt.exporter.reports.text import change_text, count_text, percent_text, size_text
+
+if TYPE_CHECKING:
+    from progopt.exporter.reports.report import Report
+    from progopt.exporter.summary import Summary
+    from progopt.optimizers.ir import Note
+
+Tone = Literal["", "good", "warning", "bad"]
+
+_NOTES_OF_A_KIND = 5
+_NOTE_LABELS = {"cut": "Cut", "pin": "Pinned", "opset": "Converted", "fp16": "Converted", "external": "Layout"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """A figure before and after."""
+
+    name: str
+    before: int
+    after: int
+    remark: str = ""
+    is_size: bool = False
+
+    @property
+    def figures(self) -> list[str]:
+        show = size_text if self.is_size else str
+        return [show(self.before), show(self.after), change_text(self.before, self.after, is_size=self.is_size)]
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    lines: list[str]
+    tone: Tone = ""
+
+
+def op_rows(before: Summary, after: Summary) -> tuple[list[Row], list[Row]]:
+    """The op types that changed, the largest saving first, and those that did not."""
+    old, new = before.ops_by_type, after.ops_by_type
+    rows = [Row(op, old.get(op, 0), new.get(op, 0), "" if op in old else "new") for op in old | new]
+    rows.sort(key=lambda row: (row.after - row.before, -row.after, row.name))
+    return [row for row in rows if row.before != row.after], [row for row in rows if row.before == row.after]
+
+
+def total_rows(before: Summary, after: Summary) -> list[Row]:
+    return [
+        Row("ops", before.ops, after.ops, percent_text(before.ops, after.ops)),
+        Row("size", before.bytes, after.bytes, percent_text(before.bytes, after.bytes), is_size=True),
+    ]
+
+
+def unchanged_text(changed: list[Row], unchanged: list[Row]) -> str:
+    return f"{count_text(len(unchanged), 'other op type' if changed else 'op type')} unchanged"
+
+
+def subjects(report: Report) -> list[tuple[str, str]]:
+    """The models that the report is about, each with its format."""
+    before, after = report.before, report.after
+    if not before:
+        return [(report.source, "")]
+    if not after:
+        return [(before.path, before.description)]
+    if report.command != "export":
+        return [(before.path, before.description), (after.path, after.description)]
+    return [(before.path, " -> ".join(dict.fromkeys([before.description, after.description])))]
+
+
+def verdict(report: Report) -> tuple[str, Tone]:
+    if report.error:
+        return f"failed (exit {report.exit_code})", "bad"
+    if report.verification.status == "passed":
+        return "verified", "good"
+    if report.written:
+        return "written, not verified", "warning"
+    return ("check passed", "good") if report.gates else ("compared", "")
+
+
+def facts(report: Report) -> list[Fact]:
+    found = _note_facts(report.notes)
+    if report.before and report.after:
+        changes = report.interface_changes
+        found.append(Fact("Interface", changes or ["unchanged"], "warning" if changes else ""))
+        if report.command != "diff" and not report.options.get("check"):
+            found.append(_verification_fact(report))
+    for label, passed in (("Gates passed", True), ("Gates failed", False)):
+        if lines := [f"{gate.name}: {gate.message}" for gate in report.gates if gate.passed is passed]:
+            found.append(Fact(label, lines, "good" if passed else "bad"))
+    if report.written:
+        first, *rest = report.written
+        others = f" and {count_text(len(rest), 'more file')}" if len(rest) > 3 else "".join(f", {one}" for one in rest)
+        found.append(Fact("Wrote", [f"{first}{others} in {report.seconds:.1f} s"]))
+    return found
+
+
+def _verification_fact(report: Report) -> Fact:
+    verification = report.verification
+    if verification.status == "passed":
+        return Fact("Verified", [verification.summary(), *verification.caveats], "good")
+    if verification.status == "failed":
+        return Fact("Mismatch", [verification.summary()], "bad")
+    return Fact("Verification", [f"not verified: {verification.summary()}"], "warning")
+
+
+def _note_facts(notes: list[Note]) -> list[Fact]:
+    groups: dict[str, list[Note]] = {}
+    for note in notes:
+        groups.setdefault(_NOTE_LABELS.get(note.kind.partition("-")[0], "Normalized"), []).append(note)
+    return [Fact(label, folded(group)) for label, group in groups.items()]
+
+
+def folded(notes: list[Note]) -> list[str]:
+    """A long list of one kind is cut short, but never a note with a before and an after: a repair or a rename."""
+    lines = []
+    left = Counter(note.kind for note in notes if not (note.before or note.after))
+    long_kinds = {kind: total for kind, total in left.items() if total > _NOTES_OF_A_KIND + 1}
+    for note in notes:
+        if note.before or note.after or note.kind not in long_kinds:
+            lines.append(note.message)
+            continue
+        left[note.kind] -= 1
+        position = long_kinds[note.kind] - left[note.kind]
+        if position <= _NOTES_OF_A_KIND:
+            lines.append(note.message)
+        if position == _NOTES_OF_A_KIND:
+            lines.append(f"and {left[note.kind]} more like this; the JSON report of an export lists them all")
+    return lines

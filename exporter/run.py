@@ -1,0 +1,105 @@
+"""What `export`, `diff` and `verify` share: options, timed stages, and a report however the run ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from time import perf_counter
+
+from progopt.exporter import formats
+from progopt.exporter.config import read_config
+from progopt.exporter.failures import RejectedError, UnverifiedError, explain
+from progopt.exporter.formats import detect
+from progopt.exporter.options import Options
+from progopt.exporter.parsing import parse_options
+from progopt.exporter.reports.files import ReportFiles
+from progopt.exporter.reports.report import Report
+from progopt.exporter.summary import Summary, summarize_stored
+from progopt.exporter.verify import RuntimeCrash, Verification, Verifier
+from progopt.exporter.watcher import Watcher
+from progopt.optimizers.errors import ModelError
+from progopt.optimizers.ir import Program
+
+
+def _early(options: Mapping[str, object]) -> dict[str, object]:
+    """The options that are settled first, so that a mistake in any other still gets its report."""
+    return {name: options[name] for name in ("report", "json", "baseline") if name in options}
+
+
+class Run:
+    def __init__(self, command: str, source: str, watcher: Watcher | None = None) -> None:
+        self.report = Report(command, source)
+        self.watcher = watcher or Watcher()
+        self.options = Options()
+        self.report_files = ReportFiles()
+
+    @contextmanager
+    def recording(self, given: Mapping[str, object], config: Path | None, *models: str) -> Iterator[Options]:
+        """Parse the options, and on any failure complete the report and write it. `models` are paths as typed."""
+        try:
+            self._adopt(parse_options({"json": given.get("json")}, {}))
+            defaults = read_config(config) if config else {}
+            self._adopt(parse_options(_early(given), _early(defaults)))
+            self.report_files = ReportFiles(self.options.report, self.options.baseline)
+            self.report_files.keep_off(Path(model + suffix) for model in models for suffix in ("", ".json"))
+            self._adopt(parse_options(given, defaults))
+            yield self.options
+        except BaseException as failure:
+            self.watcher.settle()
+            self.report.error, self.report.written = explain(failure), []
+            self.report.seconds = self.watcher.elapsed
+            self.report_files.write_failure(self.report)
+            if isinstance(failure, RejectedError):
+                failure.report = self.report
+            raise
+
+    def _adopt(self, options: Options) -> None:
+        self.options = options
+        self.report.options = vars(options)
+
+    def conclude(self) -> None:
+        """Write the reports of a run that succeeded."""
+        self.watcher.settle()
+        self.report.seconds = self.watcher.elapsed
+        self.report_files.write(self.report)
+
+    @contextmanager
+    def stage(self, name: str, total_bytes: int | None = None) -> Iterator[None]:
+        self.watcher.begin(name, total_bytes)
+        began = perf_counter()
+        try:
+            yield
+        finally:
+            self.report.stages[name] = self.report.stages.get(name, 0.0) + perf_counter() - began
+
+    @property
+    def wants_hashes(self) -> bool:
+        return self.options.json or bool(self.options.report)
+
+    def read(self, source: str) -> Program:
+        with self.stage("read"):
+            program = formats.load(source)
+        self.report_files.keep_off(program.files)
+        return program
+
+    def summarize(self, program: Program) -> Summary:
+        with self.stage("summarize"):
+            return summarize_stored(program, with_hashes=self.wants_hashes)
+
+    def verifier(self) -> Verifier:
+        """It can start on the source before this process has read that, or even imported its reader."""
+        try:
+            model = detect.model_file(Path(self.report.source))
+        except ModelError:  # Reading can recover a model that a killed export had set aside.
+            model = self.read(self.report.source).files[0]
+        return Verifier(model, detect.format_of(model), self.options)
+
+    def verify(self, verifier: Verifier, result: Path) -> Verification:
+        with self.stage("verify"):
+            try:
+                self.report.verification = verifier.check(result)
+            except RuntimeCrash as crash:
+                self.report.verification = Verification("unavailable", reason=crash.message)
+                raise UnverifiedError(crash.message, *crash.hints) from crash
+        return self.report.verification
