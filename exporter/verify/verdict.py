@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
+
+Status: TypeAlias = Literal["passed", "failed", "skipped", "unavailable"]
 
 
 @dataclass
 class Verification:
-    status: Literal["passed", "failed", "skipped", "unavailable"]
+    status: Status
     runtime: str = ""
     reason: str = ""  # Why nothing was verified, or the mismatch.
     atol: float | None = None  # An element may be off by atol + rtol * the largest magnitude of its output.

@@ -1,0 +1,173 @@
+"""How far a tensor is from the one expected, and whether an output can show a difference at all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from progopt.exporter.verify.inputs.ports import describe_array
+from progopt.optimizers.ir import Array
+
+RTOL_BY_BYTES = {2: 5e-3, 4: 1e-4, 8: 1e-9}
+FP16_RTOL = 2e-2
+_PIECE = 1 << 17
+_MARKER = 5e3  # From here on, a value far above all others is a marker, as for a masked score.
+_SATURATED = 1e-3
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element may be off by atol + rtol * the largest magnitude of its tensor."""
+
+    atol: float
+    rtol: float
+    follows_dtype: bool  # Whether a coarser dtype raises rtol to its own.
+
+    def rtol_for(self, array: Array) -> float:
+        return max(self.rtol, RTOL_BY_BYTES.get(array.real.dtype.itemsize, 0)) if self.follows_dtype else self.rtol
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Errors are shares of the tensor's scale: infinite for another shape, and 1 for each unequal integer."""
+
+    largest: float = 0
+    mean: float = 0
+    rtol: float = 0
+    mismatch: str = ""  # Set if it is past the tolerance. It follows the tensor's name in a sentence.
+    is_continuous: bool = False
+
+
+def measure(found: Any, expected: Any, tolerance: Tolerance, least_scale: float = 0) -> Difference:
+    """Compare two outputs of a runtime: arrays, or lists and maps of them."""
+    if isinstance(found, np.ndarray) and isinstance(expected, np.ndarray):
+        return _measure_arrays(found, expected, tolerance, least_scale)
+    if _structure(found) != _structure(expected):
+        return _incomparable(f"is {_structure(found)}, expected {_structure(expected)}")
+    worst = Difference()
+    for index, pair in enumerate(zip(_items(found), _items(expected), strict=True)):
+        part = measure(*pair, tolerance)
+        if (bool(part.mismatch), part.largest) > (bool(worst.mismatch), worst.largest):
+            mismatch = part.mismatch and f"(item {index}) {part.mismatch}"
+            worst = Difference(part.largest, part.mean, part.rtol, mismatch, part.is_continuous)
+    return worst
+
+
+def weakness(results: Sequence[Any], is_bounded: bool) -> str:
+    """Why an output with these results, one for each input set, proves little. Empty if it does not."""
+    arrays = [array for result in results for array in _arrays(result) if array.size]
+    if not arrays:
+        return "empty"
+    if any(array.dtype.kind not in "biuf" for array in arrays):
+        return ""
+    extremes = [pair for array in arrays for pair in _extremes(array)]
+    if not extremes:
+        return "all NaN or infinite"
+    if min(low for low, _ in extremes) == max(high for _, high in extremes):
+        return "constant" if sum(array.size for array in arrays) > 1 else ""
+    if is_bounded and all(np.abs(piece - piece.round()).max() < _SATURATED for a in arrays for piece in _pieces(a)):
+        return "saturated"
+    return ""
+
+
+def _measure_arrays(found: Array, expected: Array, tolerance: Tolerance, least_scale: float) -> Difference:
+    if found.shape != expected.shape or found.dtype != expected.dtype:
+        return _incomparable(f"is {describe_array(found)}, expected {describe_array(expected)}")
+    is_float = expected.dtype.kind in "fc"
+    rtol = tolerance.rtol_for(expected) if is_float else 0
+    unequal = found != expected
+    if not unequal.any():
+        return Difference(rtol=rtol)
+    if not is_float:
+        return Difference(1, float(unequal.mean()), 0, _describe(found, expected, int(unequal.argmax())))
+    scale = max(_scale(expected), least_scale)
+    largest = total = worst_excess = 0.0
+    worst = None
+    for number, (ours, theirs) in enumerate(zip(_pieces(found), _pieces(expected), strict=True)):
+        error, magnitude = _errors(ours, theirs, scale)
+        share = np.divide(error, magnitude, out=np.zeros_like(error), where=error > 0)
+        largest, total = max(largest, float(share.max())), total + float(share.sum())
+        excess = error - (tolerance.atol + rtol * magnitude)
+        if excess[index := int(excess.argmax())] > worst_excess:
+            worst, worst_excess = number * _PIECE + index, float(excess[index])
+    mismatch = ""
+    if worst is not None:
+        mismatch = f"{_describe(found, expected, worst)} (tolerance {tolerance.atol + rtol * scale:.2g})"
+    return Difference(largest, total / expected.size, rtol, mismatch, math.isfinite(largest))
+
+
+def _errors(found: Array, expected: Array, scale: float) -> tuple[Array, Array]:
+    """Each element's error, and the magnitude to hold it against. NaN and infinities must match exactly."""
+    wide = np.promote_types(expected.dtype, np.float64)
+    error = np.abs(found.astype(wide) - expected)
+    magnitude = np.maximum(np.abs(expected), scale, dtype=np.float64)
+    if not (is_finite := np.isfinite(error)).all():
+        is_same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+        error = np.where(is_finite, error, np.where(is_same, 0, np.inf))
+        magnitude = np.where(is_finite, magnitude, 1)
+    return error, magnitude
+
+
+def _scale(array: Array) -> float:
+    """The largest finite magnitude, leaving out markers."""
+    ordinary, least_marker, largest = 0.0, math.inf, 0.0
+    for piece in _pieces(array):
+        sizes = np.abs(piece)
+        if not (peak := float(sizes.max())) < _MARKER:
+            sizes = sizes[np.isfinite(sizes)]
+            largest = max(largest, float(sizes.max(initial=0)))
+            least_marker = min(least_marker, float(sizes[sizes >= _MARKER].min(initial=np.inf)))
+            peak = float(sizes[sizes < _MARKER].max(initial=0))
+        ordinary = max(ordinary, peak)
+    return ordinary if 0 < ordinary < least_marker / 50 else max(ordinary, largest)
+
+
+def _describe(found: Array, expected: Array, flat_index: int) -> str:
+    index = tuple(map(int, np.unravel_index(flat_index, expected.shape)))
+    pair = found.item(flat_index), expected.item(flat_index)
+    texts = [repr(item)[:60] for item in pair]
+    if expected.dtype.kind == "f":  # With as few digits as tell them apart.
+        digits = next((n for n in range(3, 17) if f"{pair[0]:.{n}g}" != f"{pair[1]:.{n}g}"), 17)
+        texts = [f"{item:.{digits}g}" for item in pair]
+    place = f"at [{','.join(map(str, index))}] " if index else ""
+    return f"{place}is {texts[0]}, expected {texts[1]}"
+
+
+def _incomparable(mismatch: str) -> Difference:
+    return Difference(math.inf, math.inf, 0, mismatch)
+
+
+def _pieces(array: Array) -> Iterator[Array]:
+    flat = array.reshape(-1)
+    return (flat[start : start + _PIECE] for start in range(0, flat.size, _PIECE))
+
+
+def _extremes(array: Array) -> Iterator[tuple[Any, Any]]:
+    for piece in _pieces(array):
+        if not (np.isfinite(low := piece.min()) and np.isfinite(high := piece.max())):
+            if not (finite := piece[np.isfinite(piece)]).size:
+                continue
+            low, high = finite.min(), finite.max()
+        yield low, high
+
+
+def _structure(result: Any) -> str:
+    if isinstance(result, list):
+        return f"a sequence of {len(result)}"
+    if isinstance(result, dict):
+        return f"a map with the keys {sorted(result)}"
+    return "absent" if result is None else describe_array(np.asarray(result))
+
+
+def _items(result: Any) -> list[Any]:
+    if isinstance(result, dict):
+        return [np.array([result[key] for key in sorted(result)], np.float32)]
+    return result if isinstance(result, list) else []
+
+
+def _arrays(result: Any) -> list[Array]:
+    return [result] if isinstance(result, np.ndarray) else [array for item in _items(result) for array in _arrays(item)]

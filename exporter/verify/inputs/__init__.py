@@ -1,0 +1,1 @@
+"""Inputs that a model accepts: read off its graph and found by search, or given by the user."""

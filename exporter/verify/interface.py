@@ -1,0 +1,37 @@
+"""Whether a caller of one model can call the other."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+from progopt.exporter.verify.inputs.ports import Port, is_fixed
+from progopt.exporter.verify.runtimes.base import Runtime
+from progopt.optimizers.ir import Program
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: list[str]
+    outputs: list[str]
+
+    @classmethod
+    def of(cls, program: Program, runtime: Runtime) -> Interface:
+        names = [name for name, _ in program.dialect.outputs(program)]
+        outputs = [f"'{name}'" if runtime.names_outputs else "present" for name in names]
+        return cls([_describe(port) for port in runtime.ports(program)], outputs)
+
+    def difference(self, expected: Interface) -> str:
+        """The types and shapes of outputs are left to the runs, since declarations may be stale."""
+        for side, ours, theirs in (("Input", self.inputs, expected.inputs), ("Output", self.outputs, expected.outputs)):
+            for index, (found, wanted) in enumerate(itertools.zip_longest(ours, theirs, fillvalue="absent")):
+                if found != wanted:
+                    return f"The interface differs. {side} {index} is {found}, expected {wanted}."
+        return ""
+
+
+def _describe(port: Port) -> str:
+    text = "?" if port.dtype is None else "string" if port.kind == "O" else port.dtype.name
+    if port.shape is not None:
+        text += f"[{','.join(str(dim) if is_fixed(dim) else '?' for dim in port.shape)}]"
+    return f"'{port.name}' {'optional ' * port.is_optional}{'sequence of ' * port.is_sequence}{text}"
