@@ -74,7 +74,7 @@ def reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def scaled(weight: Tensor, factor: Array) -> Tensor | None:
-    """`weight * factor`, or None if an element is not finite or the product overflows or loses precision to underflow."""
+    """`weight * factor`, or None if an element is not finite, or the product overflows or underflows."""
     if weight.depth >= limits.RECIPE_DEPTH or not np.isfinite(factor).all() or not factor.all():
         return None
     wide = np.promote_types(weight.dtype, np.float32)
@@ -146,7 +146,8 @@ def _covering(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
 def _within(box: Box, shape: tuple[int, ...]) -> Box:
     """The part of a broadcast operand that `box` of the result reads."""
     parts = box[len(box) - len(shape) :]
-    return tuple(slice(0, 1) if size == 1 else part for part, size in zip(parts, shape, strict=True))
+    pairs = zip(parts, shape, strict=True)
+    return tuple(slice(0, min(1, part.stop - part.start)) if size == 1 else part for part, size in pairs)
 
 
 def _settled(tensor: Tensor) -> Tensor:

@@ -151,11 +151,10 @@ class FlatTensor(Tensor):
             return
         width = self.dtype.itemsize
         row_size = out.size // len(out)
-        if len(out) > 1 and span - (len(out) - 1) * strides[0] == row_size:
-            if (strides[0] - row_size) * width > self._GAP_BYTES:
-                self.read_runs(start, strides[0], out.reshape(len(out), -1))
-                return
-        if span * width <= PIECE_BYTES:
+        has_whole_rows = len(out) > 1 and span - (len(out) - 1) * strides[0] == row_size
+        if has_whole_rows and (strides[0] - row_size) * width > self._GAP_BYTES:
+            self.read_runs(start, strides[0], out.reshape(len(out), -1))
+        elif span * width <= PIECE_BYTES:
             flat = np.empty(span, self.dtype)
             self.read_flat(start, flat)
             out[...] = np.ndarray(out.shape, self.dtype, flat.view(np.uint8), 0, [step * width for step in strides])

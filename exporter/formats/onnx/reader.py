@@ -1,7 +1,4 @@
-"""An ONNX file as a program.
-
-Repeated fields are sliced before they are walked, as protobuf's own iteration is several times slower.
-"""
+"""An ONNX file as a program."""
 
 from __future__ import annotations
 
@@ -216,7 +213,7 @@ class _Reader:
         value.persistable = True
         if not is_readable(proto := tensor.record):
             value.dtype, value.is_mutable = DTYPES.get(proto.data_type), True
-            value.shape = value.dims = tuple(proto.dims)
+            value.shape, value.dims = tuple(proto.dims), tuple(proto.dims)
 
     def _apply_declarations(self, block: Block, entries: Iterable[ValueInfoProto]) -> None:
         for entry in entries:

@@ -25,7 +25,7 @@ EXTERNAL = TensorProto.EXTERNAL
 _WHOLE_TYPES = DTYPES.keys() - PACKED_BITS.keys()
 _BYTE = np.dtype(np.uint8)
 _DAMAGED = "The file is damaged. Copy or export the model again."
-_PACKED_FIELDS = {"float_data": FLOAT32, "double_data": FLOAT64}
+_PACKED_FIELDS: dict[str, DType] = {"float_data": FLOAT32, "double_data": FLOAT64}
 
 
 def is_readable(proto: TensorProto) -> bool:

@@ -77,10 +77,10 @@ class _Writer:
                     )
         current = {value.record: value for value in block.vars.values()} if value_info else {}
         for entry in value_info:
-            value = current.get(entry.name)
-            if value and (value.writers or value.persistable or value.is_input):
+            known = current.get(entry.name)
+            if known and (known.writers or known.persistable or known.is_input):
                 proto.value_info.append(entry)
-                proto.value_info[-1].name = value.name
+                proto.value_info[-1].name = known.name
             elif not self.is_edited:
                 proto.value_info.append(entry)
 
