@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import fcntl
+import gc
 import json
 import os
 import select
@@ -15,6 +16,7 @@ from typing import Any, TextIO
 
 
 def main() -> None:
+    gc.disable()  # It would only slow the reading of graphs. It runs while the parent is busy instead.
     _die_with_parent(int(sys.argv[1]))
     with os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1) as channel:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Runtimes print.
@@ -54,11 +56,13 @@ def _serve(request: dict[str, Any], channel: TextIO) -> None:
         for _ in sys.stdin:
             answer(error=[error.exit_code, error.message, *error.hints])
         return
+    gc.collect()
     for line in sys.stdin:
         answer(started=True)
         fields = dataclasses.asdict(judge.check(Path(json.loads(line))))
         del fields["runtime"]
         answer(verdict=fields)
+        gc.collect()
 
 
 if __name__ == "__main__":

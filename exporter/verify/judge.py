@@ -18,6 +18,7 @@ from progopt.exporter.verify.interface import Interface
 from progopt.exporter.verify.jitter import Jitter
 from progopt.exporter.verify.probes import Probe, find_probes
 from progopt.exporter.verify.reference import Reference
+from progopt.exporter.verify.runtimes import runtime_for
 from progopt.exporter.verify.runtimes.base import CannotRun, Run, TooNew
 from progopt.exporter.verify.verdict import Status, Verification
 from progopt.optimizers.errors import ProgoptError
@@ -47,7 +48,7 @@ class Judge:
             program = formats.load(result)
         except ProgoptError as error:
             return Verification("failed", reason=f"The result cannot be read: {error.message}.")
-        if program.dialect.name != reference.family:
+        if runtime_for(program) is not reference.runtime:
             return Verification("failed", reason="The two models are of different formats.")
         if difference := Interface.of(program, reference.runtime).difference(reference.interface):
             return Verification("failed", reason=difference)

@@ -39,7 +39,6 @@ class Reference:
         self.obstacle = ""  # Why the source cannot be run.
         self._source = source
         program, self._is_edited = self._read(options)
-        self.family = program.dialect.name
         self.runtime = runtime_for(program)
         self.interface = Interface.of(program, self.runtime)
         self.output_names = [name for name, _ in program.dialect.outputs(program)]

@@ -24,6 +24,8 @@ REPAIR_STEP = "repair-weights"
 _CHILD_ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENBLAS_NUM_THREADS": "1",  # numpy's threads would only cost start-up time and address space.
+    # Large tensors go back to the system when they are freed, and come in huge pages: less memory, fewer faults.
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=4194304:glibc.malloc.trim_threshold=33554432:glibc.malloc.hugetlb=1",
 }
 
 

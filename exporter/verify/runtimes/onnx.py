@@ -81,7 +81,7 @@ class _Session(Session):
     def restart(self) -> None:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
         options.log_severity_level = 4
         options.intra_op_num_threads = min(_MOST_THREADS, _usable_cores())
         options.add_session_config_entry("session.disable_prepacking", "1")
