@@ -2,10 +2,10 @@
 
 import click
 
-from progopt.cli import terminal
+from progopt.cli import flags, terminal
 
 
-@click.command()
+@click.command(cls=flags.Command)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print the script that makes a shell complete progopt's flags.

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from progopt.cli import terminal
+
 PATH = click.Path(readable=False)  # It only completes file names: the pipeline has better errors than click's.
 
 
@@ -16,7 +18,21 @@ class Flag(click.Option):
         self.section = section
 
 
-class SectionedCommand(click.Command):
+class Command(click.Command):
+    def get_help_option(self, ctx: click.Context) -> click.Option | None:
+        """Help goes out like any result: to click, a closed pipe is exit 1, which here means a failed gate."""
+        if option := super().get_help_option(ctx):
+            option.callback = _print_help
+        return option
+
+
+def _print_help(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
+    if is_given and not ctx.resilient_parsing:
+        terminal.print_text(ctx.get_help() + "\n")
+        ctx.exit()
+
+
+class SectionedCommand(Command):
     """Lists its options under the titles of their sections."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

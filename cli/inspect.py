@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from progopt.cli import terminal
-from progopt.cli.flags import PATH
+from progopt.cli import flags, terminal
 from progopt.cli.terminal import Line
 from progopt.exporter.reports.text import size_text
 
@@ -16,8 +15,8 @@ if TYPE_CHECKING:
     from progopt.exporter.inspection import Inspection
 
 
-@click.command()
-@click.argument("model", type=PATH)
+@click.command(cls=flags.Command)
+@click.argument("model", type=flags.PATH)
 @click.option("--program", "with_program", is_flag=True, help="Also print the variables and ops of every block.")
 @click.option("--json", "as_json", is_flag=True, help="Print the facts as JSON.")
 def inspect(model: str, with_program: bool, as_json: bool) -> None:

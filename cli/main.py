@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import click
 
 from progopt import __version__
-from progopt.cli import process, terminal
+from progopt.cli import flags, process, terminal
 from progopt.cli.completion import completion
 from progopt.cli.diff import diff
 from progopt.cli.export import export
@@ -19,6 +18,7 @@ from progopt.cli.peers import refuse_unknown_command, usage_error
 from progopt.cli.rules import rules
 from progopt.cli.verify import verify
 from progopt.exporter.failures import InternalError, explain
+from progopt.optimizers.errors import ProgoptError
 
 _EXIT_CODES = """\b
 Exit codes:
@@ -30,20 +30,27 @@ Exit codes:
 """
 
 
-class _Commands(click.Group):
-    def main(self, args: Sequence[str] | None = None, *rest: Any, **extra: Any) -> NoReturn:  # type: ignore[override]
+class _Commands(flags.Command, click.Group):
+    def main(self, *args: Any, **settings: Any) -> NoReturn:
+        settings["standalone_mode"] = False
         try:
-            code = super().main(args, *rest, **extra | {"standalone_mode": False})
+            code: int | None = super().main(*args, **settings)
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             code = error.exit_code
         except click.UsageError as error:
             code = _fail(usage_error(error))
-        except click.Abort:
-            code = _fail(KeyboardInterrupt())
         except (Exception, KeyboardInterrupt) as failure:
             code = _fail(failure)
         sys.exit(code)
+
+    def invoke(self, ctx: click.Context) -> int | None:
+        """Click would take an EOFError for Ctrl-C, and any broken pipe for that of stdout."""
+        try:
+            super().invoke(ctx)
+        except (EOFError, OSError, KeyboardInterrupt) as failure:
+            return _fail(failure)
+        return None
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -57,7 +64,9 @@ class _Commands(click.Group):
 
 
 def _fail(failure: BaseException) -> int:
-    error = explain(failure)
+    # Ctrl-C during the import of a compiled module comes out as another exception.
+    is_disguised = process.interrupted.is_set() and not isinstance(failure, ProgoptError)
+    error = explain(KeyboardInterrupt() if is_disguised else failure)
     if isinstance(error, InternalError) and os.environ.get("PROGOPT_DEBUG"):
         sys.excepthook(type(failure), failure, failure.__traceback__)
     terminal.print_error(error)

@@ -8,7 +8,7 @@ from progopt.optimizers.errors import UsageError, suggest
 
 _ANSWERS = {
     "Use --input-shape x:1,3,224,224, once for each input.": "--overwrite-input-shape --input-shapes",
-    "Leave it out: progopt verifies by default. To make that required, use --verify.": "--model-check --check-n",
+    "Leave it out: progopt verifies by default. To make that required, use --verify.": "--model-check",
     "Use --sample FILE.npz. Without it, progopt finds inputs that fit the model.": (
         "--model-check-inputs --input-data-path --test-input-shape --input-fill"
     ),
@@ -17,7 +17,7 @@ _ANSWERS = {
     "Use --external-data.": "--save-as-external-data --external-data-threshold",
     "Use --skip NAME, or --normalize-only to skip them all. `progopt rules` lists the names.": (
         "--skip-optimization --skip-optimizations --skip-optimizer --skip-fusion-patterns --skip-fuse-bn "
-        "--skip-constant-folding --no-constant-folding"
+        "--skip-constant-folding"
     ),
     "Use --outputs, and name the outputs to keep.": "--unused-output",
     "Use --opset N.": "--target-opset",

@@ -7,11 +7,14 @@ import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+interrupted = threading.Event()
 
 
 @contextmanager
@@ -39,4 +42,5 @@ def ignore_interrupts() -> None:
 
 def _interrupt(*_: object) -> NoReturn:
     ignore_interrupts()  # A second signal must not cut the clean-up short.
+    interrupted.set()
     raise KeyboardInterrupt

@@ -54,10 +54,8 @@ def _lines(report: Report, before: Summary, after: Summary) -> list[Line]:
     lines: list[Line] = [[(path, "bold"), (f"  {kind}", "")] for path, kind in outline.subjects(report)]
     if report.command != "verify":
         lines += [[], *_op_diff(before, after)]
-    lines += [
-        [],
-        *terminal.labelled([((fact.label, _STYLES[fact.tone]), fact.lines) for fact in outline.facts(report)]),
-    ]
+    facts = [((fact.label, _STYLES[fact.tone]), fact.lines) for fact in outline.facts(report)]
+    lines += [[], *terminal.labelled(facts)]
     return lines + (_profile(report) if report.options.get("profile") else [])
 
 

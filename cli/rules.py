@@ -7,11 +7,11 @@ import json
 
 import click
 
-from progopt.cli import terminal
+from progopt.cli import flags, terminal
 from progopt.cli.terminal import Line
 
 
-@click.command()
+@click.command(cls=flags.Command)
 @click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
 @click.option("--markdown", is_flag=True, help="Print them as a page of the manual.")
 def rules(as_json: bool, markdown: bool) -> None:

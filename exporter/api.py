@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 from progopt.exporter import destination as destinations
 from progopt.exporter import formats, pipeline
@@ -25,6 +26,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 UserPass = TypeVar("UserPass", bound=Callable[..., int | None])
 
 _SETTINGS = ("keep_output_names", "keep_stack_traces")
+_AS_LOADED: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
 
 
 def export(
@@ -40,12 +42,16 @@ def export(
 
 def load(source: StrPath) -> Program:
     """Read a model from its file, its Paddle prefix or its folder, just as it is. Weights stay in their files."""
-    return formats.load(source)
+    program = formats.load(source)
+    _AS_LOADED[program] = _outline(program)
+    return program
 
 
 def save(program: Program, destination: StrPath, *, external_data: bool | None = None) -> Path:
     """Write a program whole or not at all, without optimizing or verifying it. Returns the model file's path."""
     driver.require_ops(program)
+    if _AS_LOADED.get(program) != _outline(program):  # An unedited program comes back byte for byte.
+        program.dialect.finish(program)
     target = destinations.resolve(program, destination, external_data=external_data)
     files = formats.get(program.format).plan(program, target.layout)
     with staged(target) as staging:
@@ -57,7 +63,8 @@ def apply_pass(program: Program, name: str, **options: Any) -> int:
     """Run a pass once, or a rule or a family until nothing changes. Returns how much it changed."""
     steps = registry.find(program.dialect.name, name)
     is_pass = len(steps) == 1 and not steps[0].roots
-    settings = Settings(**{key: options.pop(key) for key in _SETTINGS if key in options})
+    is_own = steps[0].family != USER_FAMILY
+    settings = Settings(**{key: options.pop(key) for key in _SETTINGS if key in options and is_own})
     _check_options(name, steps[0].function if is_pass else lambda _: None, options)
     if is_pass:
         return driver.run_once(program, steps[0], settings, driver.History(), **options)
@@ -82,6 +89,12 @@ def register_pass(name: str) -> Callable[[UserPass], UserPass]:
         return function
 
     return register
+
+
+def _outline(program: Program) -> int:
+    """Changes with every edit of ops or variables."""
+    ops = [(op.type, *(value.name for value in op.inputs + op.outputs)) for op in program.walk()]
+    return hash((*ops, *(tuple(block.vars) for block in program.blocks)))
 
 
 def _check_options(name: str, function: Callable[..., Any], options: dict[str, Any]) -> None:

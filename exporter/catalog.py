@@ -32,10 +32,7 @@ class Entry:
 
     @property
     def description(self) -> str:
-        marks = {"normalization": self.phase == "normalize", "on request": self.phase == "on_request"}
-        return self.equation + "".join(
-            f" ({mark})" for mark, has in (marks | {"rounds": not self.exact}).items() if has
-        )
+        return self.equation + _PHASE_MARKS.get(self.phase, "") + ("" if self.exact else " (rounds)")
 
 
 def entries() -> list[Entry]:

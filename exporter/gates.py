@@ -16,6 +16,7 @@ from progopt.optimizers.errors import UsageError
 
 SCHEMA = 1
 _BASELINE_GROWTH_PERCENT = 1
+_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Gate:
 
 
 def check_gate(changes: list[str]) -> Gate:
-    message = f"an export would change the model: {', '.join(changes)}" if changes else "an export would change nothing"
+    listed = ", ".join(changes[:_LISTED]) + (f" and {len(changes) - _LISTED} more" if len(changes) > _LISTED else "")
+    message = f"an export would change the model: {listed}" if changes else "an export would change nothing"
     return Gate("check", not changes, len(changes), 0, message)
 
 

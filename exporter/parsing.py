@@ -77,28 +77,39 @@ def _paths(value: object) -> tuple[Path, ...]:
 
 
 def _named(value: object, split: Callable[[str], list[tuple[str, str]]], parse: Callable[[Any], Any]) -> dict[str, Any]:
-    """A table as it is, or texts that `split` takes apart."""
+    """A table, or texts that `split` takes apart."""
     found: dict[str, Any] = {}
-    pairs = value.items() if isinstance(value, Mapping) else [p for item in _items(value) for p in split(str(item))]
+    pairs = _flattened(value) if isinstance(value, Mapping) else [p for item in _items(value) for p in split(str(item))]
     for name, raw in pairs:
         parsed = parse(raw)
-        if found.setdefault(str(name), parsed) != parsed:
+        if found.setdefault(name, parsed) != parsed:
             raise ValueError(f"'{name}' is given twice, with different sizes.")
     return found
 
 
+def _flattened(table: Mapping[str, object], prefix: str = "") -> list[tuple[str, Any]]:
+    """TOML reads a name with dots, such as `x.1`, as nested tables."""
+    pairs = []
+    for key, value in table.items():
+        pairs += _flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
+    return pairs
+
+
 def _split_dims(text: str) -> list[tuple[str, str]]:
-    parts = [part.rpartition("=") for part in re.split(r"(?<=\d)[,\s]+(?=[^=]+=)", text.strip())]
-    if not all(name for name, _, _ in parts):
-        raise ValueError("Write it as NAME=N, such as batch_size=1.")
-    return [(name.strip(), size) for name, _, size in parts]
+    return _split(text, "=", r"=\s*\d+", "Write it as NAME=N, such as batch_size=1.")
 
 
 def _split_shapes(text: str) -> list[tuple[str, str]]:
-    # The last colon counts, because names such as `input:0` hold one too.
-    parts = [part.rpartition(":") for part in re.split(r"(?<=[\d\])])[;\s]+(?=[^\s:]+:)", text.strip())]
-    if not all(name for name, _, _ in parts):
-        raise ValueError("Write it as NAME:SIZES, such as x:1,3,224,224. `progopt inspect` lists the inputs.")
+    advice = "Write it as NAME:SIZES, such as x:1,3,224,224. `progopt inspect` lists the inputs."
+    return _split(text, ":", r":\s*[\[(]?\d+(?:[,x]\s*\d+)*+[\])]?", advice)
+
+
+def _split(text: str, mark: str, ending: str, advice: str) -> list[tuple[str, str]]:
+    """One or more entries. The last `mark` of each counts, because a name such as `input:0` holds one too."""
+    entries = re.sub(rf"({ending})[,;\s]+(?=[^{mark}]+{mark})", "\\1\n", text).split("\n")
+    parts = [entry.rpartition(mark) for entry in entries if entry.strip()]
+    if not parts or not all(name.strip() for name, _, _ in parts):
+        raise ValueError(advice)
     return [(name.strip(), sizes) for name, _, sizes in parts]
 
 

@@ -45,9 +45,8 @@ def render(report: Report) -> str:
     if report.fired:
         rows = ([escape(rule.name), str(rule.hits), escape(rule.equation)] for rule in report.fired)
         listing = table(["Rule", "Hits", "What it does"], [":--", "--:", ":--"], rows)
-        parts.append(
-            f"<details><summary>{count_text(len(report.fired), 'rule')} fired</summary>\n\n{listing}\n\n</details>"
-        )
+        title = f"{count_text(len(report.fired), 'rule')} fired"
+        parts.append(f"<details><summary>{title}</summary>\n\n{listing}\n\n</details>")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -84,15 +84,15 @@ def verdict(report: Report) -> tuple[str, Tone]:
 
 
 def facts(report: Report) -> list[Fact]:
+    """Not the details of a mismatch or of a failed gate, which the error gives."""
     found = _note_facts(report.notes)
     if report.before and report.after:
         changes = report.interface_changes
         found.append(Fact("Interface", changes or ["unchanged"], "warning" if changes else ""))
         if report.command != "diff" and not report.options.get("check"):
             found.append(_verification_fact(report))
-    for label, passed in (("Gates passed", True), ("Gates failed", False)):
-        if lines := [f"{gate.name}: {gate.message}" for gate in report.gates if gate.passed is passed]:
-            found.append(Fact(label, lines, "good" if passed else "bad"))
+    if passed := [f"{gate.name}: {gate.message}" for gate in report.gates if gate.passed]:
+        found.append(Fact("Gates met", passed, "good"))
     if report.written:
         first, *rest = report.written
         others = f" and {count_text(len(rest), 'more file')}" if len(rest) > 3 else "".join(f", {one}" for one in rest)
@@ -105,7 +105,7 @@ def _verification_fact(report: Report) -> Fact:
     if verification.status == "passed":
         return Fact("Verified", [verification.summary(), *verification.caveats], "good")
     if verification.status == "failed":
-        return Fact("Mismatch", [verification.summary()], "bad")
+        return Fact("Verification", [f"failed in {verification.runtime}"], "bad")
     return Fact("Verification", [f"not verified: {verification.summary()}"], "warning")
 
 

@@ -1,0 +1,107 @@
+"""What only a real process shows: start-up, terminals, pipes and signals."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.cli.support import COMMAND, WASTEFUL, files_here, read_report, spawn, write_model, write_named_model
+
+# The command, held up after the result is written aside.
+HELD_UP = """
+import sys, time
+from progopt.cli.main import main
+from progopt.exporter import gates
+def wait(*_):
+    print("waiting", flush=True)
+    time.sleep(float(sys.argv[-1]))
+    return []
+gates.evaluate = wait
+sys.argv.insert(-1, "--atol")
+main()
+"""
+EXPORT = ["export", "model.onnx", "dist/", "--no-verify"]
+
+
+def on_terminal(command, **env):
+    ours, theirs = pty.openpty()
+    env = os.environ | {"TERM": "xterm", "NO_COLOR": ""} | env
+    chunks = []
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env) as child:
+        os.close(theirs)
+        with suppress(OSError):  # How Linux tells of the end.
+            while chunk := os.read(ours, 4096):
+                chunks.append(chunk)
+    os.close(ours)
+    assert child.returncode == 0
+    return b"".join(chunks).decode()
+
+
+@pytest.mark.parametrize("args", [["--help"], ["export", "--help"], ["--version"]])
+def test_help_loads_no_heavy_library(args):
+    log = spawn(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"numpy", "onnx", "onnxruntime", "rich", "google"}
+
+
+def test_colour_and_progress_only_on_a_terminal():
+    write_model(WASTEFUL)
+    shown = on_terminal([sys.executable, "-c", HELD_UP, *EXPORT, "1.5"])
+    assert "━" in shown
+    assert "\x1b[32m" in shown
+    assert "\x1b" not in on_terminal([COMMAND, *EXPORT], NO_COLOR="1")
+    piped = spawn(*EXPORT)
+    assert (piped.returncode, piped.stderr, "\x1b" in piped.stdout) == (0, "", False)
+
+
+def test_same_bytes_under_different_hash_seeds():
+    write_model(WASTEFUL)
+    for seed in "12":
+        assert (
+            spawn("export", "model.onnx", f"{seed}.onnx", "--no-verify", env={"PYTHONHASHSEED": seed}).returncode == 0
+        )
+    assert Path("1.onnx").read_bytes() == Path("2.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_signal_exits_130_and_leaves_only_the_report(number):
+    write_model(WASTEFUL)
+    command = [sys.executable, "-c", f"import signal; signal.signal(2, signal.default_int_handler){HELD_UP}"]
+    settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, *EXPORT, "--report", "r.json", "60"], **settings) as child:
+        assert child.stdout.readline() == "waiting\n"
+        child.send_signal(number)
+        errors = child.communicate()[1]
+    assert (child.returncode, errors.split("\n  ")[0].strip()) == (130, "error: interrupted")
+    assert sorted(files_here()) == ["model.onnx", "r.json"]
+    assert read_report("r.json", 130)["written"] == []
+
+
+def test_closed_pipe_is_no_failure():
+    write_model(WASTEFUL)
+    reader, writer = os.pipe()
+    os.close(reader)
+    results = [spawn(*args, stdout=writer) for args in (EXPORT, ["export", "--help"])]
+    os.close(writer)
+    assert [(result.returncode, result.stderr) for result in results] == [(0, "")] * 2
+    assert Path("dist/model.onnx").exists()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_full_stdout_fails_only_where_it_is_the_result():
+    write_model(WASTEFUL)
+    with Path("/dev/full").open("w") as full:
+        exported, compared = spawn(*EXPORT, stdout=full), spawn("diff", "model.onnx", "dist", stdout=full)
+    assert (exported.returncode, compared.returncode) == (0, 6)
+    assert "cannot write to standard output" in exported.stderr
+
+
+def test_names_outside_the_locale_are_escaped():
+    result = spawn("inspect", write_named_model("入力"), env={"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, r"\u5165\u529b" in result.stdout) == (0, True)
