@@ -1,3 +1,10 @@
 """The ONNX dialect: symbolic shapes, constant folding and the rule families."""
 
-FAMILIES = ("normalize",)
+FAMILIES = (
+    "normalize",
+    "rules.control_flow",
+    "rules.functions",
+    "rules.no_ops",
+    "rules.constants",
+    "rules.weights",
+)

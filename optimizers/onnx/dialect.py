@@ -44,6 +44,7 @@ class OnnxDialect(Dialect):
         self.opsets = _opsets(model) or {"": 1}
         self.functions: dict[tuple[str, str], Block] = {}  # By op type and overload.
         self.needed: set[Value] = set()  # Named by parts of the file that the IR does not enter.
+        self.unfoldable: set[Op] = set()
         self.unsorted: list[Block] = []
         self.is_edited = False
         self.analysis: Analysis | None = None
@@ -64,12 +65,12 @@ class OnnxDialect(Dialect):
         expected = self.signature(op.type)
         if expected is None:
             op.kind = CALL if self.callee(op) else ""
-        elif (self.opset < schemas.OLDEST_OPSET and "::" not in op.type) or not self._shares_opsets(op):
+        elif (self.opset < schemas.OLDEST_OPSET and "::" not in op.type) or not self.shares_opsets(op):
             op.kind = ""
         else:
             op.kind = op.type if schemas.is_understood(op, expected) else ""
 
-    def _shares_opsets(self, op: Op) -> bool:
+    def shares_opsets(self, op: Op) -> bool:
         if not self.functions or (root := op.block.root) is root.program.main:
             return True
         own = _opsets(root.record)

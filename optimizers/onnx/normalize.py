@@ -1,1 +1,140 @@
-"""Normalization of ONNX models."""
+"""Undoes what exporters and renames leave behind. Each change is printed."""
+
+from __future__ import annotations
+
+import re
+
+from onnx import ValueInfoProto
+
+from progopt.optimizers.ir import Op, Shape, Value
+from progopt.optimizers.onnx.dialect import onnx_dialect
+from progopt.optimizers.onnx.operands import made_by
+from progopt.optimizers.onnx.patterns import keeps_every_value, passed_through, uniform
+from progopt.optimizers.onnx.records import declarations
+from progopt.optimizers.onnx.types import declared_type, describe_type, same_dtype, type_proto
+from progopt.optimizers.registry import Family, Phase
+from progopt.optimizers.rewriter import Rewriter
+
+family = Family("normalize", "onnx", Phase.NORMALIZE)
+
+_STACK_TRACE_KEY = "pkg.torch.onnx.stack_trace"
+_TORCHSCRIPT_FRAME = re.compile(r"\.py\(\d+\): \S|File \"[^\"]+\", line \d+")
+
+
+@family.whole_pass()
+def sort_nodes(rw: Rewriter) -> int:
+    """Put every node after those whose results it reads."""
+    count = onnx_dialect(rw).sort()
+    if count:
+        rw.note("sorted", "put the nodes in topological order")
+    return count
+
+
+@family.whole_pass()
+def repair_weights(rw: Rewriter) -> int:
+    """Give a weight's declarations the dtype and shape of its data."""
+    repaired = 0
+    for block in rw.program.blocks:
+        for role, value, entry in declarations(block):
+            if value.data is None or value.dtype is None or (value.is_input and block.parent):
+                continue
+            stored: Shape = tuple(value.data.record.dims) if value.data.record else value.data.shape
+            if _disagrees(entry, value, stored, may_vary=role != "value_info"):
+                before, after = describe_type(*declared_type(entry.type)), describe_type(value.dtype, stored)
+                entry.type.CopyFrom(type_proto(value.dtype, stored))
+                value.shape = stored
+                rw.note(
+                    "repaired-weight", f"repaired weight '{value.name}': {before} -> {after}", value.name, before, after
+                )
+                repaired += 1
+    return repaired
+
+
+def _disagrees(entry: ValueInfoProto, value: Value, stored: Shape, *, may_vary: bool) -> bool:
+    dtype, shape = declared_type(entry.type)
+    if not same_dtype(dtype, value.dtype):
+        return True
+    if shape is None:  # A caller may override a default with any shape.
+        return not (may_vary and value.is_input)
+    if len(shape) != len(stored):
+        return True
+    return any(isinstance(said, int) and 0 <= said != size for said, size in zip(shape, stored, strict=True))
+
+
+@family.whole_pass()
+def drop_fetch_shims(rw: Rewriter) -> int:
+    """Drop the chain of no-ops in front of each output."""
+    outputs = rw.program.main.outputs
+    if any(map(_may_need_facts, outputs)):
+        rw.dialect.analyze(rw.program)
+    dropped = 0
+    for index in range(len(outputs)):
+        output = outputs[index]
+        name, chain = output.name, _shim(output)
+        if not chain:
+            continue
+        source, ops = chain
+        last = ops[0]
+        if not rw.replace(output, source):  # The output needs its Identity, but nothing more.
+            if last.kind != "Identity" or last.inputs[0] is source:
+                continue
+            rw.set_input(last, 0, source)
+        types = " -> ".join(op.type for op in reversed(ops[:8]))
+        rw.note("fetch-shim", f"dropped the fetch shim of '{name}' ({types})", name)
+        dropped += 1
+    return dropped
+
+
+def _may_need_facts(value: Value) -> bool:
+    while op := made_by(value, "Identity"):
+        value = op.inputs[0]
+    if made_by(value, "Cast", "CastLike"):
+        return True
+    op = made_by(value, "Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor")
+    return op is not None and any(uniform(operand) in (0, 1) for operand in op.inputs)
+
+
+def _shim(output: Value) -> tuple[Value, list[Op]] | None:
+    """The value behind a chain of no-ops, and the chain from its end."""
+    source, ops = _behind_no_ops(output)
+    while (back := made_by(source, "Cast")) is not None:
+        middle, between = _behind_no_ops(back.inputs[0])
+        there = made_by(middle, "Cast")
+        if not there or not same_dtype(there.inputs[0].dtype, source.dtype):
+            break
+        if not keeps_every_value(there.inputs[0], middle.dtype):
+            break
+        source, further = _behind_no_ops(there.inputs[0])
+        ops += [back, *between, there, *further]
+    return (source, ops) if ops else None
+
+
+def _behind_no_ops(value: Value) -> tuple[Value, list[Op]]:
+    ops = []
+    while (op := value.producer) and (source := passed_through(op)):
+        ops.append(op)
+        value = source
+    return value, ops
+
+
+@family.whole_pass()
+def strip_stack_traces(rw: Rewriter) -> int:
+    """Remove PyTorch's per-node stack traces, which hold the author's paths."""
+    stripped = 0
+    for op in () if rw.settings.keep_stack_traces else rw.program.walk():
+        if op.record is None:
+            continue
+        node = op.record.node
+        traces = (
+            [entry for entry in node.metadata_props if entry.key == _STACK_TRACE_KEY] if node.metadata_props else []
+        )
+        for entry in traces:
+            node.metadata_props.remove(entry)
+        # The TorchScript exporter writes its trace as the doc string.
+        has_trace = bool(node.doc_string) and _TORCHSCRIPT_FRAME.search(str(node.doc_string)) is not None
+        if has_trace:
+            node.ClearField("doc_string")
+        stripped += bool(traces) or has_trace
+    if stripped:
+        rw.note("stack-traces", f"stripped the stack traces of {stripped} node{'s' * (stripped > 1)}")
+    return stripped

@@ -10,9 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, helper
 
-from progopt.optimizers.ir import Block, Value
+from progopt.optimizers.ir import ArrayTensor, Block, Tensor, Value
+
+_CONSTANT_FORMS = {"value_float": (float, np.float32), "value_int": (int, np.int64)}
 
 
 class NodeRecord(NamedTuple):
@@ -57,6 +60,23 @@ def encode_plain(name: str, value: Any) -> AttributeProto:
         value = value.encode(errors="surrogateescape")
     is_empty = isinstance(value, tuple | list) and not value
     return helper.make_attribute(name, value, attr_type=AttributeProto.INTS if is_empty else None)
+
+
+def constant_data(attrs: dict[str, Any]) -> Tensor | None:
+    """The data of a Constant op, unless it is text, sparse or left to a function's caller."""
+    if len(attrs) != 1:
+        return None
+    [(form, content)] = attrs.items()
+    if isinstance(content, Tensor):
+        return content
+    number_type, dtype = _CONSTANT_FORMS.get(form.removesuffix("s"), (type(None), None))
+    numbers = content if isinstance(content, tuple) else (content,)
+    fits = (
+        dtype
+        and isinstance(content, tuple) == form.endswith("s")
+        and all(type(each) is number_type for each in numbers)
+    )
+    return ArrayTensor(np.array(content, dtype)) if fits else None
 
 
 def declarations(block: Block) -> Iterator[tuple[str, Value, ValueInfoProto]]:

@@ -1,0 +1,69 @@
+"""The results of an op whose operands are all known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from progopt.optimizers import limits
+from progopt.optimizers.ir import ABSENT, ArrayTensor, Op, Tensor, Value
+from progopt.optimizers.ir.dims import static
+from progopt.optimizers.onnx.dialect import CALL, QUANTIZATION_PAIR, onnx_dialect
+from progopt.optimizers.onnx.folding.kernels import KERNELS, ROUNDED
+from progopt.optimizers.rewriter import Rewriter
+
+_MOST_RECIPE_STEPS = 12  # A recipe that is read twice at each step doubles its cost each time.
+_NOT_FOLDED = QUANTIZATION_PAIR | {"Constant", "Identity", CALL}
+
+
+def is_foldable(op: Op, rw: Rewriter) -> bool:
+    dialect = onnx_dialect(rw)
+    if op.blocks or op.kind in _NOT_FOLDED or op in dialect.unfoldable:
+        return False
+    return "Sequence" not in op.kind and not op.kind.startswith("Optional") and dialect.is_deterministic(op)
+
+
+def planned_bytes(value: Value) -> int | None:
+    """The size that a result will have, if that is known before it is computed."""
+    shape = static(value.dims)
+    if shape is None or value.dtype is None or value.dtype.hasobject:
+        return None
+    return math.prod(shape) * value.dtype.itemsize
+
+
+def evaluate(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> dict[Value, Tensor] | None:
+    """The data of the results that are read. An op that cannot be evaluated is not tried again."""
+    results = _from_table(op, data, rw) or _from_runtime(op, data, rw) or []
+    found = {value: tensor for value, tensor in zip(op.outputs, results, strict=False) if value.uses and tensor}
+    if all(value in found and _is_as_inferred(value, found[value]) for value in op.outputs if value.uses):
+        return found
+    onnx_dialect(rw).unfoldable.add(op)
+    return None
+
+
+def _is_as_inferred(value: Value, tensor: Tensor) -> bool:
+    return (value.dtype is None or value.dtype == tensor.dtype) and static(value.dims) in (None, tensor.shape)
+
+
+def _from_table(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tensor | None] | None:
+    kernel, shape = KERNELS.get(op.kind), static(op.output.dims)
+    operands = [data[value] for value in op.inputs if value is not ABSENT]
+    if kernel is None or shape is None or math.prod(filter(None, shape)) > limits.TENSOR_BYTES:
+        return None
+    if any(tensor.dtype.hasobject for tensor in operands) or (op.kind in ROUNDED and op in rw.exact_ops):
+        return None
+    result = kernel(op, operands, shape)
+    results = [] if result is None else [result] if isinstance(result, Tensor) else result
+    if sum(tensor.depth for tensor in operands) <= _MOST_RECIPE_STEPS:
+        return [*results]
+    return [ArrayTensor(tensor.array()) if tensor.nbytes <= limits.FOLD_BYTES else None for tensor in results]
+
+
+def _from_runtime(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tensor | None] | None:
+    from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
+
+    if any((planned_bytes(value) or 0) > limits.FOLD_BYTES for value in op.outputs):
+        return None
+    dialect = onnx_dialect(rw)
+    dialect.folder = dialect.folder or RuntimeFolder(dialect.opsets)
+    return dialect.folder.run(op, {value: data[value] for value in op.inputs if value is not ABSENT})

@@ -1,0 +1,176 @@
+"""Common ops on constants, in numpy. A kernel gives None wherever numpy and onnxruntime could disagree."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from progopt.optimizers import limits
+from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, lazy
+from progopt.optimizers.ir.dims import static
+from progopt.optimizers.onnx import operands
+from progopt.optimizers.onnx.types import FLOAT16, FLOAT64, is_float, is_integer
+
+# From the op, its operands' data and its first result's shape.
+Kernel: TypeAlias = Callable[[Op, Sequence[Tensor], tuple[int, ...]], Tensor | list[Tensor] | None]
+
+_EXACT: dict[str, Callable[..., Array]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Abs": np.abs,
+    "Sqrt": np.sqrt,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Reciprocal": np.reciprocal,
+    "Equal": np.equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Not": np.logical_not,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "Xor": np.logical_xor,
+    "Where": np.where,
+    "Min": lambda *arrays: functools.reduce(np.minimum, arrays),
+    "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
+}
+# Libraries round these differently in the last place.
+ROUNDED: dict[str, Callable[..., Array]] = {
+    "Pow": np.power,
+    "Exp": np.exp,
+    "Log": np.log,
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Tanh": np.tanh,
+}
+
+
+def _elementwise(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    dtype = op.output.dtype
+    if dtype is None or not all(tensor.dtype.char in "?bBhHiIlLqQefd" for tensor in data):
+        return None
+    if op.kind in ROUNDED and not all(is_float(tensor.dtype) for tensor in data):
+        return None
+    return lazy.elementwise(_EXACT.get(op.kind) or ROUNDED[op.kind], dtype, *data)
+
+
+def _divide(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    def toward_zero(a: Array, b: Array) -> Array:
+        return np.asarray((a - np.fmod(a, b)) // b)
+
+    dtype = data[0].dtype
+    if is_float(dtype):
+        return lazy.elementwise(np.divide, dtype, *data)
+    if not is_integer(dtype) or not _fit_memory(data) or not data[1].array().all():
+        return None
+    return lazy.elementwise(toward_zero, dtype, *data)
+
+
+def _cast(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    [x], dtype = data, op.output.dtype
+    if dtype is None or not all(each.char in "?bBhHiIlLqQefd" for each in (x.dtype, dtype)):
+        return None
+    if dtype == FLOAT16 and x.dtype == FLOAT64:  # onnxruntime may round twice.
+        return None
+    if is_float(x.dtype) and is_integer(dtype):  # Out of range, the result is not defined.
+        limit = np.iinfo(dtype)
+        if (
+            not _fit_memory(data)
+            or not ((x.array() >= np.float64(limit.min)) & (x.array() < np.float64(limit.max))).all()
+        ):
+            return None
+    return lazy.elementwise(np.asarray, dtype, x)
+
+
+def _transpose(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor:
+    return lazy.transposed(data[0], operands.perm_of(op) or ())
+
+
+def _slice(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    x, windows = data[0], operands.windows_of(op)
+    if windows is None:
+        return None
+    ranges = [
+        operands.static_slice(windows[i], size) if i in windows else range(size) for i, size in enumerate(x.shape)
+    ]
+    taken = [indices for indices in ranges if indices is not None]
+    if len(taken) < len(ranges):
+        return None
+    if all(indices.step == 1 for indices in taken):
+        return lazy.sliced(x, tuple(slice(indices.start, indices.start + len(indices)) for indices in taken))
+    return ArrayTensor(x.array()[np.ix_(*taken)]) if _fit_memory([x]) else None
+
+
+def _split(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> list[Tensor] | None:
+    x = data[0]
+    axis = op.attrs.get("axis", 0) % len(x.shape)
+    sizes = static(value.dims[axis] for value in op.outputs if value.dims)
+    if sizes is None or len(sizes) < len(op.outputs):
+        return None
+    whole = [slice(0, size) for size in x.shape]
+    ends = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [lazy.sliced(x, (*whole[:axis], slice(*end), *whole[axis + 1 :])) for end in ends]
+
+
+def _gather(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    x, indices = data
+    axis = op.attrs.get("axis", 0) % len(x.shape)
+    if (
+        not _fit_memory([indices])
+        or not indices.size
+        or np.prod(shape, dtype=float) * x.dtype.itemsize > limits.FOLD_BYTES
+    ):
+        return None
+    positions = np.where(indices.array() < 0, indices.array() + x.shape[axis], indices.array())
+    first, last = int(positions.min()), int(positions.max())
+    if first < 0 or last >= x.shape[axis]:
+        return None
+    part = lazy.sliced(x, tuple(slice(first, last + 1) if i == axis else slice(0, n) for i, n in enumerate(x.shape)))
+    return ArrayTensor(np.asarray(part.array().take(positions - first, axis), x.dtype)) if _fit_memory([part]) else None
+
+
+def _expand(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    return ArrayTensor(np.broadcast_to(data[0].array(), shape)) if _fit_memory(data[:1]) else None
+
+
+def _constant_of_shape(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    fill = op.attrs.get("value") or ArrayTensor(np.float32(0))
+    if fill.size != 1 or fill.dtype != op.output.dtype:
+        return None
+    return ArrayTensor(np.broadcast_to(fill.array().reshape(()), shape))
+
+
+def _range(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    start, _, step = data
+    if not is_integer(start.dtype) or shape[0] * 8 > limits.FOLD_BYTES:
+        return None
+    return ArrayTensor((start.item() + step.item() * np.arange(shape[0])).astype(start.dtype))
+
+
+def _fit_memory(data: Sequence[Tensor]) -> bool:
+    return all(tensor.nbytes <= limits.FOLD_BYTES for tensor in data)
+
+
+KERNELS: dict[str, Kernel] = {
+    **dict.fromkeys([*_EXACT, *ROUNDED], _elementwise),
+    **dict.fromkeys(
+        ["Reshape", "Flatten", "Squeeze", "Unsqueeze"], lambda op, data, shape: lazy.reshaped(data[0], shape)
+    ),
+    "Concat": lambda op, data, shape: lazy.concatenated(data, op.attrs["axis"]),
+    "Cast": _cast,
+    "ConstantOfShape": _constant_of_shape,
+    "Div": _divide,
+    "Expand": _expand,
+    "Gather": _gather,
+    "Range": _range,
+    "Slice": _slice,
+    "Split": _split,
+    "Transpose": _transpose,
+}

@@ -1,0 +1,119 @@
+"""Ops on constants are computed now, as far as the growth budget allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from progopt.optimizers import limits
+from progopt.optimizers.ir import ABSENT, Op, Tensor, Value
+from progopt.optimizers.onnx.folding.evaluate import evaluate, is_foldable, planned_bytes
+from progopt.optimizers.onnx.rules.weights import is_tied_transpose
+from progopt.optimizers.registry import Family, Phase
+from progopt.optimizers.rewriter import Rewriter
+
+family = Family("constants", "onnx")
+
+_OP_BYTES = 64  # About what an op takes in the file, so a result of this size costs nothing.
+_SMALL_GROWTH = 2048
+
+
+@family.rule("*")
+def fold_constants(op: Op, rw: Rewriter) -> list[Value] | None:
+    """f(constants) -> constant, where the file does not grow"""
+    data = {}
+    for value in op.inputs:
+        if (tensor := value.constant) is not None:
+            data[value] = tensor
+        elif value is not ABSENT:
+            return None
+    if not data or not is_foldable(op, rw):
+        return None
+    room = _OP_BYTES + sum(tensor.nbytes for value, tensor in data.items() if _is_read_only_by(value, {op}))
+    read = [value for value in op.outputs if value.uses]
+    if not read or sum(planned_bytes(value) or 0 for value in read) > room:
+        return None
+    results = evaluate(op, data, rw)
+    if results is None or sum(tensor.nbytes for tensor in results.values()) > room:
+        return None
+    return [rw.constant(results[value]) if value in results else value for value in op.outputs]
+
+
+def _is_read_only_by(value: Value, ops: set[Op]) -> bool:
+    return all(user in ops for user, _ in value.uses)
+
+
+@dataclass
+class _Group:
+    """Connected ops that depend on constants alone."""
+
+    ops: list[Op] = field(default_factory=list)
+    data: dict[Value, Tensor] = field(default_factory=dict)
+
+    def results(self) -> list[Value]:
+        members = set(self.ops)
+        return [value for op in self.ops for value in op.outputs if not _is_read_only_by(value, members)]
+
+    def growth(self, size_of: Callable[[Value], int | None]) -> int:
+        members = set(self.ops)
+        sources = {value: value.constant for op in self.ops for value in op.inputs}
+        freed = sum(tensor.nbytes for value, tensor in sources.items() if tensor and _is_read_only_by(value, members))
+        return sum(size_of(value) or 0 for value in self.results()) - freed - _OP_BYTES * len(self.ops) // 2
+
+    def evaluate(self, rw: Rewriter) -> bool:
+        held = 0
+        for op in self.ops:
+            self.data.update({value: value.constant for value in op.inputs if value.constant})
+            results = evaluate(op, self.data, rw)
+            held += sum(tensor.nbytes for tensor in (results or {}).values() if not tensor.depth)
+            if results is None or held > 4 * limits.FOLD_BYTES:
+                return False
+            self.data.update(results)
+        return True
+
+
+@family.whole_pass(Phase.FUSE)
+def fold_constant_groups(rw: Rewriter) -> int:
+    """Fold whole groups of ops on constants, some of which grow, within the growth budget."""
+    tiers: tuple[list[tuple[_Group, int]], ...] = ([], [], [])
+    shares = (0, rw.growth_allowance // 3, rw.growth_allowance * 2 // 3)
+    for group in _groups(rw):
+        if group.growth(planned_bytes) <= shares[-1] and group.evaluate(rw):
+            growth = group.growth(lambda value: group.data[value].nbytes)  # noqa: B023
+            if growth <= shares[-1]:
+                tiers[(growth > 0) + (growth > _SMALL_GROWTH)].append((group, growth))
+    folded = 0
+    # A tier folds whole or not at all. Else a second export, with a fresh budget, would go on where this one stopped.
+    for tier, share in zip(tiers, shares, strict=True):
+        total = sum(max(growth, 0) for _, growth in tier)
+        if total <= share and rw.spend(total):
+            for group, _ in tier:
+                for value in reversed(group.results()):
+                    rw.anchor = value.writers[0]
+                    folded += rw.replace(value, rw.constant(group.data[value]))
+    return folded
+
+
+def _groups(rw: Rewriter) -> Iterable[_Group]:
+    leaders: dict[Op | Value, Op | Value] = {}
+
+    def leader(item: Op | Value) -> Op | Value:
+        while (above := leaders.setdefault(item, item)) is not item:
+            leaders[item] = leaders[above]
+            item = above
+        return item
+
+    known: dict[Op, None] = {}
+    for op in rw.program.walk():
+        operands = [value for value in op.inputs if value is not ABSENT]
+        if not operands or not all(value.constant or value.producer in known for value in operands):
+            continue
+        if is_foldable(op, rw) and not is_tied_transpose(op) and any(value.uses for value in op.outputs):
+            known[op] = None
+            for value in operands:
+                if value.constant is None or value.constant.nbytes > _OP_BYTES:
+                    leaders[leader(value if value.constant else value.writers[0])] = leader(op)
+    groups: dict[Op | Value, _Group] = {}
+    for op in known:
+        groups.setdefault(leader(op), _Group()).ops.append(op)
+    return groups.values()

@@ -1,0 +1,1 @@
+"""Symbolic shapes, and symbolic values of small integer tensors."""
