@@ -35,13 +35,13 @@ def load(source: str | os.PathLike[str]) -> Program:
 def data_files(model: Path) -> list[Path]:
     """The files in which a model keeps its weights, as far as can be told: it may be missing or damaged."""
     name = detect.sniff(model)
+    is_prefixed = name != "onnx" and model.suffix in detect.PREFIX_SUFFIXES
+    usual = [model.with_suffix(".pdiparams"), model.with_suffix(".pdiparams.info")] if is_prefixed else []
     with suppress(ModelError):
         if name == "onnx":
             from progopt.exporter.formats.onnx.reader import external_files
 
             return external_files(model)
-        if model.suffix in detect.PREFIX_SUFFIXES:
-            return [model.with_suffix(".pdiparams"), model.with_suffix(".pdiparams.info")]
-        if name == "programdesc":
-            return get(name).read(model).files[1:]
-    return []
+        if name == "programdesc" and not (usual and usual[0].exists()):
+            return [*get(name).read(model).files[1:], *usual]
+    return usual

@@ -35,6 +35,12 @@ def in_custom_op():
     return model_of([node], opset_imports=OPSETS)
 
 
+def in_untyped_attribute():
+    model = in_custom_op()
+    model.graph.node[0].attribute[0].ClearField("type")
+    return model
+
+
 def in_float_data():
     model = linear()
     model.graph.initializer[0].CopyFrom(helper.make_tensor("w", TensorProto.FLOAT, [32, 32], np.arange(1024.0)))
@@ -89,6 +95,7 @@ def from_the_future():
 PLACES = [linear, in_constant, in_subgraphs, in_function, in_custom_op]
 MODELS = [
     *PLACES,
+    in_untyped_attribute,
     in_float_data,
     of_every_type,
     with_sparse_weight,

@@ -8,7 +8,7 @@ from onnx.helper import make_node
 
 from progopt.exporter import formats
 from progopt.exporter.formats.base import Layout
-from progopt.exporter.formats.onnx.tensors import external_tensors, set_external_data
+from progopt.exporter.formats.onnx.tensors import set_external_data
 from progopt.optimizers.errors import WriteError
 from progopt.optimizers.ir import ArrayTensor
 from progopt.optimizers.ir.files import FileTensor
@@ -79,7 +79,7 @@ def test_the_layout_can_change_and_change_back_in_place(tmp_path, make):
 def test_every_type_survives_external_data(tmp_path):
     model = of_every_type()
     written, _ = copy(put(tmp_path / "m.onnx", model), tmp_path / "out.onnx", external_data=True)
-    assert len(list(external_tensors(onnx.load(written, load_external_data=False)))) > 20
+    assert sum(proto.data_location for proto in onnx.load(written, load_external_data=False).graph.initializer) > 20
     for before, after in zip(model.graph.initializer, onnx.load(written).graph.initializer, strict=True):
         assert numpy_helper.to_array(after).tolist() == numpy_helper.to_array(before).tolist()
 

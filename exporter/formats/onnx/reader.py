@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from progopt.exporter.formats.onnx import wire
-from progopt.exporter.formats.onnx.tensors import TensorReader, external_location, external_tensors, is_readable
+from progopt.exporter.formats.onnx.tensors import EXTERNAL, TensorReader, external_location, is_readable, tensors_in
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import ABSENT, ArrayTensor, Block, Op, Program, Tensor, Value
@@ -47,7 +47,9 @@ def external_files(path: Path) -> list[Path]:
     model, _ = _parse(SourceFile(path))
     if b"location" not in model.SerializeToString():
         return []
-    locations = dict.fromkeys(external_location(tensor) for tensor in external_tensors(model))
+    locations = dict.fromkeys(
+        external_location(proto) for proto in tensors_in(model) if proto.data_location == EXTERNAL
+    )
     return [path.parent / location for location in locations if "\0" not in location]
 
 
@@ -99,7 +101,7 @@ class _Reader:
         for body in program.roots[1:]:
             self._function(body, body.record)
         for training in model.training_info:
-            self.tensors.inline_external(training)
+            self.tensors.pull_in(training)
         self.tensors.check_all_claimed()
         for op in program.walk():
             self.dialect.classify(op)
@@ -124,7 +126,7 @@ class _Reader:
             value.shape = declared if value.is_input else value.shape
             value.is_mutable |= bool(self.model.training_info)
         for sparse in graph.sparse_initializer:
-            self.tensors.inline_external(sparse)
+            self.tensors.pull_in(sparse)
             value = block.vars.get(sparse.values.name) or self._declare(block, sparse.values.name)
             value.dtype, value.shape = DTYPES.get(sparse.values.data_type), tuple(sparse.dims)
             value.is_mutable = value.persistable = True
@@ -150,7 +152,7 @@ class _Reader:
         for name in function.input:
             block.add_input(self._declare(block, name))
         for default in function.attribute_proto:
-            self.tensors.inline_external(default)
+            self.tensors.pull_in(default)
         self._body(block, function.node[:], function.output, [])
         self._apply_declarations(block, function.value_info)
 
@@ -192,7 +194,7 @@ class _Reader:
             return tuple(self._subgraph(graph, op, scopes) for graph in attribute.graphs)
         value = decode_plain(attribute)
         if value is attribute:
-            self.tensors.inline_external(attribute)
+            self.tensors.pull_in(attribute)
         return value
 
     def _subgraph(self, graph: GraphProto, op: Op, scopes: list[Block]) -> Block:

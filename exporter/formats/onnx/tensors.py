@@ -48,12 +48,14 @@ class TensorReader:
         if not all(self._is_claimed):
             raise ModelError(f"{self._path.name} holds a tensor whose data is stored twice or in pieces", _DAMAGED)
 
-    def inline_external(self, message: Message) -> None:
-        """Pull in external data from the rare places that the IR does not enter, such as sparse tensors."""
-        for proto in external_tensors(message):
-            proto.raw_data = b"".join(bytes(piece) for piece in self._read(proto, proto.name).stream())
-            proto.ClearField("external_data")
-            proto.ClearField("data_location")
+    def pull_in(self, message: Message) -> None:
+        """Give their data to the tensors in the rare places that the IR does not enter, such as sparse tensors."""
+        for proto in tensors_in(message):
+            field, data = inline_data(proto)
+            if proto.data_location == EXTERNAL or wire.token_index(data) is not None:
+                data = b"".join(bytes(piece) for piece in self._read(proto, proto.name).stream())
+                clear_data(proto)
+                set_inline_data(proto, field, data)
 
     def _read(self, proto: TensorProto, name: str) -> Tensor:
         shape, code = tuple(proto.dims[:]), proto.data_type
@@ -133,16 +135,14 @@ class TensorReader:
         return ModelError(f"cannot read weight '{name}' ({described}) of {self._path.name}", *hints)
 
 
-def external_tensors(message: Message) -> Iterator[TensorProto]:
-    """Every tensor within a message whose data is in another file."""
+def tensors_in(message: Message) -> Iterator[TensorProto]:
     if isinstance(message, TensorProto):
-        if message.data_location == EXTERNAL:
-            yield message
+        yield message
         return
     for field, content in message.ListFields():
         if field.message_type:
             for inner in [content] if isinstance(content, Message) else content:
-                yield from external_tensors(inner)
+                yield from tensors_in(inner)
 
 
 def external_location(proto: TensorProto) -> str:
