@@ -1,0 +1,1 @@
+"""Paddle's two program formats, ProgramDesc and PIR, and the parameter files that they share."""

@@ -1,0 +1,124 @@
+"""PIR to IR. A value that Paddle does not name is called by its id, as in `%42`."""
+
+from __future__ import annotations
+
+import json
+from collections import ChainMap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from progopt.exporter.formats.paddle import pir_attributes
+from progopt.exporter.formats.paddle.checks import check_depth, check_op_count, check_shape, damaged
+from progopt.exporter.formats.paddle.pir_attributes import Json
+from progopt.exporter.formats.paddle.storage import read_bytes
+from progopt.optimizers.ir import ABSENT, Block, Op, Program, Value
+from progopt.optimizers.paddle import dtypes
+from progopt.optimizers.paddle.pir import PARAMETER, SOURCES, PirDialect, Result
+
+DENSE = "0.t_dtensor"
+
+
+class OpSource(NamedTuple):
+    node: Json
+    attrs: dict[str, Any]  # As read. An attribute that still has this value is not encoded again.
+
+
+def read_program(path: Path) -> tuple[Program, PirDialect]:
+    try:
+        document = json.loads(read_bytes(path))
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"it is truncated, or is not valid JSON ({error})") from error
+    try:
+        if document["base_code"]["magic"] != "pir":
+            raise damaged(path, "it is not a PIR program")
+        dialect = PirDialect(document)
+        program = Program(dialect, "pir")
+        (region,) = document["program"]["regions"]
+        (block,) = region["blocks"]
+        _Reader(path, program, dialect).read_block(program.main, block, ChainMap())
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        reason = f"it lacks the key {error}" if isinstance(error, KeyError) else str(error)
+        raise damaged(path, f"it does not have the structure of a PIR program ({reason})") from error
+    return program, dialect
+
+
+class _Reader:
+    def __init__(self, path: Path, program: Program, dialect: PirDialect) -> None:
+        self.path = path
+        self.program = program
+        self.dialect = dialect
+        self.ids: set[int] = {0}
+        self.named: dict[str, Value] = {}
+        self.op_count = 0
+
+    def read_block(self, block: Block, node: Json, scope: ChainMap[int, Value]) -> Block:
+        check_depth(self.path, len(scope.maps) - 1)
+        self.op_count += len(node["ops"])
+        check_op_count(self.path, self.op_count)
+        block.record = node
+        for argument in _typed(node["args"], list):
+            block.add_input(self._define(block, argument["#"], argument, scope))
+        for op_node in _typed(node["ops"], list):
+            block.insert(self._read_op(block, op_node, scope))
+        return block
+
+    def _read_op(self, block: Block, node: Json, scope: ChainMap[int, Value]) -> Op:
+        op = Op(_typed(node["#"], str))
+        if op.type == PARAMETER:
+            name, results = _typed(node["A"], list)[3], [node["O"]]
+        else:
+            for entry in _typed(node["A"], list):
+                if entry["N"] != pir_attributes.SCOPE:
+                    op.attrs[_typed(entry["N"], str)] = pir_attributes.decode(entry["AT"])
+            op.inputs = [self._operand(op, operand["%"], scope) for operand in node["I"]]
+            name, results = op.attrs.get("name"), node["O"]
+        for region in node.get("regions", ()):
+            op.adopt(*(self.read_block(Block(self.program), body, scope.new_child()) for body in region["blocks"]))
+        op.outputs = [self._define(block, result["%"], result, scope) for result in results]
+        if op.type in SOURCES:
+            (value,) = op.outputs
+            value.persistable = op.type == PARAMETER or (op.type == "1.data" and _is_persistable(node))
+            self._name(value, _typed(name, str))
+        op.record = OpSource(node, dict(op.attrs))
+        return op
+
+    def _operand(self, op: Op, number: int, scope: ChainMap[int, Value]) -> Value:
+        if number == 0:
+            return ABSENT
+        for values in scope.maps:
+            if number in values:
+                return values[number]
+        raise damaged(self.path, f"{op.type} reads %{number}, which nothing before it produces (is there a cycle?)")
+
+    def _define(self, block: Block, number: int, node: Json, scope: ChainMap[int, Value]) -> Value:
+        if _typed(number, int) in self.ids or f"%{number}" in self.named:
+            raise damaged(self.path, f"the value %{number} is defined twice")
+        self.ids.add(number)
+        self.dialect.last_id = max(self.dialect.last_id, number)
+        value = scope[number] = Value(f"%{number}")
+        value.record = Result(number, node)
+        if node["TT"]["#"] == DENSE:
+            element, dims = _typed(node["TT"]["D"], list)[:2]
+            value.dtype, value.shape = dtypes.from_pir(element["#"]), tuple(_typed(size, int) for size in dims)
+            check_shape(self.path, value)
+        return block.declare(value)
+
+    def _name(self, value: Value, name: str) -> None:
+        check_shape(self.path, value)
+        if name in self.program.names or not name:  # It stays `%id`, and neither it nor its namesake is touched.
+            value.record.shared_name = name
+            self.dialect.pinned.update([value, self.named.get(name, value)])
+        else:
+            value.block.rename(value, name)
+            self.named[name] = value
+
+
+def _is_persistable(node: Json) -> bool:
+    flags = (pir_attributes.decode(entry["AT"]) for entry in node.get("OA", ()) if entry["N"] == "persistable")
+    return next(flags, None) == (True,)
+
+
+def _typed(item: Any, expected: type) -> Any:
+    if type(item) is not expected:
+        raise TypeError(f"found {type(item).__name__} in place of {expected.__name__}")
+    return item

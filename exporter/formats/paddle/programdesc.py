@@ -1,0 +1,30 @@
+"""ProgramDesc: `.pdmodel` files, and the `__model__` of a 1.x folder."""
+
+from pathlib import Path
+
+from progopt.exporter.formats.base import Format, Layout, OutputFile
+from progopt.exporter.formats.paddle.desc_reader import read_program
+from progopt.exporter.formats.paddle.desc_writer import encode
+from progopt.exporter.formats.paddle.storage import Storage
+from progopt.exporter.formats.paddle.weights import load_weights
+from progopt.optimizers.ir import Program
+
+
+class ProgramDescFormat(Format):
+    def read(self, path: Path) -> Program:
+        program, dialect = read_program(path)
+        storage = program.record = Storage(path)
+        load_weights(program, storage)
+        program.files = storage.files
+        dialect.has_parameters = len(program.files) > 1
+        dialect.names_are_files = bool(storage.separate)
+        dialect.survey(program)
+        return program
+
+    def plan(self, program: Program, layout: Layout) -> list[OutputFile]:
+        storage: Storage = program.record
+        stored = {value.name: value for block in program.blocks[::-1] for value in block.vars.values() if value.data}
+        return storage.plan(program, layout, encode(program), stored)
+
+
+FORMAT = ProgramDescFormat()

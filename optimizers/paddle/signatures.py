@@ -1,0 +1,191 @@
+"""The ops that progopt understands, and one way to read their operands and attributes in both dialects."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from progopt.optimizers.ir import ABSENT, Op, Value
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Kinds and attributes have their PIR names. Operand roles are ProgramDesc's slots, in the order of PIR."""
+
+    kind: str
+    roles: tuple[str, ...]
+    required: int  # How many of the first roles must be present.
+    result: str  # ProgramDesc's slot of the main result.
+    defaults: Mapping[str, Any]  # Which also give each attribute's type.
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    is_pir: bool = True
+
+
+SIGNATURES: dict[str, Signature] = {}  # By op type.
+LEGACY_TYPES: dict[str, str] = {}  # The ProgramDesc type that is written for a kind.
+
+
+def _define(names: str, roles: str, result: str = "Out", renamed: str = "", **defaults: Any) -> None:
+    """A name is `kind`, or `kind=type,type` where ProgramDesc differs. Roles after a slash are optional."""
+    required, _, optional = (part.split() for part in roles.partition("/"))
+    legacy_names = dict(pair.split("=") for pair in renamed.split())
+    for name in names.split():
+        kind, _, legacy = name.partition("=")
+        common = (kind, (*required, *optional), len(required), result, defaults)
+        SIGNATURES[f"1.{kind}"] = Signature(*common)
+        for legacy_type in (legacy or kind).split(","):
+            SIGNATURES[legacy_type] = Signature(*common, legacy_names, is_pir=False)
+            LEGACY_TYPES.setdefault(kind, legacy_type)
+
+
+def _kinds(names: str) -> list[str]:
+    return [name.partition("=")[0] for name in names.split()]
+
+
+_UNARY = """
+    abs ceil cos elu erf exp floor gelu hardsigmoid=hard_sigmoid hardswish=hard_swish leaky_relu log log_softmax
+    logical_not mish reciprocal relu relu6 round rsqrt sigmoid sign silu sin softmax softplus sqrt square swish tanh
+"""
+_BINARY = """
+    add=elementwise_add subtract=elementwise_sub multiply=elementwise_mul divide=elementwise_div
+    maximum=elementwise_max minimum=elementwise_min elementwise_pow floor_divide=elementwise_floordiv
+    remainder=elementwise_mod equal not_equal less_than less_equal greater_than greater_equal logical_and logical_or
+"""
+_REDUCTIONS = "mean=reduce_mean sum=reduce_sum max=reduce_max min=reduce_min"
+_RESIZES = "nearest_interp=nearest_interp_v2 bilinear_interp=bilinear_interp_v2 bicubic_interp=bicubic_interp_v2"
+_WINDOW = {"strides": (1, 1), "paddings": (0, 0), "padding_algorithm": "EXPLICIT", "data_format": "NCHW"}
+_FILTER: dict[str, Any] = {**_WINDOW, "dilations": (1, 1), "groups": 1}
+
+UNARY, BINARY, REDUCTIONS, RESIZES = map(_kinds, (_UNARY, _BINARY, _REDUCTIONS, _RESIZES))
+CONVOLUTIONS = ["conv2d", "depthwise_conv2d"]
+TRANSPOSED_CONVOLUTIONS = ["conv2d_transpose", "depthwise_conv2d_transpose"]
+
+# fmt: off
+_define(_UNARY, "X")
+_define(_BINARY, "X Y", axis=-1)
+_define(_REDUCTIONS, "X / Axis", renamed="axis=dim keepdim=keep_dim", axis=(0,), keepdim=False, reduce_all=False)
+_define(_RESIZES, "X / OutSize SizeTensor Scale", renamed="data_format=data_layout",
+        data_format="NCHW", scale=(0.0,), out_h=0, out_w=0)
+_define(" ".join(CONVOLUTIONS), "Input Filter", "Output", **_FILTER)
+_define(" ".join(TRANSPOSED_CONVOLUTIONS), "Input Filter / OutputSize", "Output",
+        output_size=(), output_padding=(), **_FILTER)
+_define("pool2d", "X / Kernel", ksize=(), adaptive=False, global_pooling=False, ceil_mode=False, **_WINDOW)
+_define("batch_norm", "X Mean Variance / Scale Bias", "Y", renamed="data_format=data_layout",
+        data_format="NCHW", epsilon=1e-5, is_test=False, use_global_stats=False, trainable_statistics=False)
+_define("affine_channel", "X Scale Bias", data_layout="NCHW")
+_define("layer_norm instance_norm group_norm", "X / Scale Bias", "Y")
+_define("assign cast", "X")
+_define("clip", "X / Min Max")
+_define("prelu", "X Alpha")
+_define("scale", "X / ScaleTensor", scale=1.0, bias=0.0, bias_after_scale=True)
+_define("dropout", "X / Seed Probability", renamed="mode=dropout_implementation",
+        mode="downgrade_in_infer", dropout_prob=0.5, is_test=False)
+_define("matmul=matmul_v2", "X Y", renamed="transpose_x=trans_x transpose_y=trans_y",
+        transpose_x=False, transpose_y=False)
+_define("mul", "X Y", x_num_col_dims=1, y_num_col_dims=1)
+_define("embedding=lookup_table_v2", "Ids W")
+_define("reshape=reshape2", "X / Shape ShapeTensor", shape=())
+_define("transpose=transpose2", "X", renamed="perm=axis", perm=())
+_define("flatten=flatten_contiguous_range", "X", start_axis=1, stop_axis=1)
+_define("squeeze=squeeze2 unsqueeze=unsqueeze2", "X / AxesTensor", axes=())
+_define("concat", "X / AxisTensor", axis=0)
+_define("stack unstack", "X", "Y", axis=0)
+_define("slice", "Input / StartsTensor EndsTensor StartsTensorList EndsTensorList",
+        axes=(), starts=(), ends=(), decrease_axis=())
+_define("shape", "Input")
+_define("full=fill_constant", "", shape=(), value=0.0, str_value="")
+_define("full_int_array", "", value=())
+# fmt: on
+SIGNATURES["1.batch_norm_"] = SIGNATURES["1.batch_norm"]
+SIGNATURES["1.shape64"] = SIGNATURES["1.shape"]
+
+
+def attribute(op: Op, name: str) -> Any:
+    signature = SIGNATURES[op.type]
+    return op.attrs.get(signature.renamed.get(name, name), signature.defaults[name])
+
+
+def set_attribute(op: Op, name: str, value: Any) -> None:
+    op.attrs[SIGNATURES[op.type].renamed.get(name, name)] = value
+
+
+def position(op: Op, role: str) -> int | None:
+    """The index of the role's first operand, if it has one."""
+    signature = SIGNATURES[op.type]
+    if signature.is_pir:
+        index = signature.roles.index(role)
+        return index if op.optional(index) else None
+    index = 0
+    for name, count in op.input_slots:
+        if name == role:
+            return index if count else None
+        index += count
+    return None
+
+
+def optional_operand(op: Op, role: str) -> Value | None:
+    index = position(op, role)
+    return None if index is None else op.inputs[index]
+
+
+def operand(op: Op, role: str = "") -> Value:
+    """A required operand, by default the first."""
+    return optional_operand(op, role or SIGNATURES[op.type].roles[0]) or ABSENT
+
+
+def operand_list(op: Op, role: str) -> list[Value] | None:
+    """The values of a role that takes a list. None if the list is made where it cannot be seen."""
+    first = optional_operand(op, role)
+    if first is None or not SIGNATURES[op.type].is_pir:
+        return op.slot(role) if first else []
+    return first.producer.inputs if first.producer and first.producer.type == "0.combine" else None
+
+
+def classify(op: Op) -> str:
+    """The op's kind, which is empty unless rules can rely on its meaning."""
+    signature = SIGNATURES.get(op.type)
+    if signature is None or op.blocks or not op.outputs or op.output is ABSENT or not _has_operands(op, signature):
+        return ""
+    for name, default in signature.defaults.items():
+        if not _is_like(attribute(op, name), default):
+            return ""
+    if not (signature.is_pir or _is_plain(op, signature)) or is_training(op, signature.kind):
+        return ""
+    return signature.kind
+
+
+def is_training(op: Op, kind: str) -> bool:
+    if kind == "batch_norm":
+        is_test = attribute(op, "is_test") and not attribute(op, "trainable_statistics")
+        return not (is_test or attribute(op, "use_global_stats"))
+    return kind == "dropout" and not attribute(op, "is_test")
+
+
+def _has_operands(op: Op, signature: Signature) -> bool:
+    if signature.is_pir and len(op.inputs) > len(signature.roles):
+        return False
+    return all(operand(op, role) is not ABSENT for role in signature.roles[: signature.required])
+
+
+def _is_like(value: Any, default: Any) -> bool:
+    if isinstance(default, tuple):
+        return isinstance(value, tuple) and all(_is_like(item, default[0] if default else 0) for item in value)
+    return isinstance(value, int | float if isinstance(default, float) else type(default))
+
+
+def _is_plain(op: Op, signature: Signature) -> bool:
+    """A ProgramDesc op can carry more operands, a fused activation, or scales that were calibrated for its values."""
+    if any(count and slot not in signature.roles for slot, count in op.input_slots):
+        return False
+    if not op.output_slots or op.output_slots[0][0] != signature.result or not op.output_slots[0][1]:
+        return False
+    for name, value in op.attrs.items():
+        if name.startswith("Scale_") and value not in (1.0, (1.0,)):
+            return False
+        if value and name.startswith(_EXTRAS) and name not in ("fuse_alpha", "fuse_beta", "fuse_brelu_threshold"):
+            return False
+    return True
+
+
+_EXTRAS = ("fuse", "with_quant_attr", "out_threshold", "enable_int8", "use_quantizer", "use_addto", "act")
