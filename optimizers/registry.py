@@ -20,7 +20,13 @@ PassFunction = TypeVar("PassFunction", bound=Callable[..., Any])
 
 EVERY_DIALECT = "all"
 # The package of each dialect lists the modules of its families in `FAMILIES`, in the order in which they are tried.
-_PACKAGES = {EVERY_DIALECT: "common", "onnx": "onnx", "graphengine": "graphengine"}
+_PACKAGES = {
+    EVERY_DIALECT: "common",
+    "onnx": "onnx",
+    "graphengine": "graphengine",
+    "programdesc": "paddle",
+    "pir": "paddle",
+}
 
 
 class Phase(enum.IntEnum):

@@ -157,13 +157,17 @@ class PaddleDialect(Dialect, ABC):
         """The main block's values, by every name that a user may give them."""
         return program.main.vars | dict(self.outputs(program))
 
+    def awaits_feed(self, value: Value) -> bool:
+        """Whether it is an input of a training program, which has no feed op for it."""
+        return False
+
     @abstractmethod
     def is_training_op(self, op: Op) -> bool:
         """Whether it computes gradients or updates weights."""
 
     @abstractmethod
-    def set_interface(self, program: Program, inputs: Sequence[Value], outputs: Mapping[str, Value]) -> None:
-        """Add feed and fetch ops to a program that has none. An output's key is its old name, or starts with `%`."""
+    def set_interface(self, program: Program, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]) -> None:
+        """Add feed and fetch ops to a program that has none. An output has its old name, or none if it is new."""
 
     @abstractmethod
     def build(self, rw: Rewriter, kind: str, *operands: Value, **attrs: Any) -> Value:

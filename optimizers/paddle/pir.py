@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -98,7 +98,7 @@ class PirDialect(PaddleDialect):
         )
         return op.type.endswith("_grad") or (updates_weight and len(op.inputs) > 2)
 
-    def set_interface(self, program: Program, inputs: Sequence[Value], outputs: Mapping[str, Value]) -> None:
+    def set_interface(self, program: Program, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]) -> None:
         main = program.main
         for op in main.ops:
             if op.type == "1.data":  # Stored state, which the loaders of inference models would take for an input.
@@ -110,9 +110,9 @@ class PirDialect(PaddleDialect):
                 main.rename(value, _free_name("feed_name", column, program.names))
             attrs = {"name": value.name, "shape": value.shape, "dtype": value.dtype.name, "place": _ANYWHERE}
             main.insert(Op("1.data", (), [value], attrs), main.exit.next)
-        taken = set(outputs)
-        for column, (name, value) in enumerate(outputs.items()):
-            taken.add(name := _free_name("fetch_name", column, taken) if name.startswith("%") else name)
+        taken = {name for name, _ in outputs}
+        for column, (old_name, value) in enumerate(outputs):
+            taken.add(name := old_name or _free_name("fetch_name", column, taken))
             result = main.declare(Value(program.fresh_name("fetch"), value.dtype, value.shape))
             main.rename(result, f"%{self.result(result).id}")
             main.insert(Op(self.fetch_type, [value], [result], {"name": name, "col": column}))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
@@ -101,18 +101,23 @@ class ProgramDescDialect(PaddleDialect):
             return
         raise UsageError(f"cannot rename '{value.name}' to '{name}': {reason}")
 
+    def awaits_feed(self, value: Value) -> bool:
+        if value.writers or self.is_given(value) or value.dtype is None:
+            return False
+        return not (value.record and value.record.is_damaged)
+
     def is_training_op(self, op: Op) -> bool:
         role = op.attrs.get("op_role", 0)
         return isinstance(role, int) and bool(role & _TRAINING_ROLES)
 
-    def set_interface(self, program: Program, inputs: Sequence[Value], outputs: Mapping[str, Value]) -> None:
+    def set_interface(self, program: Program, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]) -> None:
         main = program.main
         feeds, fetches = _holder(main, "feed", dtypes.FEED_LIST), _holder(main, "fetch", dtypes.FETCH_LIST)
         for column, value in enumerate(inputs):
             value.record = value.record or Declaration()
             value.record.is_fed = True
             main.insert(_transfer("feed", feeds, value, column), main.exit.next)
-        for column, value in enumerate(outputs.values()):
+        for column, (_, value) in enumerate(outputs):
             main.insert(_transfer("fetch", value, fetches, column))
 
     def build(self, rw: Rewriter, kind: str, *operands: Value, **attrs: Any) -> Value:

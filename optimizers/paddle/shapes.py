@@ -74,3 +74,14 @@ def _result_dims(op: Op) -> Dims | None:
 
 def declared(dims: Dims) -> tuple[int, ...]:
     return tuple(size if isinstance(size, int) else -1 for size in dims)
+
+
+def contradiction(op: Op) -> str:
+    """How the proved shape of the op's result differs from the declared one, if it does."""
+    result = op.outputs[0] if op.outputs else ABSENT
+    if result.dims and result.shape:
+        proved = declared(result.dims)
+        pairs = zip(proved, result.shape, strict=False)
+        if len(proved) != len(result.shape) or any(a != b and -1 not in (a, b) for a, b in pairs):
+            return f"it would yield {list(proved)} in place of {list(result.shape)}"
+    return ""

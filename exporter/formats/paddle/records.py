@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from google.protobuf.message import DecodeError
 
+from progopt.exporter.formats.mistakes import LFS_FIX, LFS_POINTER
 from progopt.exporter.formats.paddle.schema import TensorDesc
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
@@ -64,8 +65,8 @@ def _read_header(file: SourceFile, start: int) -> FileTensor:
 
 
 def _not_parameters(file: SourceFile, offset: int) -> ModelError:
-    if not offset and file.read(0, min(file.size, 64)).startswith(b"version https://git-lfs"):
-        return ModelError(f"{file.path} is a Git LFS pointer, not the parameters", "Run `git lfs pull` to fetch them.")
+    if not offset and file.read(0, min(file.size, 64)).startswith(LFS_POINTER):
+        return ModelError(f"{file.path} is a Git LFS pointer, not the parameters", LFS_FIX)
     where = f"it is damaged at byte {offset:,}" if offset else "it is not a Paddle parameter file"
     return ModelError(f"cannot read {file.path}: {where}", SAME_EXPORT)
 

@@ -1,4 +1,4 @@
-"""Which record belongs to which variable of a ProgramDesc, also where a rename has left a weight's declaration blank."""
+"""Which record belongs to which variable of a ProgramDesc, also where a rename has damaged its declaration."""
 
 from __future__ import annotations
 

@@ -1,0 +1,180 @@
+"""Chains of `x * factor + shift` with constant factors and shifts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from progopt.optimizers.ir import Array, Op, Value
+from progopt.optimizers.ir.dims import static
+from progopt.optimizers.paddle import constants
+from progopt.optimizers.paddle.dialect import paddle_dialect
+from progopt.optimizers.paddle.family import PaddleFamily
+from progopt.optimizers.paddle.rules.no_ops import dropout_factor, is_shim
+from progopt.optimizers.paddle.shape_rules import aligned, is_channels_last
+from progopt.optimizers.paddle.signatures import attribute, operand, optional_operand
+from progopt.optimizers.rewriter import Rewriter
+
+family = PaddleFamily("affine")
+ELEMENTWISE = ("add", "subtract", "multiply", "divide")
+AFFINE_KINDS = (*ELEMENTWISE, "scale", "dropout", "batch_norm", "affine_channel")
+MOST_ELEMENTS = 1 << 18
+_LARGEST = 1e12  # Beyond it, and below its inverse, a factor may be there to overflow or underflow.
+_LARGEST_CANCELLED = 256  # `(x + big) - big` is a way to round.
+_ONE, _ZERO = np.ones(()), np.zeros(())
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`x * factor + shift`. Both are float64, and broadcast into `x` as in numpy."""
+
+    x: Value
+    factor: Array = field(default_factory=_ONE.copy)
+    shift: Array = field(default_factory=_ZERO.copy)
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.factor != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+    @property
+    def is_tame(self) -> bool:
+        size = np.abs(self.factor)
+        return bool(((size > 1 / _LARGEST) & (size < _LARGEST)).all() and (np.abs(self.shift) < _LARGEST).all())
+
+    def then(self, outer: Affine) -> Affine | None:
+        arrays = (self.factor, self.shift, outer.factor, outer.shift)
+        if np.broadcast(*arrays).size > max(array.size for array in arrays):  # A row and a column would make a table.
+            return None
+        carried = self.shift * outer.factor
+        both = Affine(self.x, self.factor * outer.factor, carried + outer.shift)
+        cancels = np.abs(carried) > _LARGEST_CANCELLED * np.maximum(np.abs(both.shift), 1)
+        return both if both.is_tame and not cancels.any() else None
+
+
+def affine(op: Op | None, rw: Rewriter) -> Affine | None:
+    """What a float32 op computes, if it is affine and a rule may replace it."""
+    if op is None or op.kind not in AFFINE_KINDS or op.output.dtype is None or op.output.dtype != np.float32:
+        return None
+    if not paddle_dialect(rw).is_editable(op) or any(result.uses for result in op.outputs[1:]) or is_shim(op, rw):
+        return None
+    with np.errstate(all="ignore"):
+        found = _elementwise(op) if op.kind in ELEMENTWISE else _scalar(op) or _per_channel(op)
+    if found is None or found.x.is_mutable or found.x.dtype != op.output.dtype or not found.is_tame:
+        return None
+    return found
+
+
+def inner_affine(value: Value, reader: Op, rw: Rewriter) -> Affine | None:
+    """The affine op that makes `value` for `reader` alone."""
+    op = value.producer
+    is_private = op and value is op.output and op.block is reader.block and value.only_user is reader
+    return affine(op, rw) if is_private else None
+
+
+def _floats(value: Value) -> Array | None:
+    tensor = constants.constant(value)
+    if tensor is None or tensor.dtype != np.float32 or not 0 < tensor.size <= MOST_ELEMENTS:
+        return None
+    return tensor.array().astype(np.float64)
+
+
+def _fitted(array: Array | None, shape: tuple[int, ...] | None, x: Value) -> Array | None:
+    """`array` in `shape`, if that broadcasts into `x` without making it larger. One number becomes a scalar."""
+    dims = x.dims or ()
+    if array is None or shape is None or len(shape) > len(dims):
+        return None
+    if any(size not in (1, other) for size, other in zip(reversed(shape), reversed(dims), strict=False)):
+        return None
+    return array.reshape(shape if array.size > 1 else ())
+
+
+def _elementwise(op: Op) -> Affine | None:
+    x, y = operand(op, "X"), operand(op, "Y")
+    is_swapped = constants.constant(y) is None
+    x, y = (y, x) if is_swapped else (x, y)
+    if (array := _floats(y)) is None:
+        return None
+    array = _fitted(array, static(aligned(op, array.shape, len(x.dims or ()))), x)
+    if array is None or (is_swapped and op.kind == "divide"):
+        return None
+    if op.kind == "subtract":
+        return Affine(x, -_ONE, array) if is_swapped else Affine(x, shift=-array)
+    return Affine(x, shift=array) if op.kind == "add" else Affine(x, array if op.kind == "multiply" else 1 / array)
+
+
+def _scalar(op: Op) -> Affine | None:
+    if op.kind == "dropout" and (factor := dropout_factor(op)) is not None:
+        return Affine(operand(op), np.array(factor))
+    if op.kind == "scale" and (factor := constants.number(op, "ScaleTensor", "scale")) is not None:
+        shift = attribute(op, "bias") * (1 if attribute(op, "bias_after_scale") else factor)
+        return Affine(operand(op), np.array(factor, np.float64), np.array(shift, np.float64))
+    return None
+
+
+def _per_channel(op: Op) -> Affine | None:
+    x = operand(op)
+    if op.kind not in ("batch_norm", "affine_channel") or x.dims is None or len(x.dims) < 2:
+        return None
+    trailing = () if is_channels_last(op) else (1,) * (len(x.dims) - 2)
+
+    def read(role: str, default: Array) -> Array | None:
+        if (value := optional_operand(op, role)) is None:
+            return default
+        array = _floats(value)
+        return None if array is None else _fitted(array, (array.size, *trailing), x)
+
+    factor, shift = read("Scale", _ONE), read("Bias", _ZERO)
+    if factor is None or shift is None or op.kind == "affine_channel":
+        return None if factor is None or shift is None else Affine(x, factor, shift)
+    mean, variance = read("Mean", _ZERO), read("Variance", _ONE)
+    if mean is None or variance is None:
+        return None
+    factor = factor / np.sqrt(variance + attribute(op, "epsilon"))
+    return Affine(x, factor, shift - mean * factor)
+
+
+def is_one_op(wanted: Affine, op: Op, rw: Rewriter) -> bool:
+    if wanted.factor.size == wanted.shift.size == 1:
+        return True
+    return not (wanted.scales and wanted.shifts) and paddle_dialect(rw).can_add_weights(op)
+
+
+def emit(wanted: Affine, rw: Rewriter) -> Value:
+    """Make the op for an affine that `is_one_op`."""
+    dialect = paddle_dialect(rw)
+    wanted = Affine(wanted.x, wanted.factor.astype(np.float32), wanted.shift.astype(np.float32))
+    if not (wanted.scales or wanted.shifts):
+        return wanted.x
+    if wanted.factor.size == wanted.shift.size == 1:
+        return dialect.build_scale(rw, wanted.x, wanted.factor.item(), wanted.shift.item())
+    kind, array = ("multiply", wanted.factor) if wanted.scales else ("add", wanted.shift)
+    return dialect.build_elementwise(rw, kind, wanted.x, array)
+
+
+def pay_for(wanted: Affine, replaced: list[Op], rw: Rewriter) -> bool:
+    """Whether the files may grow by the new constant. Those of the replaced ops stay if other ops read them."""
+    freed = sum(value.data.nbytes for op in replaced for value in op.inputs if value.data and len(value.uses) == 1)
+    return rw.spend(max(0, 4 * max(wanted.factor.size, wanted.shift.size) - freed - 4))
+
+
+@family.rule(*ELEMENTWISE)
+def drop_neutral_operand(op: Op, rw: Rewriter) -> Value | None:
+    """x * 1 -> x, x + 0 -> x"""
+    found = affine(op, rw)
+    return found.x if found and not (found.scales or found.shifts) else None
+
+
+@family.rule(*AFFINE_KINDS, exact=False)
+def merge_affine_ops(op: Op, rw: Rewriter) -> Value | None:
+    """(x * s) + t -> scale(x, s, t), and any two affine ops that one op can do"""
+    if (outer := affine(op, rw)) is None or (inner := inner_affine(outer.x, op, rw)) is None:
+        return None
+    both = inner.then(outer)
+    if both is None or not is_one_op(both, op, rw) or not pay_for(both, [op, *outer.x.writers], rw):
+        return None
+    return emit(both, rw)

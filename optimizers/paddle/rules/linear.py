@@ -1,0 +1,209 @@
+"""Affine ops folded into the weight of a convolution or matmul. Its bias stays an op: conv2d ignores a `Bias` input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
+from progopt.optimizers.ir.dims import product, static
+from progopt.optimizers.paddle.family import PaddleFamily
+from progopt.optimizers.paddle.rules.affine import (
+    AFFINE_KINDS,
+    MOST_ELEMENTS,
+    Affine,
+    affine,
+    emit,
+    inner_affine,
+    is_one_op,
+    pay_for,
+)
+from progopt.optimizers.paddle.rules.layout import RESHAPES
+from progopt.optimizers.paddle.rules.weights import own_weight
+from progopt.optimizers.paddle.shape_rules import is_channels_last, permutation
+from progopt.optimizers.paddle.signatures import (
+    CONVOLUTIONS,
+    SIGNATURES,
+    TRANSPOSED_CONVOLUTIONS,
+    attribute,
+    operand,
+    position,
+)
+from progopt.optimizers.registry import Phase
+from progopt.optimizers.rewriter import Rewriter
+
+family = PaddleFamily("affine", Phase.FUSE)
+_LINEAR_KINDS = (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, "matmul")
+_MOST_STEPS_BACK = 6
+
+
+@dataclass(frozen=True)
+class Linear:
+    """An op that multiplies by a weight which nothing else reads."""
+
+    op: Op
+    weight: Value
+    data: Tensor
+    output_axis: int  # Of the weight.
+    trailing: int  # How many axes follow the channels, in the operand and in the result.
+
+    def per_channel(self, array: Array) -> Array | None:
+        """The array as a vector, if it only varies along the channels."""
+        is_along_channels = array.ndim > self.trailing and array.shape[-1 - self.trailing] == array.size
+        return array.reshape(-1) if array.size == 1 or is_along_channels else None
+
+    def along(self, vector: Array, axis: int) -> Array:
+        return vector.reshape([-1 if each == axis else 1 for each in range(len(self.data.shape))])
+
+    def scaled_outputs(self, factor: Array) -> Tensor | None:
+        vector = self.per_channel(factor)
+        if vector is None or vector.size not in (1, self.data.shape[self.output_axis]):  # As in grouped transposes.
+            return None
+        return lazy.scaled(self.data, self.along(vector, self.output_axis))
+
+    def scaled_inputs(self, factor: Array) -> Tensor | None:
+        return lazy.scaled(self.data, factor) if factor.size == 1 else None
+
+    def response(self, shift: Array) -> Array | None:
+        """What a constant added to the operand adds to the result, if it adds the same everywhere."""
+        if shift.size != 1 or self.op.kind in TRANSPOSED_CONVOLUTIONS or (self.op.kind != "matmul" and self._pads()):
+            return None
+        axes = tuple(axis for axis in range(len(self.data.shape)) if axis != self.output_axis)
+        sums = np.zeros(self.data.shape[self.output_axis])
+        for box in self.data.boxes():
+            sums[box[self.output_axis]] += self.data.read(box).sum(axes, np.float64)
+        return np.asarray(sums * shift).reshape(-1, *[1] * self.trailing)
+
+    def _pads(self) -> bool:
+        algorithm = attribute(self.op, "padding_algorithm")
+        if algorithm == "SAME":
+            return self.data.shape[2:] != (1, 1)
+        return algorithm != "VALID" and any(attribute(self.op, "paddings"))
+
+
+def _linear(op: Op | None) -> Linear | None:
+    if op is None or op.kind not in _LINEAR_KINDS or op.output.dims is None or op.output.is_mutable:
+        return None
+    weight = operand(op, SIGNATURES[op.type].roles[1])
+    data = weight.constant
+    if data is None or not own_weight(weight) or data.dtype != np.float32 or not data.size:
+        return None
+    if op.kind == "matmul":
+        return Linear(op, weight, data, 0 if attribute(op, "transpose_y") else 1, 0) if len(data.shape) == 2 else None
+    is_depthwise = data.shape[:2] == (attribute(op, "groups"), 1)
+    output_axis = 0 if op.kind in CONVOLUTIONS or is_depthwise else 1
+    return Linear(op, weight, data, output_axis, 0 if is_channels_last(op) else 2) if len(data.shape) == 4 else None
+
+
+def _linear_for(value: Value, reader: Op) -> Linear | None:
+    """The linear op that makes `value` for `reader` alone."""
+    return _linear(value.producer) if value.only_user is reader and value.block is reader.block else None
+
+
+@family.rule(*AFFINE_KINDS, exact=False)
+def fold_affine_into_producer(op: Op, rw: Rewriter) -> Value | None:
+    """s * (conv(x, W) + b) + t -> conv(x, s * W) + (s * b + t), batch_norm and matmul included"""
+    outer = affine(op, rw)
+    if outer is None or not outer.scales:
+        return None
+    inner = inner_affine(outer.x, op, rw)
+    replaced = [op, *outer.x.writers] if inner else [op]
+    both = inner.then(outer) if inner else outer
+    if both is None or (linear := _linear_for(both.x, replaced[-1])) is None:
+        return None
+    if not inner and op.kind == "scale" and outer.shifts:  # The op would stay.
+        return None
+    bias = Affine(both.x, shift=both.shift)
+    if not is_one_op(bias, op, rw) or not rw.dialect.can_replace(op.output, both.x):
+        return None
+    if (weight := linear.scaled_outputs(both.factor)) is None or not pay_for(bias, replaced, rw):
+        return None
+    linear.weight.store(weight)
+    return emit(bias, rw)
+
+
+@family.rule(*_LINEAR_KINDS, exact=False, phase=Phase.FOLD)
+def fold_affine_into_consumer(op: Op, rw: Rewriter) -> Value | None:
+    """conv(s * x + t, W) + b -> conv(x, s * W) + (b + t * sum(W)), where nothing is padded or t is 0"""
+    linear = _linear(op)
+    if linear is None or (inner := inner_affine(operand(op), op, rw)) is None:
+        return None
+    adder, bias = op.output.only_user, None
+    if inner.shifts:
+        outer = affine(adder, rw) if adder and adder.block is op.block else None
+        if (
+            adder is None
+            or outer is None
+            or outer.x is not op.output
+            or not rw.dialect.can_replace(adder.output, outer.x)
+        ):
+            return None
+        response = linear.response(inner.shift)
+        bias = None if response is None else Affine(op.output, shift=response).then(outer)
+        if bias is None or not is_one_op(bias, op, rw) or not pay_for(bias, [adder], rw):
+            return None
+    if (weight := linear.scaled_inputs(inner.factor)) is None:
+        return None
+    linear.weight.store(weight)
+    rw.set_input(op, position(op, SIGNATURES[op.type].roles[0]) or 0, inner.x)
+    if adder and bias:
+        rw.anchor = adder
+        rw.replace(adder.output, emit(bias, rw))
+    return op.output
+
+
+@family.rule("scale", "multiply", "divide", exact=False, phase=Phase.FOLD)
+def move_factor_into_weight(op: Op, rw: Rewriter) -> Value | None:
+    """s * transpose(reshape(matmul(x, W) + b))[i] -> the same without s, with those columns of W and b scaled"""
+    outer = affine(op, rw)
+    if outer is None or outer.shifts or outer.factor.size != 1 or not rw.dialect.can_replace(op.output, outer.x):
+        return None
+    value, reader, factor = outer.x, op, outer.factor
+    for _ in range(_MOST_STEPS_BACK):
+        if (step := _step_back(value, reader, factor)) is None:
+            break
+        value, reader, factor = step
+    adder, inner = value.producer, inner_affine(value, reader, rw)
+    linear = _linear_for(inner.x, adder) if inner and adder else _linear_for(value, reader)
+    if reader is op or linear is None:
+        return None
+    bias = inner.then(Affine(value, factor)) if inner else Affine(value, factor)
+    if bias is None or (weight := linear.scaled_outputs(bias.factor)) is None:
+        return None
+    if inner and adder:
+        bias = Affine(inner.x, shift=bias.shift)
+        if not is_one_op(bias, adder, rw) or not pay_for(bias, [adder], rw):
+            return None
+        rw.anchor = adder
+        rw.replace(value, emit(bias, rw))
+    linear.weight.store(weight)
+    return outer.x
+
+
+def _step_back(value: Value, reader: Op, factor: Array) -> tuple[Value, Op, Array] | None:
+    """Over an op that only moves elements: its operand, the op, and the factor that has the same effect there."""
+    op = value.producer
+    if op is None or value.only_user is not reader or op.block is not reader.block or value.dims is None:
+        return None
+    parts = op.outputs
+    if op.type == "0.split" and op.inputs[0].only_user and op.inputs[0].producer:
+        op = op.inputs[0].producer
+    if op.kind not in ("transpose", "unstack", *RESHAPES) or (dims := operand(op).dims) is None:
+        return None
+    factor = factor.reshape((1,) * (len(value.dims) - factor.ndim) + factor.shape)
+    if op.kind == "unstack":
+        layers = [factor if part is value else np.ones_like(factor) for part in parts]
+        return operand(op), op, np.stack(layers, attribute(op, "axis"))
+    if value is not op.output:
+        return None
+    if op.kind == "transpose":
+        perm = permutation(op)
+        return (operand(op), op, factor.transpose(np.argsort(perm))) if perm and len(perm) == factor.ndim else None
+    if factor.size == 1:
+        return operand(op), op, factor.reshape(())
+    first = next(axis for axis, size in enumerate(factor.shape) if size > 1)
+    tail = static(value.dims[first:])  # Which must be the operand's last axis, split up.
+    if tail is None or dims[-1:] != (product(tail),) or product(tail) > MOST_ELEMENTS:
+        return None
+    return operand(op), op, np.broadcast_to(factor.reshape(factor.shape[first:]), tail).reshape(-1)

@@ -1,0 +1,58 @@
+"""Weights that PIR loads with an op, and ops whose result may as well be stored."""
+
+import math
+from collections.abc import Collection
+
+from progopt.optimizers.ir import Op, Value, lazy
+from progopt.optimizers.ir.dims import static
+from progopt.optimizers.paddle import constants, shapes
+from progopt.optimizers.paddle.dialect import paddle_dialect
+from progopt.optimizers.paddle.family import PaddleFamily
+from progopt.optimizers.paddle.pir import SOURCES
+from progopt.optimizers.paddle.signatures import operand
+from progopt.optimizers.registry import Family, Phase
+from progopt.optimizers.rewriter import Rewriter
+
+family = PaddleFamily("weights")
+_MOST_STORED_ELEMENTS = 16
+
+
+@Family("dead-code", "pir").whole_pass()
+def remove_unused_vars(rw: Rewriter, keep: Collection[str] = ()) -> int:
+    """Remove weights that no op reads, each with the op that loads it."""
+    kept = {keep} if isinstance(keep, str) else set(keep)
+    loads = [op for op in rw.program.walk() if op.type in SOURCES and rw.dialect.is_pure(op)]
+    unused = [op for op in loads if not op.output.uses and op.output.name not in kept]
+    for op in unused:
+        rw.erase(op)
+    return len(unused)
+
+
+def own_weight(value: Value) -> bool:
+    """Whether it is a weight with one reader, which may then change it in place and keep its name."""
+    return value.constant is not None and len(value.uses) == 1
+
+
+@family.rule("reshape", "unsqueeze", "squeeze", "flatten")
+def store_reshaped_weight(op: Op, rw: Rewriter) -> Value | None:
+    """reshape(W) -> W, stored with the new shape"""
+    weight, shape = operand(op), static(op.output.dims)
+    if not own_weight(weight) or not shape or any(result.uses for result in op.outputs[1:]):
+        return None
+    assert weight.data is not None
+    if not rw.dialect.can_replace(op.output, weight) or math.prod(shape) != weight.data.size:
+        return None
+    weight.store(lazy.reshaped(weight.data, shape))
+    shapes.describe_weight(weight)
+    return weight
+
+
+@Family("weights", "programdesc").rule("full", phase=Phase.RESTRUCTURE)
+def store_filled_constant(op: Op, rw: Rewriter) -> Value | None:
+    """fill_constant -> a weight"""
+    tensor = constants.constant(op.output)
+    if tensor is None or not tensor.shape or tensor.size > _MOST_STORED_ELEMENTS:
+        return None
+    if not paddle_dialect(rw).can_add_weights(op) or not all(user.kind for user in op.output.users):
+        return None
+    return rw.constant(tensor) if rw.spend(tensor.nbytes) else None
