@@ -64,11 +64,12 @@ def weakness(results: Sequence[Any], is_bounded: bool) -> str:
         return "empty"
     if any(array.dtype.kind not in "biuf" for array in arrays):
         return ""
-    extremes = [pair for array in arrays for pair in _extremes(array)]
+    spans = [(array.size, found) for array in arrays if (found := list(_extremes(array)))]
+    extremes = [pair for _, found in spans for pair in found]
     if not extremes:
         return "all NaN or infinite"
     if min(low for low, _ in extremes) == max(high for _, high in extremes):
-        return "constant" if sum(array.size for array in arrays) > 1 else ""
+        return "constant" if sum(size for size, _ in spans) > 1 else ""
     if is_bounded and all(np.abs(piece - piece.round()).max() < _SATURATED for a in arrays for piece in _pieces(a)):
         return "saturated"
     return ""

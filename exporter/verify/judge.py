@@ -86,18 +86,18 @@ class Judge:
         return differences
 
     def _is_wanted(self, probe: Probe) -> bool:
-        """A tolerance that was stated, by the user or for fp16, is about the outputs alone."""
-        is_stated = self._is_strict or self._reference.options.fp16
-        return probe in self._reference.probes and (
-            probe.anchor in self._weak or (probe.is_always_compared and not is_stated)
-        )
+        if probe not in self._reference.probes:
+            return False
+        is_inner = isinstance(probe.anchor, str)
+        is_waived = self._is_strict or (is_inner and self._reference.options.fp16)  # That tolerance is for outputs.
+        return probe.anchor in self._weak or (probe.is_always_compared and not is_waived)
 
     def _compare(self, run: Run, expected: Run) -> dict[Subject, Difference]:
-        tolerance = self._reference.tolerance
-        bounded = {probe.anchor for probe in self._reference.probes if probe.is_bounded}
+        reference, tolerance = self._reference, self._reference.tolerance
+        least_scale = 1 if reference.options.fp16 else _LEAST_BOUNDED_SCALE
         found: dict[Subject, Difference] = {}
-        for index, pair in enumerate(zip(run.outputs, expected.outputs, strict=True)):
-            found[index] = measure(*pair, tolerance, _LEAST_BOUNDED_SCALE if index in bounded else 0)
+        for index, (ours, theirs) in enumerate(zip(run.outputs, expected.outputs, strict=True)):
+            found[index] = measure(ours, theirs, tolerance, least_scale if index in reference.bounded else 0)
         for probe, ours in run.probes.items():
             theirs = expected.probes.get(probe)
             if theirs is not None and ours.size == theirs.size:

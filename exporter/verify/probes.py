@@ -11,8 +11,6 @@ from progopt.optimizers.ir import ABSENT, Op, Program, Value
 
 _MOST_INNER_PROBES = 16
 _LONGEST_CHAIN = 32
-_KEEPS_ELEMENTS = ops.LAYOUT - {"Slice", "Split", "Expand", "Tile", "Gather", "GatherND", "Pad"} - ops.CASTS
-_KEEPS_ELEMENTS -= {"slice", "strided_slice", "expand", "expand_v2", "tile"}
 
 
 class Probe(NamedTuple):
@@ -21,10 +19,6 @@ class Probe(NamedTuple):
     anchor: int | str  # The position of an output, or the name of an inner value.
     chain: tuple[str, ...]  # The hiding ops between the tensor and its anchor, last first.
     position: int = 0
-
-    @property
-    def is_bounded(self) -> bool:
-        return isinstance(self.anchor, int) and self.chain[0] in ops.BOUNDED
 
     @property
     def is_always_compared(self) -> bool:
@@ -38,12 +32,29 @@ def find_probes(program: Program) -> dict[Probe, Value]:
         value, chain = _look_behind(output, ops.SATURATING)
         if chain:
             probes[Probe(index, chain)] = value
-    hiding = [op for op in program.main.ops if name_of(op) in ops.ROUNDING | ops.SELECTING and op.outputs]
+    names = ops.ROUNDING | ops.SELECTING
+    hiding = [op for op in program.main.ops if name_of(op) in names and op.outputs]
     if hiding:
         varying = varying_values(program)
         inner = [(probe, value) for op in hiding for probe, value in _inner_probes(op) if value in varying]
         probes.update(inner[:_MOST_INNER_PROBES])
     return {probe: value for probe, value in probes.items() if value is not ABSENT and len(value.writers) <= 1}
+
+
+def is_bounded(value: Value) -> bool:
+    """Whether its elements come from a sigmoid or the like, on every branch."""
+    for _ in range(_LONGEST_CHAIN):
+        op = value.producer
+        if op is None or name_of(op) in ops.BOUNDED:
+            return op is not None
+        if op.kind == "If":
+            position = op.outputs.index(value)
+            results = [result for block in op.blocks for result in block.outputs[position : position + 1]]
+            return all(result.block.parent is op and is_bounded(result) for result in results)
+        if not (name_of(op) in ops.LAYOUT | {"ReduceMean"} or _is_shim(op)):
+            break
+        value = operand(op)
+    return False
 
 
 def varying_values(program: Program) -> set[Value]:
@@ -73,7 +84,7 @@ def _look_behind(value: Value, hiding: frozenset[str]) -> tuple[Value, tuple[str
         if op and name_of(op) in hiding:
             found = value = operand(op)
             chain.append(name_of(op))
-        elif op and (name_of(op) in _KEEPS_ELEMENTS or _is_shim(op)):
+        elif op and (name_of(op) in ops.REORDERING or _is_shim(op)):
             value = operand(op)
         else:
             break

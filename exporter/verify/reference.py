@@ -17,7 +17,7 @@ from progopt.exporter.verify.inputs.search import Bounds, Case, Search
 from progopt.exporter.verify.inputs.sizes import size_hints
 from progopt.exporter.verify.interface import Interface
 from progopt.exporter.verify.jitter import Jitter
-from progopt.exporter.verify.probes import Probe, find_probes, varying_values
+from progopt.exporter.verify.probes import Probe, find_probes, is_bounded, varying_values
 from progopt.exporter.verify.runtimes import runtime_for
 from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, Session, Setup
 from progopt.exporter.verify.verifier import REPAIR_STEP
@@ -41,12 +41,14 @@ class Reference:
         program, self._is_edited = self._read(options)
         self.runtime = runtime_for(program)
         self.interface = Interface.of(program, self.runtime)
-        self.output_names = [name for name, _ in program.dialect.outputs(program)]
+        outputs = program.dialect.outputs(program)
+        self.output_names = [name for name, _ in outputs]
         self.random_ops = self.runtime.random_ops(program)
         self.tolerance = _tolerance(program, options)
         self.probes = list(find_probes(program))
         varying = varying_values(program)
-        self._varying = [index for index, (_, value) in enumerate(program.dialect.outputs(program)) if value in varying]
+        self._varying = [index for index, (_, value) in enumerate(outputs) if value in varying]
+        self.bounded = {index for index, (_, value) in enumerate(outputs) if is_bounded(value)}
         samples = [Path(sample) for sample in options.sample]
         file_bytes = sum(file.stat().st_size for file in [*program.files, *samples] if file.is_file())
         self.setup = Setup(Budget(file_bytes, seconds, memory), scratch, options.seed)
@@ -59,9 +61,9 @@ class Reference:
 
     def weak_outputs(self, cases: list[Case]) -> dict[int, str]:
         """By position, why an output that should follow the inputs proves little."""
-        bounded = {probe.anchor for probe in self.probes if probe.is_bounded}
         found = {
-            index: weakness([case.run.outputs[index] for case in cases], index in bounded) for index in self._varying
+            index: weakness([case.run.outputs[index] for case in cases], index in self.bounded)
+            for index in self._varying
         }
         return {index: reason for index, reason in found.items() if reason}
 

@@ -9,17 +9,17 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# They move or copy the elements of their first operand.
-LAYOUT = _names(
-    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Cast CastLike Slice Split Expand Tile Gather GatherND Pad "
-    "assign reshape reshape2 flatten flatten2 flatten_contiguous_range squeeze squeeze2 unsqueeze unsqueeze2 "
-    "transpose transpose2 cast slice strided_slice expand expand_v2 tile fetch"
+CASTS = _names("Cast CastLike cast")
+# These keep every element of their first operand once. The others of LAYOUT pick or repeat some.
+REORDERING = _names(
+    "Identity Reshape Flatten Squeeze Unsqueeze Transpose assign fetch reshape reshape2 flatten flatten2 "
+    "flatten_contiguous_range squeeze squeeze2 unsqueeze unsqueeze2 transpose transpose2"
 )
+LAYOUT = REORDERING | CASTS | _names("Slice Split Expand Tile Gather GatherND Pad slice expand expand_v2 tile")
 JOINS = _names("Concat Where Min Max concat stack combine where")
 ARITHMETIC = _names(
     "Add Sub Mul Div scale add subtract multiply divide elementwise_add elementwise_sub elementwise_mul elementwise_div"
 )
-CASTS = _names("Cast CastLike cast")
 COMPARISONS = _names(
     "Equal Less LessOrEqual Greater GreaterOrEqual equal not_equal less_than less_equal greater_than greater_equal"
 )

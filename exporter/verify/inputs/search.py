@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from progopt.exporter.verify.inputs.ports import Feed, Port, Role, describe_feed
-from progopt.exporter.verify.inputs.sizes import SizeSpace
+from progopt.exporter.verify.inputs.sizes import Plan, SizeSpace
 from progopt.exporter.verify.inputs.values import Floats, Integers, Padding, Recipe, make_feed, switch_values
 from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, Session
 
 _MOST_TRIES = 400
 _MOST_LATER_TRIES = 60
 _MOST_SWITCH_SETS = 8
+_WIDE_BATCH = 12
 _SMALL_INPUT_ELEMENTS = 4096
 _TINY_MODEL_BYTES = 1 << 20
 _LIGHT_MODEL_BYTES = 16 << 20
@@ -130,7 +131,7 @@ class Search:
         recipes = [replace(first, floats=style) for style in styles]
         if self._bounds.model_bytes <= _LIGHT_MODEL_BYTES:
             recipes += [replace(first, plan=plan) for plan in itertools.islice(first.space.plans(2, self._seed), 6)]
-            recipes += [first, first]
+            recipes += [replace(first, plan=Plan(_WIDE_BATCH, first.plan.sizes)), first, first]
         elif not count_weak(self.cases):
             recipes = recipes[:2]
         gaps = count_gaps()

@@ -22,6 +22,7 @@ _LADDER = (8, 32, 2, 3, 4, 16, 48, 64, 128, 224, 256, 512, 384, 320, 640, 1024, 
 _MOST_OPEN_ELEMENTS = 1 << 22
 _MOST_HINTS = 24
 _RANDOM_TRIES = 150
+_FRESH_TRIES = 6
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class SizeSpace:
         """Plans close to one that works: with other sizes and another batch if possible, at last the same."""
         dims = [dim for dim in self.places if dim in plan.sizes]
         for size in dict.fromkeys([batch, 2, plan.batch]):
+            if size == 1:
+                yield from itertools.islice(self.plans(2, seed=0), _FRESH_TRIES)
             for changed in (dims, dims[-1:], []):
                 sizes = plan.sizes | {dim: _step_up(plan.sizes[dim]) for dim in changed}
                 yield from itertools.islice(self._variants(size, sizes), 2 if self._total() else 1)
@@ -122,9 +125,11 @@ class SizeSpace:
         if total := self._total():
             yield Plan(batch, sizes | {total[0]: sum(sizes.get(dim, batch) for dim in total[1:])})
         # The state of a recurrent net has the batch on an inner axis, often with no name.
-        first = next((found[0][0] for found in self.places.values()), None)
-        inner = {dim for dim, found in self.places.items() if found[0][0] is not first or found[0][1] == 0}
+        inner = {dim for dim, found in self.places.items() if found[0][1] == 0 or self._is_state(found[0][0])}
         yield Plan(batch, {dim: size for dim, size in sizes.items() if dim not in inner})
+
+    def _is_state(self, port: Port) -> bool:
+        return port is not self.ports[0] and sum(not isinstance(dim, int) for dim in self.dims[port.name]) == 1
 
     def _total(self) -> list[Symbol]:
         """With a cache of past keys, a mask's length, then the two lengths that it is the sum of."""
