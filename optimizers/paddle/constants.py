@@ -51,8 +51,8 @@ def sizes(op: Op, role: str, name: str, list_role: str = "") -> Dims | None:
     if value and parts:  # Ops differ in which of the two they heed.
         return None
     if value and value.producer and value.producer.type == "0.combine":
-        value, parts = None, value.producer.inputs
-    if value:
+        parts = value.producer.inputs
+    elif value:
         return elements(value)
     if parts:
         known = [numbers[0] for part in parts if (numbers := elements(part)) and len(numbers) == 1]

@@ -54,7 +54,12 @@ _BINARY = """
 """
 _REDUCTIONS = "mean=reduce_mean sum=reduce_sum max=reduce_max min=reduce_min"
 _RESIZES = "nearest_interp=nearest_interp_v2 bilinear_interp=bilinear_interp_v2 bicubic_interp=bicubic_interp_v2"
-_WINDOW = {"strides": (1, 1), "paddings": (0, 0), "padding_algorithm": "EXPLICIT", "data_format": "NCHW"}
+_WINDOW: dict[str, Any] = {
+    "strides": (1, 1),
+    "paddings": (0, 0),
+    "padding_algorithm": "EXPLICIT",
+    "data_format": "NCHW",
+}
 _FILTER: dict[str, Any] = {**_WINDOW, "dilations": (1, 1), "groups": 1}
 
 UNARY, BINARY, REDUCTIONS, RESIZES = map(_kinds, (_UNARY, _BINARY, _REDUCTIONS, _RESIZES))

@@ -165,6 +165,8 @@ def pay_for(wanted: Affine, replaced: list[Op], rw: Rewriter) -> bool:
 @family.rule(*ELEMENTWISE)
 def drop_neutral_operand(op: Op, rw: Rewriter) -> Value | None:
     """x * 1 -> x, x + 0 -> x"""
+    if any(value.persistable for value in op.inputs):  # A trained bias stays a weight, even if it is still zero.
+        return None
     found = affine(op, rw)
     return found.x if found and not (found.scales or found.shifts) else None
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
-from progopt.optimizers.ir.dims import product, static
+from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle.family import PaddleFamily
 from progopt.optimizers.paddle.rules.affine import (
     AFFINE_KINDS,
@@ -204,6 +205,6 @@ def _step_back(value: Value, reader: Op, factor: Array) -> tuple[Value, Op, Arra
         return operand(op), op, factor.reshape(())
     first = next(axis for axis, size in enumerate(factor.shape) if size > 1)
     tail = static(value.dims[first:])  # Which must be the operand's last axis, split up.
-    if tail is None or dims[-1:] != (product(tail),) or product(tail) > MOST_ELEMENTS:
+    if tail is None or dims[-1:] != (math.prod(tail),) or math.prod(tail) > MOST_ELEMENTS:
         return None
     return operand(op), op, np.broadcast_to(factor.reshape(factor.shape[first:]), tail).reshape(-1)

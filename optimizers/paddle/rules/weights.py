@@ -1,31 +1,18 @@
-"""Weights that PIR loads with an op, and ops whose result may as well be stored."""
+"""Ops whose result may as well be stored."""
 
 import math
-from collections.abc import Collection
 
 from progopt.optimizers.ir import Op, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle import constants, shapes
 from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
-from progopt.optimizers.paddle.pir import SOURCES
 from progopt.optimizers.paddle.signatures import operand
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
 family = PaddleFamily("weights")
 _MOST_STORED_ELEMENTS = 16
-
-
-@Family("dead-code", "pir").whole_pass()
-def remove_unused_vars(rw: Rewriter, keep: Collection[str] = ()) -> int:
-    """Remove weights that no op reads, each with the op that loads it."""
-    kept = {keep} if isinstance(keep, str) else set(keep)
-    loads = [op for op in rw.program.walk() if op.type in SOURCES and rw.dialect.is_pure(op)]
-    unused = [op for op in loads if not op.output.uses and op.output.name not in kept]
-    for op in unused:
-        rw.erase(op)
-    return len(unused)
 
 
 def own_weight(value: Value) -> bool:
