@@ -37,7 +37,8 @@ class Phase(enum.IntEnum):
     FUSE = 2
     FOLD = 3
     RESTRUCTURE = 4
-    ON_REQUEST = 5
+    FLATTEN = 5
+    ON_REQUEST = 6
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def register(step: Step) -> None:
 
 @dataclass(frozen=True)
 class Family:
-    """Its decorators register a function under its own name, with dashes. The docstring's first line is the equation."""
+    """Its decorators register a function under its name, with dashes. The docstring's first line is the equation."""
 
     name: str
     dialect: str

@@ -34,7 +34,12 @@ def remove_unused_vars(rw: Rewriter, keep: Collection[str] = ()) -> int:
     removed = 0
     for block in rw.program.blocks:
         for value in list(block.vars.values()):
-            if not (value.uses or value.writers or value.name in kept or rw.dialect.is_needed(value)):
+            if value.uses or value.name in kept or rw.dialect.is_needed(value):
+                continue
+            loader = value.writers[0] if value.data and len(value.writers) == 1 else None
+            if loader and rw.dialect.is_pure(loader) and loader.next is not loader.previous:
+                block.remove_op(loader)  # An op that only loads a weight goes with it.
+            if not value.writers:
                 del block.vars[value.name]
                 removed += 1
     return removed

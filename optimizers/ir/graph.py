@@ -17,7 +17,7 @@ Slots: TypeAlias = tuple[tuple[str, int], ...]  # Each slot's name, and how many
 
 
 class Value:
-    """A variable of a block. Most have one writer; one with several has no `producer`, so rules cannot see through it."""
+    """A variable of a block. One with several writers has no `producer`, so rules cannot see through it."""
 
     __slots__ = (
         "block",

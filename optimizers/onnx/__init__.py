@@ -14,5 +14,11 @@ FAMILIES = (
     "rules.sequences",
     "rules.masks",
     "rules.weights",
+    "rules.affine",
+    "rules.scales",
+    "rules.matrices",
+    "rules.siblings",
+    "rules.flatten",
     "rules.activations",
+    "rules.norms",
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from onnx import ModelProto
@@ -196,6 +197,26 @@ class OnnxDialect(Dialect):
     def finish(self, program: Program) -> None:
         self.is_edited = True
         tidy(program)
+
+    def cut(self, program: Program, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        from progopt.optimizers.onnx.convert.cut import cut
+
+        cut(program, inputs, outputs)
+
+    def pin(self, program: Program, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> None:
+        from progopt.optimizers.onnx.convert.pin import pin
+
+        pin(program, dims, shapes)
+
+    def convert_opset(self, program: Program, opset: int) -> None:
+        from progopt.optimizers.onnx.convert.opset import convert_opset
+
+        convert_opset(program, opset)
+
+    def convert_to_fp16(self, program: Program) -> None:
+        from progopt.optimizers.onnx.convert.fp16 import convert_to_fp16
+
+        convert_to_fp16(program)
 
     def close(self) -> None:
         if self.folder:

@@ -59,9 +59,9 @@ def passed_through(op: Op) -> Value | None:
         return x if x and same_dtype(x.dtype, op.output.dtype) and _is_plain(x.dtype) else None
     for x, other in operand_orders(op) if op.kind in _NEUTRAL else ():
         # An integer Pow goes through floats, and ones can still make the result larger.
-        if (op.kind != "Pow" or is_float(x.dtype)) and broadcasts_into(other.dims, x.dims):
-            if uniform(other) == _NEUTRAL[op.kind]:
-                return x
+        may_pass = (op.kind != "Pow" or is_float(x.dtype)) and broadcasts_into(other.dims, x.dims)
+        if may_pass and uniform(other) == _NEUTRAL[op.kind]:
+            return x
     return None
 
 

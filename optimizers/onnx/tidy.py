@@ -38,9 +38,9 @@ def _produce_constant_outputs(block: Block) -> None:
     """An output that was folded is written by a Constant, so the program is never empty."""
     stored = {tensor.name for tensor in getattr(block.record, "initializer", ())}
     for value in block.outputs:
-        if value.constant and not value.writers and value.block is block:
-            if value.record not in stored or block.exit.next is block.exit:
-                block.insert(Op("Constant", (), [value], {"value": value.constant}), block.exit.next)
+        is_weight = value.constant and not value.writers and value.block is block
+        if is_weight and (value.record not in stored or block.exit.next is block.exit):
+            block.insert(Op("Constant", (), [value], {"value": value.constant}), block.exit.next)
 
 
 def _drop_stale_value_info(block: Block) -> None:

@@ -1,0 +1,150 @@
+"""Ops that compute `x * scale + shift` with constants, and the arithmetic of moving those into weights."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from progopt.optimizers.ir import Array, ArrayTensor, DType, Op, Tensor, Value
+from progopt.optimizers.onnx.operands import made_by, rank
+from progopt.optimizers.onnx.patterns import constant_operand, is_gelu_half
+from progopt.optimizers.onnx.shapes.facts import broadcasts_into
+from progopt.optimizers.onnx.types import is_float
+from progopt.optimizers.rewriter import Rewriter
+
+AFFINE_OPS = ("Mul", "Div", "Add", "Sub", "Neg", "BatchNormalization")
+MOST_ELEMENTS = 1 << 18
+_ONE, _ZERO = np.ones(()), np.zeros(())
+
+
+class Affine(NamedTuple):
+    """`scale` and `shift` are finite float64 arrays that broadcast into `x`."""
+
+    x: Value
+    scale: Array
+    shift: Array
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.scale != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+
+def wide(value: Value | None) -> Array | None:
+    """A constant of moderate size, as float64."""
+    tensor = value and value.constant
+    return tensor.array().astype(np.float64) if tensor and 0 < tensor.size <= MOST_ELEMENTS else None
+
+
+def affine_of(op: Op | None) -> Affine | None:
+    if op is None or op.kind not in AFFINE_OPS or not is_float(op.output.dtype):
+        return None
+    with np.errstate(all="ignore"):
+        found = _of_batch_norm(op) if op.kind == "BatchNormalization" else _of_arithmetic(op)
+    if found is None or not (np.isfinite(found.scale).all() and np.isfinite(found.shift).all()):
+        return None
+    return None if is_gelu_half(op) else found
+
+
+def _of_arithmetic(op: Op) -> Affine | None:
+    if op.kind == "Neg":
+        return Affine(op.inputs[0], -_ONE, _ZERO)
+    x, constant = op.inputs
+    is_reversed = constant.constant is None
+    if is_reversed:
+        x, constant = constant, x
+    if constant.constant is None or x.constant or not broadcasts_into(constant.dims, x.dims):
+        return None
+    if (numbers := wide(constant)) is None or not np.isfinite(numbers).all():
+        return None
+    match op.kind:
+        case "Mul":
+            return Affine(x, numbers, _ZERO)
+        case "Add":
+            return Affine(x, _ONE, numbers)
+        case "Sub":
+            return Affine(x, -_ONE, numbers) if is_reversed else Affine(x, _ONE, -numbers)
+    return None if is_reversed else Affine(x, np.asarray(1 / numbers), _ZERO)
+
+
+def _of_batch_norm(op: Op) -> Affine | None:
+    x = op.inputs[0]
+    if len(op.outputs) > 1 or op.attrs.get("training_mode") or not op.attrs.get("spatial", 1) or (rank(x) or 0) < 2:
+        return None
+    parameters = [numbers for value in op.inputs[1:] if (numbers := wide(value)) is not None and numbers.ndim == 1]
+    if len(parameters) < 4 or len({numbers.size for numbers in parameters}) > 1:
+        return None
+    gain, bias, mean, variance = (numbers.reshape(-1, *[1] * ((rank(x) or 0) - 2)) for numbers in parameters)
+    scale = gain / np.sqrt(variance + op.attrs.get("epsilon", 1e-5))
+    return Affine(x, scale, bias - mean * scale)
+
+
+def along(numbers: Array, axis: int, x: Value) -> Array | None:
+    """One number for each index of an axis of `x`, if the numbers vary along no other."""
+    if not x.dims or not isinstance(size := x.dims[axis], int) or not 0 < size <= MOST_ELEMENTS:
+        return None
+    place = axis % len(x.dims) - len(x.dims)
+    fits = numbers.size == 1 or (numbers.ndim >= -place and numbers.shape[place] == numbers.size == size)
+    return np.broadcast_to(numbers.reshape(-1), size) if fits else None
+
+
+def on_filter(channels: Array, filter_: Tensor, axis: int, groups: int = 1) -> Array | None:
+    """Numbers for each channel, shaped to multiply a filter. On axis 1, a filter holds the channels of one group."""
+    rows, ones = filter_.shape[0], (1,) * (len(filter_.shape) - 2)
+    if channels.size != (rows if axis == 0 else filter_.shape[1] * groups) or groups < 1 or rows % groups:
+        return None
+    if (channels == channels[0]).all():
+        return np.asarray(channels[0])
+    if axis == 0:
+        return channels.reshape(-1, 1, *ones)
+    by_group = channels.reshape(groups, -1, *ones)
+    return (
+        by_group
+        if groups == 1
+        else by_group.repeat(rows // groups, 0)
+        if rows * by_group[0].size <= MOST_ELEMENTS
+        else None
+    )
+
+
+def weighted_sums(weight: Tensor, factors: Array, axis: int) -> Array:
+    """The sums of `weight * factors` over all axes but one, piece by piece."""
+    sums, spread = np.zeros(weight.shape[axis]), np.broadcast_to(factors, weight.shape)
+    others = tuple(each for each in range(len(weight.shape)) if each != axis)
+    with np.errstate(all="ignore"):
+        for box in weight.boxes():
+            sums[box[axis]] += (weight.read(box) * spread[box]).sum(others)
+    return sums
+
+
+def narrowed(numbers: Array, dtype: DType | None) -> Tensor | None:
+    """The numbers in a model's own type, if they fit it."""
+    with np.errstate(all="ignore"):
+        stored = np.asarray(numbers).astype(dtype)
+    return ArrayTensor(stored) if np.isfinite(stored).all() else None
+
+
+def is_moderate(scale: Array, dtype: DType | None) -> bool:
+    """Whether scaling earlier or later than the source does leaves values far from overflow and underflow."""
+    limit = 2.0 ** (6 if dtype is not None and dtype.itemsize == 2 else 24)
+    return bool(1 / limit <= np.abs(scale).max() <= limit)
+
+
+def can_afford(rw: Rewriter, replaced: list[tuple[Value | None, Tensor]], dropped: Op) -> bool:
+    """Whether the growth budget allows new constants in place of old ones, which stay if others read them."""
+    freed = [old for old, _ in replaced if old] + dropped.inputs
+    growth = sum(new.nbytes for _, new in replaced) - sum(v.data.nbytes for v in freed if v.data and len(v.uses) == 1)
+    return growth <= 64 or (growth <= 1 << 13 and rw.spend(growth))
+
+
+def is_layer_norm_tail(op: Op) -> bool:
+    """Whether it is the gain or bias of a spelled-out layer norm. Runtimes fuse that pattern, so it must stay whole."""
+    found = constant_operand(op)
+    if found and op.kind == "Add" and (gain := made_by(found[0], "Mul")):
+        found = constant_operand(gain)
+    quotient = found and made_by(found[0], "Div")
+    return bool(quotient and made_by(quotient.inputs[0], "Sub") and made_by(quotient.inputs[1], "Sqrt"))

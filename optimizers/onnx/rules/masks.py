@@ -1,0 +1,155 @@
+"""Masks and positions that exporters spell out with Ranges."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir.dims import Dim, Dims, at_least, product
+from progopt.optimizers.onnx import build, views
+from progopt.optimizers.onnx.indices import Linear, broadcast_linear, linear
+from progopt.optimizers.onnx.operands import Window, axis_of, elements, made_by, rank, scalar, sole, windows_of
+from progopt.optimizers.onnx.patterns import VIEWS, operand_orders
+from progopt.optimizers.onnx.shapes.facts import broadcasts_into
+from progopt.optimizers.onnx.types import INT64
+from progopt.optimizers.registry import Family
+from progopt.optimizers.rewriter import Rewriter
+
+family = Family("masks", "onnx")
+
+
+def _counts_up(formula: Linear | None, dims: Dims) -> bool:
+    """Whether the elements count up by 1 in row-major order."""
+    if formula is None:
+        return False
+    return all(size == 1 or formula.strides[axis] == product(dims[axis + 1 :]) for axis, size in enumerate(dims))
+
+
+@family.rule("Gather")
+def drop_gather_of_everything(op: Op, rw: Rewriter) -> Value | None:
+    """Gather(Flatten(m), b * S + j) -> m, reshaped, where the indices visit every element in order"""
+    x, indices = op.inputs
+    axis = axis_of(op, rank(x))
+    if x.dims is None or indices.dims is None or axis is None or product(indices.dims) != x.dims[axis]:
+        return None
+    formula = linear(indices)
+    if formula is None or formula.offset != 0 or not _counts_up(formula, indices.dims):
+        return None
+    inner = made_by(x, *VIEWS)
+    return (inner and views.view(rw, inner.inputs[0], op.output.dims)) or views.view(rw, x, op.output.dims)
+
+
+@family.rule("GatherND")
+def drop_gather_nd_of_everything(op: Op, rw: Rewriter) -> Value | None:
+    """GatherND(m, Concat(b, j)) -> m, reshaped, where the indices visit every element in order"""
+    x, indices = op.inputs
+    if op.attrs.get("batch_dims") or x.dims is None or not indices.dims or (parts := coordinates(indices)) is None:
+        return None
+    outer = indices.dims[:-1]
+    long_axes = iter(axis for axis, size in enumerate(outer) if size != 1)
+    for size, part in zip(x.dims, parts, strict=False):
+        axis = None if size == 1 else next(long_axes, -1)
+        if axis is not None and (axis < 0 or outer[axis] != size):
+            return None
+        if part != Linear(0, tuple(int(place == axis) for place in range(len(outer)))):
+            return None
+    return views.view(rw, x, op.output.dims) if next(long_axes, None) is None else None
+
+
+def coordinates(indices: Value) -> list[Linear] | None:
+    """For indices whose last axis holds coordinates, each coordinate as a function of the position."""
+    stack = made_by(indices, "Concat")
+    if indices.dims is None or (stack and axis_of(stack, len(indices.dims)) != len(indices.dims) - 1):
+        return None
+    parts = []
+    for value in stack.inputs if stack else [indices]:
+        if value.dims != (*indices.dims[:-1], 1) or (formula := linear(value)) is None:
+            return None
+        parts.append(Linear(formula.offset, formula.strides[:-1]))
+    return parts
+
+
+@family.rule("Gather")
+def slice_instead_of_gather(op: Op, rw: Rewriter) -> Value | None:
+    """Gather(W, Range(0, n)) -> W[:n], also where the indices are cut from a stored range"""
+    table, indices = op.inputs
+    if table.constant is None or indices.constant or axis_of(op, rank(table)) != 0 or build.opset(rw) < 10:
+        return None
+    if indices.dims is None or (formula := linear(indices)) is None or not at_least(formula.offset, 0):
+        return None
+    lead = len(indices.dims) - 1
+    if lead < 0 or set(indices.dims[:lead]) - {1} or not _counts_up(formula, indices.dims):
+        return None
+    source = indices
+    while view := sole(source, *VIEWS):
+        source = view.inputs[0]
+    end = _end_of(source, formula.offset, table.constant.shape[0], rw)
+    if end is None or not isinstance(formula.offset, int):
+        return None
+    rows = rw.op("Slice", table, rw.ints([formula.offset]), end, rw.ints([0]))
+    return build.unsqueeze(rw, rows, range(lead))
+
+
+def _end_of(indices: Value, start: Dim, rows: int, rw: Rewriter) -> Value | None:
+    """Where a run of indices ends, as a vector that costs no more than the ops that made the run."""
+    if (run := sole(indices, "Range")) and run.inputs[1].dtype == INT64 and scalar(run.inputs[2]) == 1:
+        limit = elements(run.inputs[1])
+        return (
+            build.unsqueeze(rw, run.inputs[1], [0])
+            if limit and at_least(limit[0], 0) and not rank(run.inputs[1])
+            else None
+        )
+    cut = sole(indices, "Slice")
+    windows, stored = (windows_of(cut), cut.inputs[0].constant) if cut and len(cut.inputs) > 2 else (None, None)
+    if (
+        not cut
+        or not windows
+        or len(windows) != 1
+        or stored is None
+        or stored.size != rows
+        or cut.inputs[2].dtype != INT64
+    ):
+        return None
+    [(axis, window)] = windows.items()
+    is_same_cut = stored.shape[axis] == rows and window == Window(start, window.end, 1) and stored.array().flat[0] == 0
+    return cut.inputs[2] if is_same_cut else None
+
+
+@family.rule("And")
+def drop_true_comparison(op: Op, rw: Rewriter) -> Value | None:
+    """(Range(0, n) >= 0) and m -> m"""
+    for condition, mask in operand_orders(op):
+        if broadcasts_into(condition.dims, mask.dims) and _is_always_true(condition):
+            return mask
+    return None
+
+
+def _is_always_true(condition: Value) -> bool:
+    op, dims = made_by(condition, "GreaterOrEqual", "Greater", "LessOrEqual", "Less"), condition.dims
+    if op is None or dims is None:
+        return False
+    a, b = (broadcast_linear(value, dims) for value in op.inputs)
+    if a is None or b is None:
+        return False
+    gap = a.minus(b) if op.kind.startswith("Greater") else b.minus(a)
+    return gap.is_at_least(0 if op.kind.endswith("Equal") else 1, dims)
+
+
+@family.rule("ScatterND")
+def where_instead_of_scatter(op: Op, rw: Rewriter) -> Value | None:
+    """ScatterND that sets x[..., i] -> Where(constant mask, v, x)"""
+    x, indices, updates = op.inputs
+    if op.attrs.get("reduction", "none") != "none" or not x.dims or not indices.dims or x.dtype != np.float32:
+        return None
+    parts, width = coordinates(indices), x.dims[-1]
+    if parts is None or len(parts) != len(x.dims) or not isinstance(width, int) or width > 256:
+        return None
+    outer, column = indices.dims[:-1], parts[-1].offset
+    if outer != (*x.dims[:-1], 1) or updates.dims != outer or not isinstance(column, int) or any(parts[-1].strides):
+        return None
+    for axis, part in enumerate(parts[:-1]):
+        if part != Linear(0, tuple(int(place == axis and outer[axis] != 1) for place in range(len(outer)))):
+            return None
+    if not -width <= column < width:
+        return None
+    return rw.op("Where", rw.constant(np.arange(width) == column % width), updates, x)

@@ -1,0 +1,148 @@
+"""Chains of ops that change a shape and keep the elements in order, and Expands that nothing needs."""
+
+from __future__ import annotations
+
+from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.onnx import build, views
+from progopt.optimizers.onnx.operands import elements, ints, made_by, pads_of, reduced_axes, sole, windows_of
+from progopt.optimizers.onnx.patterns import VIEWS, keeps_order, uniform
+from progopt.optimizers.onnx.shapes.elementwise import BROADCASTING, POINTWISE
+from progopt.optimizers.onnx.shapes.facts import broadcast, broadcasts_into
+from progopt.optimizers.onnx.shapes.network import REDUCTIONS
+from progopt.optimizers.onnx.shapes.reshape import reshaped_dims
+from progopt.optimizers.registry import Family
+from progopt.optimizers.rewriter import Rewriter
+
+family = Family("layout", "onnx")
+
+
+@family.rule(*VIEWS, "Expand", "Tile", "Slice", "Pad")
+def drop_same_shape(op: Op, rw: Rewriter) -> Value | None:
+    """A Reshape, Flatten, Expand, Tile, forward Slice or Pad by nothing that keeps the shape -> x"""
+    x = op.inputs[0]
+    if op.kind == "Pad":
+        return x if (pads := pads_of(op)) is not None and all(pair == (0, 0) for pair in pads) else None
+    if x.dims is None or x.dims != op.output.dims:
+        return None
+    if op.kind == "Slice":
+        windows = windows_of(op)
+        return x if windows is not None and all(window.step > 0 for window in windows.values()) else None
+    return x
+
+
+@family.rule(*VIEWS, "Transpose")
+def merge_reshapes(op: Op, rw: Rewriter) -> Value | None:
+    """Reshape(Reshape(x)) -> Reshape(x), with Flatten, Squeeze, Unsqueeze and Transposes of size-1 axes too"""
+    middle, dims = op.inputs[0], op.output.dims
+    inner = middle.producer
+    if inner is None or not keeps_order(inner) or not keeps_order(op):
+        return None
+    x = inner.inputs[0]
+    if dims is not None and x.dims == dims:
+        return x
+    if len(middle.uses) > 4 or not all(user.kind in VIEWS or user is op for user in middle.users):
+        return None
+    return views.view(rw, x, dims) or (rw.rebuild(op, x, op.inputs[1]) if _has_portable_target(op, x) else None)
+
+
+def _has_portable_target(op: Op, x: Value) -> bool:
+    """Whether the op is a Reshape whose target means the same for `x`."""
+    if op.kind != "Reshape":
+        return False
+    if op.attrs.get("allowzero") or 0 not in (ints(op.inputs[1]) or (0,)):
+        return True
+    target = elements(op.inputs[1])
+    if target is None or x.dims is None or any(size == 0 for size in target[len(x.dims) :]):
+        return False
+    return 0 not in target and reshaped_dims(x.dims, target, False) == op.output.dims
+
+
+@family.rule(*VIEWS)
+def merge_reshapes_around_pointwise(op: Op, rw: Rewriter) -> Value | None:
+    """Reshape(f(Reshape(x))) -> f(Reshape(x)), for an f that works on each element alone"""
+    middle = sole(op.inputs[0], *POINTWISE, "Cast")
+    inner = middle and sole(middle.inputs[0], *VIEWS)
+    if not middle or not inner or op.output.content is not None:
+        return None
+    x = views.view(rw, inner.inputs[0], op.output.dims)
+    return rw.rebuild(middle, x, *middle.inputs[1:]) if x else None
+
+
+@family.rule("Expand")
+def merge_expands(op: Op, rw: Rewriter) -> Value | None:
+    """Expand(Expand(x)) -> Expand(x), and an Expand that only adds axes of size 1 -> Unsqueeze"""
+    x, dims = op.inputs[0], op.output.dims
+    if x.dims is None or dims is None:
+        return None
+    if dims == (1,) * (len(dims) - len(x.dims)) + x.dims:
+        return build.unsqueeze(rw, x, range(len(dims) - len(x.dims)))
+    inner, target = made_by(x, "Expand"), elements(op.inputs[1])
+    if inner and target is not None and broadcast(inner.inputs[0].dims, tuple(target)) == dims:
+        return rw.rebuild(op, inner.inputs[0], op.inputs[1])
+    return None
+
+
+@family.rule(*BROADCASTING)
+def drop_broadcast_operand_expand(op: Op, rw: Rewriter) -> Value | None:
+    """Expand(x) + y -> x + y, where broadcasting gives the same shape; also for Unsqueeze and ConstantOfShape"""
+    dims = op.output.dims
+    for index, value in enumerate(op.inputs if dims is not None else ()):
+        inner = made_by(value, "Expand", "ConstantOfShape", "Unsqueeze", "Reshape")
+        if inner is None or value.dims is None:
+            continue
+        small = None if inner.kind == "ConstantOfShape" else inner.inputs[0]
+        own = () if small is None else small.dims
+        if own is None or (inner.kind in VIEWS and value.dims != (1,) * (len(value.dims) - len(own)) + own):
+            continue
+        if broadcast(*(own if place == index else each.dims for place, each in enumerate(op.inputs))) != dims:
+            continue
+        if small is None and (number := uniform(value)) is not None:
+            small = rw.constant(number, value.dtype)
+        if small:
+            rw.set_input(op, index, small)
+            return op.output
+    return None
+
+
+@family.rule(*POINTWISE, *BROADCASTING, "Cast")
+def expand_last(op: Op, rw: Rewriter) -> Value | None:
+    """f(Expand(x), scalars) -> Expand(f(x, scalars))"""
+    if op.output.content is not None:
+        return None
+    for index, value in enumerate(op.inputs if op.kind in BROADCASTING else op.inputs[:1]):
+        if inner := sole(value, "Expand"):
+            x = inner.inputs[0]
+            others = [each for place, each in enumerate(op.inputs) if place != index and each.name]
+            if all(each.constant and broadcasts_into(each.dims, x.dims) for each in others):
+                small = rw.rebuild(op, *op.inputs[:index], x, *op.inputs[index + 1 :])
+                return rw.rebuild(inner, small, inner.inputs[1]) if _can_expand(small) else None
+    return None
+
+
+def _can_expand(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.char in "?bBhHiIlLqQefd"
+
+
+@family.rule("ReduceSum", "ReduceMean", "ReduceProd")
+def drop_reduction_of_one(op: Op, rw: Rewriter) -> Value | None:
+    """A sum, mean or product over axes of size 1 -> x, or Squeeze(x)"""
+    x, axes = op.inputs[0], reduced_axes(op)
+    if x.dims is None or axes is None or any(x.dims[axis] != 1 for axis in axes):
+        return None
+    if x.dtype is None or x.dtype.kind != "f":  # onnxruntime sums integers as doubles.
+        return None
+    return x if op.attrs.get("keepdims", 1) else build.squeeze(rw, x, axes)
+
+
+@family.rule(*VIEWS)
+def merge_reshape_into_reduction(op: Op, rw: Rewriter) -> Value | None:
+    """Unsqueeze(Reduce(x, keepdims=0)) -> Reduce(x, keepdims=1), and the reverse with Squeeze"""
+    inner = sole(op.inputs[0], *REDUCTIONS)
+    axes = inner and reduced_axes(inner)
+    if not inner or not axes or (dims := inner.inputs[0].dims) is None:
+        return None
+    kept = tuple(1 if axis in axes else dim for axis, dim in enumerate(dims))
+    dropped = tuple(dim for axis, dim in enumerate(dims) if axis not in axes)
+    if op.output.dims not in (kept, dropped):
+        return None
+    return rw.rebuild(inner, *inner.inputs, keepdims=int(op.output.dims == kept))

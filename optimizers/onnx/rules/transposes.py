@@ -1,0 +1,146 @@
+"""Transposes that cancel, also across the ops between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from progopt.optimizers.ir import ABSENT, Op, Value, lazy
+from progopt.optimizers.onnx import build
+from progopt.optimizers.onnx.operands import axis_of, made_by, perm_of, rank, reduced_axes
+from progopt.optimizers.onnx.regions import in_dependency_order
+from progopt.optimizers.onnx.shapes.elementwise import BROADCASTING, POINTWISE
+from progopt.optimizers.onnx.shapes.network import REDUCTIONS
+from progopt.optimizers.registry import Family, Phase
+from progopt.optimizers.rewriter import Rewriter
+
+family = Family("layout", "onnx")
+
+_MOST_OPS_BETWEEN = 48
+_UNARY = POINTWISE | {"Cast", "IsNaN", "IsInf"}
+
+
+def inverse(perm: Sequence[int]) -> tuple[int, ...]:
+    return tuple(perm.index(axis) for axis in range(len(perm)))
+
+
+@family.rule("Transpose")
+def merge_transposes(op: Op, rw: Rewriter) -> Value | None:
+    """Transpose(Transpose(x)) -> Transpose(x), and a Transpose that keeps the axes in order -> x"""
+    x, perm = op.inputs[0], perm_of(op)
+    if perm is None:
+        return None
+    if (inner := made_by(x, "Transpose")) and (first := perm_of(inner)) is not None:
+        return build.transpose(rw, inner.inputs[0], [first[axis] for axis in perm])
+    return x if list(perm) == sorted(perm) else None
+
+
+@family.rule("Transpose")
+def cancel_transposes(op: Op, rw: Rewriter) -> Value | None:
+    """Transpose(f(Transpose(x), constants)) -> f(x, constants), for any number of elementwise ops"""
+    return _cancel_around(op, rw, has_reductions=False)
+
+
+@family.rule("Transpose", exact=False, phase=Phase.RESTRUCTURE)
+def cancel_transposes_around_reductions(op: Op, rw: Rewriter) -> Value | None:
+    """Transpose(f(Transpose(x))) -> f(x) on other axes, where f also reduces, as a spelled-out norm does"""
+    return _cancel_around(op, rw, has_reductions=True)
+
+
+def _cancel_around(last: Op, rw: Rewriter, *, has_reductions: bool) -> Value | None:
+    perm, seed = perm_of(last), last.inputs[0].producer
+    if perm is None or seed is None or seed.block is not last.block:
+        return None
+
+    def is_movable(op: Op) -> bool:
+        return op.block is last.block and _moved_attrs(op, perm, rw, has_reductions) is not None
+
+    region = _region(seed, is_movable) if is_movable(seed) else None
+    if region is None or _saving(region, perm) <= 0:
+        return None
+    result, moved = last.output, dict[Value, Value]()
+    exits = []
+    for op in in_dependency_order(region):
+        rw.anchor = op
+        operands = [moved.get(value) or moved.setdefault(value, _moved(value, perm, rw)) for value in _data(op)]
+        attrs = _moved_attrs(op, perm, rw, has_reductions) or {}
+        if op.kind in REDUCTIONS:
+            moved[op.output] = build.with_axes(rw, op.kind, operands[0], attrs["axes"])
+        else:
+            moved[op.output] = rw.rebuild(op, *operands, *op.inputs[len(operands) :], **attrs)
+        if any(user not in region for user in op.output.users):
+            exits.append((op.output, rw.op("Transpose", moved[op.output], perm=inverse(perm))))
+        moved = {old: new for old, new in moved.items() if old.producer in region}
+    for old, new in reversed(exits):
+        rw.replace(old, new)
+    return result
+
+
+def _data(op: Op) -> list[Value]:
+    return op.inputs if op.kind in BROADCASTING or op.kind == "Concat" else op.inputs[:1]
+
+
+def _moved_attrs(op: Op, perm: Sequence[int], rw: Rewriter, has_reductions: bool) -> dict[str, Any] | None:
+    """The attributes with which the op works on transposed operands, or None if it cannot."""
+    count = len(perm)
+    if len(op.outputs) != 1 or rank(op.output) != count:
+        return None
+    if op.kind in _UNARY:
+        return {}
+    if op.kind in BROADCASTING:
+        fits = all(value.constant or rank(value) == count or set(value.dims or ()) <= {1} for value in op.inputs)
+        return {} if fits else None
+    if op.kind == "Concat" and (axis := axis_of(op, count)) is not None:
+        return {"axis": perm.index(axis)}
+    if has_reductions and op.kind in REDUCTIONS and (axes := reduced_axes(op)):
+        return {"axes": sorted(perm.index(axis) for axis in axes)}
+    return None
+
+
+def _region(seed: Op, is_movable: Callable[[Op], bool]) -> dict[Op, None] | None:
+    region, pending = {seed: None}, [seed]
+    while pending:
+        op = pending.pop()
+        if len(op.inputs) + len(op.output.uses) + len(region) > _MOST_OPS_BETWEEN:
+            return None
+        for neighbour in [value.producer for value in _data(op)] + op.output.users:
+            if neighbour and neighbour not in region and is_movable(neighbour):
+                if neighbour in op.output.users and op.output not in _data(neighbour):
+                    continue
+                region[neighbour] = None
+                pending.append(neighbour)
+    return region
+
+
+def _saving(region: dict[Op, None], perm: Sequence[int]) -> int:
+    """How many fewer Transposes there are once the region works on transposed values."""
+    saving = 0
+    for value in {value: None for op in region for value in _data(op) if value.producer not in region}:
+        if len(value.uses) > _MOST_OPS_BETWEEN and not _is_one_element(value):
+            return 0
+        is_private = _is_one_element(value) or all(user in region for user in value.users)
+        if value.constant or _is_one_element(value):
+            if not is_private and value.constant and value.constant.nbytes > 1024:
+                return 0
+        elif inner := made_by(value, "Transpose"):
+            saving += is_private - (perm_of(inner) != inverse(perm))
+        else:
+            saving -= 1
+    for op in region:
+        outside = [user for user in op.output.users if user not in region]
+        saving += sum(user.kind == "Transpose" and perm_of(user) == tuple(perm) for user in outside)
+        saving -= any(user.kind != "Transpose" for user in outside)
+    return saving
+
+
+def _is_one_element(value: Value) -> bool:
+    return value.dims is not None and set(value.dims) <= {1}
+
+
+def _moved(value: Value, perm: Sequence[int], rw: Rewriter) -> Value:
+    if value is ABSENT or _is_one_element(value):
+        return value
+    if (tensor := value.constant) is None:
+        return rw.op("Transpose", value, perm=tuple(perm))
+    padded = lazy.reshaped(tensor, (1,) * (len(perm) - len(tensor.shape)) + tensor.shape)
+    return rw.constant(lazy.transposed(padded, perm))
