@@ -9,12 +9,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from progopt.exporter.destination import Destination, check_replaceable, write_errors
 from progopt.exporter.formats.base import OutputFile
 from progopt.exporter.neighbours import Neighbours
 from progopt.exporter.swap import PREFIX, Swap, locked
 from progopt.optimizers.errors import WriteError
+from progopt.optimizers.ir import Tensor
+from progopt.optimizers.ir.files import FileTensor
 
 
 @contextmanager
@@ -46,8 +49,7 @@ class Staging:
             with write_errors(self._destination.folder / file.name):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("xb") as stream:
-                    for piece in file.stream():
-                        count = stream.write(piece)
+                    for count in _write_pieces(file, stream):
                         if progress:
                             progress(count)
         self._files = files
@@ -78,6 +80,14 @@ def write_file(path: Path, content: bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _write_pieces(file: OutputFile, target: BinaryIO) -> Iterator[int]:
+    for piece in file.pieces:
+        if isinstance(piece, FileTensor):
+            yield from piece.file.copy_to(target, piece.offset, piece.nbytes)
+        else:
+            yield from map(target.write, piece.stream() if isinstance(piece, Tensor) else [piece])
 
 
 def _inherit_mode(old: Path, new: Path) -> None:

@@ -7,12 +7,15 @@ import stat
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir.tensor import PIECE_BYTES, Array, DType, FlatTensor, as_bytes
 
 _MOST_OPEN_FILES = 128
+_COPY_BYTES = 16 << 20
 
 
 class SourceFile:
@@ -75,6 +78,19 @@ class SourceFile:
             piece = buffer[: length - start]
             self.read_into(offset + start, piece)
             yield piece
+
+    def copy_to(self, target: BinaryIO, offset: int, length: int) -> Iterator[int]:
+        """Write a range to a file, and yield the size of each step. As in `cp`, the kernel does it where it can."""
+        end = offset + length
+        if length >= PIECE_BYTES and self._close.alive and hasattr(os, "copy_file_range"):
+            target.flush()
+            with suppress(OSError):  # Not between these file systems; or a true fault, which recurs below.
+                while count := os.copy_file_range(
+                    self._descriptor, target.fileno(), min(end - offset, _COPY_BYTES), offset
+                ):
+                    offset += count
+                    yield count
+        yield from map(target.write, self.stream(offset, end - offset))
 
 
 class FileTensor(FlatTensor):

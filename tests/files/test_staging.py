@@ -18,7 +18,7 @@ from progopt.exporter.destination import Destination
 from progopt.exporter.formats.base import Layout, OutputFile
 from progopt.exporter.staging import staged, write_file
 from progopt.optimizers.errors import ModelError, WriteError
-from tests.files.helpers import contents, copy, download_cache, linear, names, prepare, put, seed_of
+from tests.files.helpers import contents, copy, download_cache, linear, names, prepare, put, seed_of, weight
 
 PAIR = ["m.onnx", "m.onnx.data"]
 LAYOUTS = pytest.mark.parametrize(("old_data", "external"), [*itertools.product([None, "m.onnx.data"], [False, True])])
@@ -65,6 +65,22 @@ def test_the_staged_model_loads_and_can_be_rewritten(new, old, tmp_path):
         assert staging.commit() == [old]
     assert (seed_of(old), names(old.parent)) == (3, ["m.onnx"])
     assert sum(counts) == sum(file.size for file in files)
+
+
+@pytest.mark.parametrize("kernel_calls", [0, 1, None])
+def test_large_weights_are_whole_however_far_the_kernel_copies(tmp_path, monkeypatch, kernel_calls):
+    model = linear()
+    model.graph.initializer.extend(weight(f"large{seed}", seed, size=600) for seed in range(2))
+    source, calls = put(tmp_path / "m.onnx", model), itertools.count()
+
+    def copy_file_range(source, target, count, offset):
+        if next(calls) >= kernel_calls:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        return os.write(target, os.pread(source, min(count, 100_000), offset))
+
+    if kernel_calls is not None:
+        monkeypatch.setattr(os, "copy_file_range", copy_file_range, raising=False)
+    assert copy(source, tmp_path / "n.onnx")[0].read_bytes() == source.read_bytes()
 
 
 def test_without_a_commit_not_even_a_folder_is_left(new, tmp_path):

@@ -45,7 +45,7 @@ def read_model(path: Path) -> Program:
 def external_files(path: Path) -> list[Path]:
     """The data files that a model names, whether or not they exist. Much cheaper than reading the model."""
     model, _ = _parse(SourceFile(path))
-    if b"location" not in model.SerializeToString():
+    if b"\x0a\x08location" not in model.SerializeToString():  # The key, as it is stored.
         return []
     locations = dict.fromkeys(
         external_location(proto) for proto in tensors_in(model) if proto.data_location == EXTERNAL
