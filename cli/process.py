@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import os
@@ -10,6 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NoReturn
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -27,10 +29,15 @@ def tuned() -> Iterator[None]:
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _interrupt)
     gc.disable()  # The graph is one large cycle that lives to the end, so every collection is wasted.
+    exit_codes: list[int] = []
+    if Path(getattr(sys.modules["__main__"], "__file__", "")).name == "progopt":  # Not another program that calls us.
+        # It runs after all later exit handlers, and skips the slow teardown. Output is flushed as it is printed.
+        atexit.register(lambda: exit_codes and os._exit(exit_codes[0]))
     try:
         yield
-    finally:
-        gc.freeze()  # The same holds for the collections at exit.
+    except SystemExit as ending:
+        exit_codes.append(int(ending.code or 0))
+        raise
 
 
 def ignore_interrupts() -> None:

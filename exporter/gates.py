@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType
@@ -17,6 +19,7 @@ from progopt.optimizers.errors import UsageError
 SCHEMA = 1
 _BASELINE_GROWTH_PERCENT = 1
 _LISTED = 6
+_PIR_NAMES = {"0": "builtin", "1": "pd_op", "2": "cf", "p": "parameter"}  # What a PIR file's short forms stand for.
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,22 @@ def _forbidden_gate(result: Summary, name: str) -> Gate:
 
 
 def _words(op_type: str) -> list[str]:
-    return re.split(r"[.:]+", op_type.casefold())
+    return [_PIR_NAMES.get(word, word) for word in re.split(r"[.:]+", op_type.casefold())]
+
+
+def misspelled_ops(result: Summary, names: Sequence[str]) -> list[str]:
+    """Warnings of `--forbid-op` names that look like a slip, since their gates can never fail."""
+    if result.format != "onnx" or not names:
+        return []
+    from onnx import defs
+
+    known = {_words(op)[-1]: op for op in [*result.ops_by_type, *(schema.name for schema in defs.get_all_schemas())]}
+    unknown = [name for name in names if len(_words(name)) == 1 and name.casefold() not in known]
+    return [
+        f"--forbid-op {name} names no standard ONNX op. Did you mean '{known[close]}'?"
+        for name in unknown
+        for close in difflib.get_close_matches(name.casefold(), known, n=1, cutoff=0.75)
+    ]
 
 
 def _baseline_gates(result: Summary, baseline: Summary) -> list[Gate]:
@@ -89,7 +107,7 @@ def read_baseline(path: Path) -> Summary:
     """The result that an earlier JSON report describes."""
     advice = "Give the JSON report of an earlier export, as `--report FILE.json` writes it."
     try:
-        report = json.loads(path.read_bytes())
+        report = json.loads(path.read_bytes(), parse_float=_number)
     except OSError as error:
         raise UsageError(f"cannot read the baseline {path}: {error.strerror}", advice) from error
     except (ValueError, RecursionError) as error:
@@ -104,6 +122,11 @@ def read_baseline(path: Path) -> Summary:
         return _recorded_result(report["after"])
     except (KeyError, TypeError) as error:
         raise UsageError(f"the baseline {path} is damaged: its field {error} is missing or wrong", advice) from error
+
+
+def _number(text: str) -> float:
+    """To JSON, 4.0 is the integer 4."""
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _recorded_result(after: dict[str, Any]) -> Summary:

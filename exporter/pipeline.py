@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -58,7 +59,7 @@ def _export(run: Run, baseline: Summary | None) -> None:
             _verify(run, verifier, draft, staging, target, history)
         else:
             report.verification = Verification("skipped", reason="--no-verify was given")
-        _apply_gates(run, gates.evaluate(report.after, options, baseline))
+        _apply_gates(run, report.after, baseline)
         with run.stage("commit"):
             report.written = [str(path) for path in staging.commit()]
         run.conclude()  # Within the staging, which takes the model back if a report cannot be written.
@@ -96,6 +97,7 @@ def _verify(run: Run, verifier: Verifier, draft: Path, staging: Staging, target:
     source = target.source_files[0]
 
     def build(stop_after: int) -> Path:
+        gc.collect()  # The command turns the collector off, and each attempt leaves a whole graph behind.
         program = formats.load(source)
         transform(program, run.options, History(stop_after))
         return staging.write(formats.get(program.format).plan(program, target.layout))
@@ -135,9 +137,10 @@ def _mismatch_advice(run: Run, rule: str | None) -> list[str]:
     return ["No rule is at fault. If the model's outputs vary from run to run, export it with --no-verify."]
 
 
-def _apply_gates(run: Run, results: list[gates.Gate]) -> None:
-    run.report.gates = results
-    if failed := [gate for gate in results if not gate.passed]:
+def _apply_gates(run: Run, result: Summary, baseline: Summary | None) -> None:
+    run.report.gates += gates.evaluate(result, run.options, baseline)
+    run.report.warnings += gates.misspelled_ops(result, run.options.forbid_op)
+    if failed := [gate for gate in run.report.gates if not gate.passed]:
         raise GateError(
             f"{count_text(len(failed), 'gate')} failed" + ("" if run.options.check else ", so no model was written"),
             *(f"{gate.name}: {gate.message}" for gate in failed),
@@ -155,7 +158,8 @@ def _check(run: Run, baseline: Summary | None) -> None:
     with run.stage("summarize"):
         report.after = summarize(program, source, planned_files(files, with_hashes=run.wants_hashes))
         changes = [f"{rule.name} ({rule.hits})" for rule in report.fired] or _option_effects(run, source, files)
-    _apply_gates(run, [gates.check_gate(changes), *gates.evaluate(report.after, options, baseline)])
+    report.gates.append(gates.check_gate(changes))
+    _apply_gates(run, report.after, baseline)
     run.conclude()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 
@@ -42,7 +42,9 @@ class Run:
             defaults = read_config(config) if config else {}
             self._adopt(parse_options(_early(given), _early(defaults)))
             self.report_files = ReportFiles(self.options.report, self.options.baseline)
-            self.report_files.keep_off(Path(model + suffix) for model in models for suffix in ("", ".json"))
+            for model in models:
+                with suppress(ModelError):  # Reading it will say so.
+                    self.report_files.keep_off([detect.model_file(Path(model))])
             self._adopt(parse_options(given, defaults))
             yield self.options
         except BaseException as failure:

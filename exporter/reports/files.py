@@ -33,7 +33,10 @@ class ReportFiles:
 
     def keep_off(self, models: Iterable[Path]) -> None:
         """Refuse a report at one of these paths, and do not write it even to tell of that."""
-        taken = set(map(os.path.realpath, models)) if self.paths else set()
+        paths = list(models) if self.paths else []
+        # Paddle would load `x.json` in place of `x.pdmodel`.
+        paths += [path.with_suffix(".json") for path in paths if path.suffix == ".pdmodel"]
+        taken = set(map(os.path.realpath, paths))
         if clashes := [path for path in self.paths if os.path.realpath(path) in taken]:
             self.paths = [path for path in self.paths if path not in clashes]
             raise _is_model(clashes[0])
@@ -58,7 +61,7 @@ class ReportFiles:
 
 
 def _is_model(path: Path) -> UsageError:
-    return UsageError(f"the report {path} would overwrite a file of the model", "Give the report another name.")
+    return UsageError(f"the report {path} would take the place of a model file", "Give the report another name.")
 
 
 def _render(report: Report, path: Path) -> bytes:

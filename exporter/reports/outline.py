@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 Tone = Literal["", "good", "warning", "bad"]
 
 _NOTES_OF_A_KIND = 5
-_NOTE_LABELS = {"cut": "Cut", "pin": "Pinned", "opset": "Converted", "fp16": "Converted", "external": "Layout"}
+_NOTE_LABELS = {
+    "cut": "Cut",
+    "pin": "Pinned",
+    "opset": "Converted",
+    "fp16": "Converted",
+    "ir": "Converted",
+    "external": "Layout",
+}
 
 
 @dataclass(frozen=True)

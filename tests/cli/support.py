@@ -17,6 +17,8 @@ from progopt.cli.main import cli
 from progopt.optimizers import registry
 
 ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/paddle/fixtures"
+PADDLE, PIR = FIXTURES / "pd26_real_scale", FIXTURES / "pir33_mlp_jit"
 COMMAND = Path(sysconfig.get_path("scripts"), "progopt")
 SCHEMA = json.loads((resources.files("progopt.exporter.reports") / "report.schema.json").read_text())
 

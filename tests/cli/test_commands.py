@@ -12,7 +12,18 @@ from progopt.cli.main import cli
 from progopt.cli.peers import PEER_FLAGS
 from progopt.exporter.parsing import PARSERS
 from progopt.optimizers import registry
-from tests.cli.support import CUSTOM, LEAN, ROOT, WASTEFUL, files_here, run, run_json, write_model, write_named_model
+from tests.cli.support import (
+    CUSTOM,
+    LEAN,
+    PADDLE,
+    ROOT,
+    WASTEFUL,
+    files_here,
+    run,
+    run_json,
+    write_model,
+    write_named_model,
+)
 
 
 def test_version_and_help():
@@ -58,6 +69,13 @@ def test_inspect_prints_the_program_block_by_block():
         "q = Softmax(x) {axis=1}",
     ]
     assert [line for line in lines if line in expected] == expected
+
+
+def test_inspect_prints_paddles_slots_and_flags():
+    text = run("inspect", PADDLE, "--program").stdout
+    assert re.search(r"^  var \S+: float32\[-1,\d+\]$", text, re.MULTILINE)
+    assert re.search(r"^  var feed: .*persistable$", text, re.MULTILINE)
+    assert re.search(r"^  Out: \S+ = scale\(X: \S+\) \{.*scale=", text, re.MULTILINE)
 
 
 def test_diff_marks_new_op_types_and_interface_changes():

@@ -1,5 +1,7 @@
 """The public Python API."""
 
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,7 @@ import onnx
 import pytest
 
 import progopt
-from tests.cli.support import CUSTOM, LEAN, WASTEFUL, files_here, parse_model, read_report, write_model
+from tests.cli.support import CUSTOM, FIXTURES, LEAN, ROOT, WASTEFUL, files_here, parse_model, read_report, write_model
 
 WITH_SPARE = WASTEFUL.replace("<float[3] w", "<float spare = {5}, float extra = {6}, float[3] w")
 
@@ -74,6 +76,18 @@ def test_edits_and_passes_reach_the_saved_file():
     saved = onnx.load(progopt.save(program, "out/"))
     onnx.checker.check_model(saved, full_check=True)
     assert [weight.name for weight in saved.graph.initializer] == ["spare", "fc.w"]
+
+
+def test_examples_of_the_manual():
+    write_model(WASTEFUL.replace("N,", "batch,"))
+    for path in (FIXTURES / "pd26_train_adam").glob("model.*"):
+        shutil.copy(path, path.name.replace("model", "train"))
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
+        exec(example, {"progopt": progopt, "program": progopt.load("model.onnx")})
+    edited = progopt.load("out")
+    assert "adam" not in edited.op_counts()
+    assert edited.blocks[0].vars["fc.w"].shape == (8, 1)
+    assert [weight.name for weight in onnx.load("dist/model.onnx").graph.initializer] == ["net.w"]
 
 
 def test_apply_a_family():

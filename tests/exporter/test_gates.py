@@ -7,7 +7,18 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.cli.support import CUSTOM, LEAN, WASTEFUL, files_here, parse_model, read_report, run, run_json, write_model
+from tests.cli.support import (
+    CUSTOM,
+    LEAN,
+    PIR,
+    WASTEFUL,
+    files_here,
+    parse_model,
+    read_report,
+    run,
+    run_json,
+    write_model,
+)
 
 EXPORT = ("export", "model.onnx", "dist/", "--no-verify")
 
@@ -60,6 +71,17 @@ def test_forbidden_op_with_or_without_its_domain(name, exit_code):
     run(*EXPORT, "--forbid-op", name, exit_code=exit_code)
 
 
+@pytest.mark.parametrize("name", ["fetch", "pd_op.fetch", "1.fetch"])
+def test_forbidden_pir_op_by_any_of_its_names(name):
+    run("export", PIR, "dist/", "--no-verify", "--forbid-op", name, exit_code=1)
+
+
+def test_misspelled_forbidden_op_gets_a_warning():
+    write_model(LEAN)
+    warnings = run_json(*EXPORT, "--forbid-op", "Shaep,PRelu,acme::Tanhh")["warnings"]
+    assert warnings == ["--forbid-op Shaep names no standard ONNX op. Did you mean 'Shape'?"]
+
+
 def write_weighted(length):
     model = parse_model("g (int64[N] x) => (float[N] y) { y = Gather(w, x) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(length, dtype=np.float32), "w"))
@@ -94,7 +116,9 @@ def test_baseline_notices_a_changed_interface(signature, change):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_baseline_as_shells_save_it(encoding):
     write_model(LEAN)
-    Path("base.json").write_text(run(*EXPORT, "--json").stdout, encoding=encoding, newline="\r\n")
+    Path("base.json").write_text(
+        run(*EXPORT, "--json").stdout.replace('"ops": 1,', '"ops": 1.0,'), encoding=encoding, newline="\r\n"
+    )
     assert len(run_json(*EXPORT, "--baseline", "base.json")["gates"]) == 4
 
 

@@ -18,7 +18,17 @@ from progopt.exporter.reports import files, markdown
 from progopt.exporter.reports.outline import folded
 from progopt.exporter.reports.text import percent_text, size_text
 from progopt.optimizers.ir import Note
-from tests.cli.support import LEAN, SCHEMA, WASTEFUL, files_here, read_report, run, write_model, write_named_model
+from tests.cli.support import (
+    LEAN,
+    PADDLE,
+    SCHEMA,
+    WASTEFUL,
+    files_here,
+    read_report,
+    run,
+    write_model,
+    write_named_model,
+)
 
 REPORTS = ["--report", "r.json", "--report", "r.md", "--report", "r.html"]
 MARKUP = '<img src=x onerror="document.title=1">|*a* _b_ `c` [d](e) ~~f~~ &amp; \\'
@@ -76,13 +86,19 @@ def test_report_never_replaces_a_model(args):
     Path("damaged.json").write_text("{")
     before = files_here()
     report = "damaged.json" if args == "damaged.json" else "model.json"
-    assert "would overwrite" in run("export", args, "--no-verify", "--report", report, exit_code=2).stderr
+    assert "the place of a model" in run("export", args, "--no-verify", "--report", report, exit_code=2).stderr
     assert files_here() == before
 
 
 def test_report_never_replaces_the_result():
-    assert "would overwrite" in run("export", write_model(LEAN), "r.md", "--report", "r.md", exit_code=2).stderr
+    assert "the place of a model" in run("export", write_model(LEAN), "r.md", "--report", "r.md", exit_code=2).stderr
     assert list(files_here()) == ["model.onnx"]
+
+
+def test_report_may_be_named_after_an_onnx_model_but_not_after_a_paddle_one():
+    for name in ("model.onnx.json", "model.json"):
+        run("export", write_model(LEAN), "--no-verify", "--report", name)
+    run("export", PADDLE, "dist/net.pdmodel", "--no-verify", "--report", "dist/net.json", exit_code=2)
 
 
 def test_model_is_taken_back_if_a_report_cannot_be_written(monkeypatch):
