@@ -116,10 +116,12 @@ class Reference:
         """Take both sides of a cut from the whole source, so that the cut itself is checked, and on real tensors."""
         whole, _ = self._read(replace(self.options, inputs=(), outputs=()))
         inputs = [name for name, _ in cut.dialect.inputs(cut)]
-        inner = [name for name in inputs if not whole.main.var(name).is_input]
-        names = list(dict.fromkeys([*self.output_names, *inner]))
+        inner = [name for name in inputs if not (whole.main.var(name).is_input or name in self.output_names)]
+        names = [*self.output_names, *inner]
         whole.main.exit.set_inputs(map(whole.main.var, names))
-        self.probes = [probe for probe in self.probes if probe in find_probes(whole)]
+        for op in reversed(whole.main.ops):
+            if not any(value.uses for value in op.outputs):
+                whole.main.remove_op(op)
         cases = []
         for case in self._search(whole):
             values = case.feed | dict(zip(names, case.run.outputs, strict=True))

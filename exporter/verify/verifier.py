@@ -21,6 +21,8 @@ from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError, ProgoptError, UsageError
 
 REPAIR_STEP = "repair-weights"
+_PADDLE = "Paddle"
+_FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 _CHILD_ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENBLAS_NUM_THREADS": "1",  # numpy's threads would only cost start-up time and address space.
@@ -41,7 +43,7 @@ class Verifier:
     def __init__(self, source: Path, format: str, options: Options) -> None:
         self._source = source
         self._options = options
-        self._runtime = {"onnx": "onnxruntime", "graphengine": ""}.get(format, "Paddle")
+        self._runtime = {"onnx": "onnxruntime", "graphengine": ""}.get(format, _PADDLE)
         self._child: subprocess.Popen[str] | None = None
         self._cleanup = contextlib.ExitStack()
 
@@ -81,7 +83,7 @@ class Verifier:
         event = "reached the time limit for verification" if is_late else f"crashed ({cause})"
         if has_reached_result:
             return Verification("failed", self._runtime, f"{self._runtime} {event} on the result, but ran the source.")
-        if is_late:
+        if is_late or (self._runtime == _PADDLE and -code in _FAULTS):  # That is how Paddle refuses some programs.
             return Verification("unavailable", self._runtime, f"{self._runtime} {event} on the source")
         raise RuntimeCrash(
             f"cannot verify {self._source.name}: {self._runtime} {event}",

@@ -27,6 +27,12 @@ def save(path, text, *, opset=17, ir_version=8, **arrays):
     return path
 
 
+def write(files, folder):
+    for file in files:
+        (folder / file.name).write_bytes(b"".join(map(bytes, file.stream())))
+    return folder / files[0].name
+
+
 def reference_of(source, **options):
     with mock.patch.object(Budget, "limit_memory"), np.errstate(all="ignore"):
         return Reference(source, Options(**options), source.parent / "scratch", seconds=60, memory=1 << 30)

@@ -12,7 +12,7 @@ from progopt.exporter.verify import Verification, Verifier, blame
 from progopt.optimizers import registry
 from progopt.optimizers.driver import History
 from progopt.optimizers.errors import ModelError
-from tests.verify.models import save
+from tests.verify.models import save, write
 
 MODEL = """g (float[N,3] x) => (float[N,3] y) {
     a = Identity(x)  b = Sin(a)  twin = Sin(a)  dead = Exp(x)  c = Add(b, twin)  d = Identity(c)
@@ -34,9 +34,7 @@ def test_blames_a_planted_rule(tmp_path, monkeypatch, phase):
     def build(stop_after, history=None):
         program = formats.load(source)
         transform(program, Options(), history or History(stop_after))
-        [file] = formats.get("onnx").plan(program, Layout("result.onnx"))
-        (tmp_path / file.name).write_bytes(b"".join(map(bytes, file.stream())))
-        return tmp_path / file.name
+        return write(formats.get("onnx").plan(program, Layout("result.onnx")), tmp_path)
 
     with Verifier(source, "onnx", Options()) as verifier:
         assert verifier.check(build(None, history := History())).status == "failed"

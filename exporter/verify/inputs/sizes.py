@@ -92,7 +92,7 @@ class SizeSpace:
         def leads(port: Port, axis: int) -> bool:
             return axis == 0 and (len(self.dims[port.name]) > 1 or port.role is Role.LENGTH)
 
-        named = {dim for dim in places if isinstance(dim, str) and "batch" in dim.lower()}
+        named: set[Symbol] = {dim for dim in places if isinstance(dim, str) and "batch" in dim.lower()}
         return named or {
             dim
             for dim, found in places.items()

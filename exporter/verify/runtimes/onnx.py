@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -74,6 +75,7 @@ class _Session(Session):
         self._probes = {probe: value.name for probe, value in setup.probes.items()}
         self._folder = Path(os.path.commonpath([file.resolve().parent for file in program.files]))
         self._graph = self._encode(program)
+        self._session: Any = None
         self.restart()
         types = {output.name: output.type for output in self._session.get_outputs()}
         self._probes = {probe: name for probe, name in self._probes.items() if types.get(name) in _PROBE_TYPES}
@@ -87,7 +89,7 @@ class _Session(Session):
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(self._folder))
-        self._session = None
+        self._session = None  # Frees the weights first.
         with self._runtime.guarded(self._budget):
             self._session = onnxruntime.InferenceSession(
                 self._graph, options, providers=["CPUExecutionProvider"], enable_fallback=False

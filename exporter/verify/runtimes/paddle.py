@@ -20,7 +20,7 @@ from progopt.exporter.verify.vocabulary import name_of, operand
 from progopt.optimizers.errors import ProgoptError
 from progopt.optimizers.ir import Array, Program, Value
 
-_GIST = re.compile(r"(?:Error Message Summary: -+ )?(?:\(\w+\)|\w+Error:) (.*?)(?: \[Hint: | \(at |$)")
+_GIST = re.compile(r"(?:\([A-Z]\w+\)|\w+Error:) (.*?)(?: \[Hint: | \(at |$)")
 _SIDES = {"conditional_block": {True: "taken"}, "if": {True: "then", False: "else"}}
 
 
@@ -41,7 +41,7 @@ class PaddleRuntime(Runtime):
         return _Session(self, program, setup)
 
     def explain(self, message: str) -> CannotRun:
-        return CannotRun(found[-1] if (found := _GIST.findall(message)) else message)
+        return CannotRun(found[1] if (found := _GIST.search(message)) else message)
 
 
 class _Session(Session):
@@ -78,7 +78,7 @@ class _Session(Session):
 
     def restart(self) -> None:
         for predictor in filter(None, [self._model, self._watcher]):
-            predictor.load()
+            predictor.restart()
 
 
 class _Predictor:
@@ -93,24 +93,37 @@ class _Predictor:
         is_misnamed = (program.format == "pir") != (self._files[0].suffix == ".json")
         is_misnamed |= self._is_folder and self._files[0].name != "__model__"
         self._plan = formats.get(program.format).plan(program, Layout(name)) if is_edited or is_misnamed else []
-        self._optimizes = False
-        try:
-            self.load()
-        except CannotRun:  # Without its passes, the predictor refuses some sound programs.
-            self._optimizes = True
-            self.load()
+        self._uses_onednn = False
+        self._may_retry = program.format == "pir"
+        self.restart()
 
-    def load(self) -> None:
+    def restart(self) -> None:
+        self._predictor = self._load(uses_onednn=self._uses_onednn)
+
+    def run(self, feed: Feed) -> list[Array]:
+        may_retry, self._may_retry = self._may_retry, False
+        try:
+            return self._run(self._predictor, feed)
+        except CannotRun:
+            if not may_retry:
+                raise
+        # Without oneDNN, the predictor refuses a PIR program that fetches one tensor twice.
+        predictor = self._load(uses_onednn=True)
+        outputs = self._run(predictor, feed)
+        self._predictor, self._uses_onednn = predictor, True
+        return outputs
+
+    def _load(self, *, uses_onednn: bool) -> Any:
         inference = self._runtime.paddle.inference
         with self._on_disk() as paths, self._runtime.guarded(self._setup.budget):
             config = inference.Config(*map(str, paths))
             config.disable_glog_info()
-            config.disable_onednn()
-            config.switch_ir_optim(self._optimizes)
-            self._predictor = inference.create_predictor(config)
+            config.switch_ir_optim(False)
+            if not uses_onednn:
+                config.disable_onednn()
+            return inference.create_predictor(config)
 
-    def run(self, feed: Feed) -> list[Array]:
-        predictor = self._predictor
+    def _run(self, predictor: Any, feed: Feed) -> list[Array]:
         with self._runtime.guarded(self._setup.budget):
             self._runtime.paddle.seed(self._setup.seed % (1 << 31) + 1)
             for name in predictor.get_input_names():
@@ -125,7 +138,7 @@ class _Predictor:
             yield [self._files[0].parent] if self._is_folder else [self._files[0], self._params or ""]
             return
         with _written(self._plan, self._setup.scratch) as paths:
-            yield [*paths, ""][:2]
+            yield [*paths] if paths[1:] else [paths[0], ""]
 
 
 @contextlib.contextmanager
