@@ -21,4 +21,6 @@ FAMILIES = (
     "rules.flatten",
     "rules.activations",
     "rules.norms",
+    "rules.rotary",
+    "rules.attention",
 )

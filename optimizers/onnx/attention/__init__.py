@@ -1,0 +1,1 @@
+"""What the rules for Attention and RotaryEmbedding need to know about heads, masks and NaN."""
