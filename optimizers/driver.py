@@ -108,7 +108,7 @@ class _Driver:
         program = self.rw.program
         began = perf_counter()
         program.dialect.analyze(program)
-        self.rw.exact_ops = _upstream_of_quantizers(program)
+        self.rw.exact_ops = _upstream_of_quantizers(program) | program.dialect.rounding_sensitive(program)
         self.history.tallies["(analysis)"].seconds += perf_counter() - began
 
     def _run_passes(self, passes: list[Step]) -> None:

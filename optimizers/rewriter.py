@@ -29,7 +29,7 @@ class Rewriter:
         self.dialect = program.dialect
         self.settings = settings
         self.anchor = program.main.exit  # New ops go in front of it.
-        self.exact_ops: set[Op] = set()  # Those upstream of a quantizer.
+        self.exact_ops: set[Op] = set()  # Where only exact rules fire, as upstream of a quantizer.
         self.queue: deque[Op] = deque()
         self.queued: set[Op] = set()
         stored = sum(value.data.nbytes for block in program.blocks for value in block.vars.values() if value.data)

@@ -43,6 +43,10 @@ class Dialect:
         """Whether a variable must stay declared though no op uses it."""
         return value.is_input
 
+    def rounding_sensitive(self, program: Program) -> set[Op]:
+        """Ops at which only exact rules may fire, besides those upstream of a quantizer."""
+        return set()
+
     def check(self, program: Program) -> None:
         """Refuse a program that cannot be exported."""
 

@@ -144,7 +144,8 @@ def derived(kind: str, *args: Any, low: float = 0, high: float = MAX_SIZE) -> Sy
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    number, result = 1, None
+    number = 1
+    result: Dim | None = None
     for dim in dims:
         if isinstance(dim, int):
             number *= dim

@@ -12,6 +12,7 @@ from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Block, Dialect, Op, Program, Tensor, Value
 from progopt.optimizers.ir.order import sort_ops
 from progopt.optimizers.onnx import schemas
+from progopt.optimizers.onnx.sensitivity import before_steps
 from progopt.optimizers.onnx.tidy import tidy
 
 if TYPE_CHECKING:
@@ -126,6 +127,9 @@ class OnnxDialect(Dialect):
 
     def is_needed(self, value: Value) -> bool:
         return value.is_input or value in self.needed
+
+    def rounding_sensitive(self, program: Program) -> set[Op]:
+        return before_steps(program)
 
     def check_rename(self, value: Value, name: str) -> None:
         if value in self.needed:

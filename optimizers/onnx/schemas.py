@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from dataclasses import dataclass
+from typing import cast
 
 from onnx import AttributeProto, defs
 
@@ -40,7 +42,7 @@ def signature(op_type: str, opset: int) -> Signature | None:
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
         tuple(index for index, formal in enumerate(schema.inputs) if formal.option != optional),
-        {name: int(attribute.type.value) for name, attribute in attributes.items()},
+        {name: cast(enum.Enum, attribute.type).value for name, attribute in attributes.items()},
         tuple(name for name, attribute in attributes.items() if attribute.required),
     )
 

@@ -52,7 +52,8 @@ def _fails_after(op: Op, body: Block, rw: Rewriter) -> bool:
     analysis = onnx_dialect(rw).analysis
     if analysis is None or analysis.is_exhausted:
         return False
-    following, current = [], op
+    following: list[Op] = []
+    current = op
     while current is not op.block.exit and len(following) < _TRIAL_REACH:
         following.append(current)
         current = current.next

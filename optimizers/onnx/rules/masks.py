@@ -117,10 +117,15 @@ def _end_of(indices: Value, start: Dim, rows: int, rw: Rewriter) -> Value | None
 
 @family.rule("And")
 def drop_true_comparison(op: Op, rw: Rewriter) -> Value | None:
-    """(Range(0, n) >= 0) and m -> m"""
+    """(Range(0, n) >= 0) and m -> m, expanded if the comparison made it larger"""
     for condition, mask in operand_orders(op):
-        if broadcasts_into(condition.dims, mask.dims) and _is_always_true(condition):
+        if not _is_always_true(condition):
+            continue
+        if broadcasts_into(condition.dims, mask.dims):
             return mask
+        compared = next((value for value in condition.writers[0].inputs if value.dims == condition.dims), None)
+        if compared and len(condition.uses) == 1 and build.has_op(rw, "Expand"):
+            return rw.op("Expand", mask, rw.op("Shape", compared))
     return None
 
 

@@ -10,7 +10,7 @@ from progopt.optimizers.onnx.shapes.elementwise import BROADCASTING, POINTWISE
 from progopt.optimizers.onnx.shapes.facts import broadcast, broadcasts_into
 from progopt.optimizers.onnx.shapes.network import REDUCTIONS
 from progopt.optimizers.onnx.shapes.reshape import reshaped_dims
-from progopt.optimizers.registry import Family
+from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("layout", "onnx")
@@ -57,7 +57,7 @@ def _has_portable_target(op: Op, x: Value) -> bool:
     return 0 not in target and reshaped_dims(x.dims, target, False) == op.output.dims
 
 
-@family.rule(*VIEWS)
+@family.rule(*VIEWS, phase=Phase.FOLD)
 def merge_reshapes_around_pointwise(op: Op, rw: Rewriter) -> Value | None:
     """Reshape(f(Reshape(x))) -> f(Reshape(x)), for an f that works on each element alone"""
     middle = sole(op.inputs[0], *POINTWISE, "Cast")

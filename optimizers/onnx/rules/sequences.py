@@ -13,7 +13,7 @@ _MOST_ITEMS = 256
 
 def _items(sequence: Value) -> list[Value] | None:
     """The tensors of a sequence that was built by listing and appending them."""
-    appended = []
+    appended: list[Value] = []
     while (op := made_by(sequence, "SequenceInsert")) and not op.optional(2) and len(appended) < _MOST_ITEMS:
         appended.append(op.inputs[1])
         sequence = op.inputs[0]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 
 import numpy as np
 
 from progopt.optimizers.ir import ArrayTensor, Op, Tensor, Value, lazy
-from progopt.optimizers.ir.dims import static
+from progopt.optimizers.ir.dims import Dims, product, static, terms_of
 from progopt.optimizers.onnx import build, views
 from progopt.optimizers.onnx.operands import axis_of, other_input, perm_of, rank, sole
 from progopt.optimizers.onnx.patterns import constant_operand
@@ -23,8 +22,9 @@ _MOST_ROWS = 512  # On longer sequences, the copy that a Split makes costs more 
 _MOST_SIBLINGS = 64
 
 
-def _is_long(x: Value) -> bool:
-    return x.dims is None or math.prod(size for size in x.dims[:-1] if isinstance(size, int)) > _MOST_ROWS
+def _is_long(rows: Dims | None) -> bool:
+    """Whether the fixed part of these sizes alone makes many rows."""
+    return rows is None or max(terms_of(product(rows)).values(), default=0) > _MOST_ROWS
 
 
 @family.rule("MatMul", "Gemm", exact=False)
@@ -41,7 +41,7 @@ def merge_sibling_integer_matmuls(op: Op, rw: Rewriter) -> Value | None:
 
 def _merge(op: Op, rw: Rewriter) -> Value | None:
     x = op.inputs[0]
-    if not 1 < len(x.uses) <= _MOST_SIBLINGS or _is_long(x) or not _columns(op):
+    if not 1 < len(x.uses) <= _MOST_SIBLINGS or _is_long(x.dims and x.dims[:-1]) or not _columns(op):
         return None
     siblings = [user for user in x.users if _is_sibling(user, op, rw)]
     followers = {user.kind if (user := each.output.only_user) else "" for each in siblings}
@@ -161,14 +161,14 @@ def dequantize_before_split(op: Op, rw: Rewriter) -> Value | None:
         return None
     products, shared, factors = [], set(), []
     for cast, size in zip(casts, branches.sizes, strict=True):
-        product = cast.output.only_user
-        scaling = sole(other_input(product, cast.output), "Mul") if product and product.kind == "Mul" else None
+        multiply = cast.output.only_user
+        scaling = sole(other_input(multiply, cast.output), "Mul") if multiply and multiply.kind == "Mul" else None
         found = scaling and constant_operand(scaling)
-        if not product or product.block is not op.block or not found or found[0].dims not in ((), (1,)):
+        if not multiply or multiply.block is not op.block or not found or found[0].dims not in ((), (1,)):
             return None
         if found[1].shape not in ((), (1,), (size,)):
             return None
-        products.append(product)
+        products.append(multiply)
         shared.add(found[0])
         factors.append(ArrayTensor(np.broadcast_to(found[1].array(), size)))
     if len(shared) > 1:
@@ -206,11 +206,7 @@ def transpose_before_split(op: Op, rw: Rewriter) -> Value | None:
     branches = _Branches.of(op)
     transposes = branches.all_read_by("Transpose") if branches else []
     perms = [perm_of(each) or () for each in transposes]
-    if (
-        not branches
-        or not transposes
-        or any(isinstance(n, int) and n > _MOST_ROWS for n in (branches.whole.dims or ())[: branches.axis])
-    ):
+    if not branches or not transposes or _is_long((branches.whole.dims or ())[: branches.axis]):
         return None
     # Of equally common orders, the one that leaves the last axis in place copies fastest.
     common, count = max(Counter(perms).items(), key=lambda item: (item[1], item[0][-1]))

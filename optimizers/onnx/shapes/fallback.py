@@ -57,7 +57,8 @@ def infer_with_onnx(op: Op, dialect: OnnxDialect) -> list[Fact]:
             if value.dtype is None:
                 return []
             dims = value.dims if op.type in _TRUSTED_SHAPES else None
-            shape = dims and tuple(d if isinstance(d, int) else labels.setdefault(d, f"d{len(labels)}") for d in dims)
+            named = (d if isinstance(d, int) else labels.setdefault(d, f"d{len(labels)}") for d in dims or ())
+            shape = None if dims is None else tuple(named)
             types[name] = type_proto(value.dtype, shape)
             if shape is not None and value.constant and value.constant.size <= MOST_CONTENT:
                 data[name] = numpy_helper.from_array(value.constant.array())
