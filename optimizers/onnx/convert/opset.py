@@ -36,7 +36,7 @@ def convert_opset(program: Program, opset: int) -> None:
     if needed > model.ir_version:
         before, model.ir_version = model.ir_version, needed
         message = f"raised the IR version from {before} to {needed}, as opset {opset} needs"
-        program.notes.append(Note("ir-version", message, before=str(before), after=str(needed)))
+        program.notes.append(Note("opset-ir-version", message, before=str(before), after=str(needed)))
     for root in program.roots:
         own = _import_opset(model if root is program.main else root.record, opset) or source
         _convert_ops(root, own, opset)
@@ -44,7 +44,7 @@ def convert_opset(program: Program, opset: int) -> None:
     dialect.unfoldable.clear()
     dialect.analyze(program)
     dialect.finish(program)
-    program.notes.append(Note("opset", f"converted opset {source} to {opset}", before=str(source), after=str(opset)))
+    program.notes.append(Note("opset", f"opset {source} -> {opset}", before=str(source), after=str(opset)))
 
 
 def _check_range(source: int, opset: int) -> None:

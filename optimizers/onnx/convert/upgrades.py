@@ -243,13 +243,8 @@ def keep_roi_corners(edit: Edit) -> None:
 
 @UPGRADES.at(18, "Split")
 def count_outputs(edit: Edit) -> None:
-    if edit.op.optional(1) is not None:
-        return
-    count, dims = len(edit.op.outputs), edit.op.inputs[0].dims
-    if dims and edit.op.attrs.get("axis", 0) in range(-len(dims), len(dims)) and dims[edit.attribute("axis", 0)] == 0:
-        edit.set_input(1, edit.constant([0] * count))  # onnxruntime's `num_outputs` refuses an empty axis.
-    else:
-        edit.op.attrs["num_outputs"] = count
+    if edit.op.optional(1) is None:
+        edit.op.attrs["num_outputs"] = len(edit.op.outputs)
 
 
 @UPGRADES.at(20, "DFT")

@@ -1,0 +1,151 @@
+"""`--fp16`: retype what `precision.Plan` chose, and put one Cast wherever a value is needed in both types."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from progopt.optimizers import driver, limits, registry
+from progopt.optimizers.ir import DType, Note, Op, Program, Value, lazy
+from progopt.optimizers.onnx.convert.precision import EXACT_REASONS, SIZE_READERS, Plan, Reason
+from progopt.optimizers.onnx.operands import made_by
+from progopt.optimizers.onnx.patterns import keeps_every_value
+from progopt.optimizers.onnx.records import declarations
+from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, code_of, same_dtype
+from progopt.optimizers.rewriter import Settings
+
+_WORTH_A_CAST_BYTES = 1 << 13
+_NAMES_SHOWN = 3
+_CLEANUP = ("drop-same-type-cast", "merge-casts", "share-equal-weights", "share-equal-ops")
+
+
+def convert_to_fp16(program: Program) -> None:
+    dialect = program.dialect
+    dialect.analyze(program)
+    plan = Plan(program)
+    floats = [
+        v
+        for block in program.blocks
+        if block.root is program.main
+        for v in block.vars.values()
+        if same_dtype(v.dtype, FLOAT32)
+    ]
+    stored = _stored_narrow([value for value in floats if value.constant], plan)
+    if not plan.narrow and not stored:
+        if not any(same_dtype(value.dtype, FLOAT16) for block in program.blocks for value in block.vars.values()):
+            reasons = "; ".join(dict.fromkeys(reason.value for reason in plan.kept.values()))
+            program.warnings.append(f"--fp16 changed nothing: {reasons or 'no op would gain by it'}")
+        return
+    notes = _notes(plan, len(stored))
+    for value in floats:
+        _convert(value, plan, value in stored)
+    _redeclare(program)
+    steps = [step for name in _CLEANUP for step in registry.find(dialect.name, name)]
+    driver.run(program, steps, Settings(), driver.History())
+    dialect.finish(program)
+    program.notes += notes
+
+
+def _stored_narrow(weights: Sequence[Value], plan: Plan) -> set[Value]:
+    """The weights that float32 ops read, but that are stored in float16 behind a Cast."""
+    total, sizes = 0, {}
+    for value in weights:
+        assert value.constant
+        total += value.constant.nbytes
+        wide_readers = [user for user in value.users if value not in plan.narrow.get(user, ())]
+        is_exact = any(
+            not user.is_alive or user.blocks or plan.kept.get(user) in EXACT_REASONS for user in wide_readers
+        )
+        is_free = not is_exact and not value.block.program.dialect.is_needed(value)
+        if wide_readers and is_free and value.constant.nbytes >= _WORTH_A_CAST_BYTES and plan.fits(value):
+            sizes[value] = value.constant.nbytes // 2
+    # Casts that fit the growth budget would be folded again, and their rounding would be for nothing.
+    return set(sizes) if sum(sizes.values()) > limits.GROWTH_BYTES + limits.GROWTH_SHARE * total else set()
+
+
+def _convert(value: Value, plan: Plan, is_stored_narrow: bool) -> None:
+    narrow_uses = [(op, index) for op, index in value.uses if value in plan.narrow.get(op, ())]
+    is_narrow = is_stored_narrow or any(value in plan.narrow.get(op, ()) for op in value.writers)
+    if not narrow_uses and not is_narrow:
+        return
+    if is_narrow or value.constant:
+        narrow_uses += [(op, index) for op, index in value.uses if op.kind in SIZE_READERS]
+    dialect = value.block.program.dialect
+    needs_both = len(narrow_uses) < len(value.uses) or dialect.is_needed(value)
+    if not needs_both and (is_narrow or value.constant):
+        _retype(value)
+        return
+    half = _narrow_twin(value, is_narrow)
+    for op, index in narrow_uses:
+        op.set_input(index, half)
+    if (writer := value.producer) and not value.uses and not dialect.is_needed(value):
+        value.block.remove_op(writer)
+        del value.block.vars[value.name]
+
+
+def _retype(value: Value) -> None:
+    value.dtype = FLOAT16
+    if value.constant:
+        value.store(lazy.elementwise(np.asarray, FLOAT16, value.constant))
+        for op in value.writers:
+            op.attrs = {"value": value.constant}
+
+
+def _narrow_twin(value: Value, is_narrow: bool) -> Value:
+    """The float16 form of a value that also stays in float32. If `is_narrow`, that form is now the original."""
+    block, writer = value.block, value.writers[0] if value.writers else None
+    place = writer.next if writer else block.exit.next
+    half = block.declare(Value(block.program.fresh_name(f"{value.name}_fp16"), FLOAT16))
+    if value.constant:
+        half.store(value.constant)
+        half.persistable = True
+        _retype(half)
+        if is_narrow:
+            if writer:
+                block.remove_op(writer)
+            value.data, value.persistable = None, False
+            _cast(half, value, FLOAT32, place)
+    elif is_narrow and writer:
+        writer.set_output(writer.outputs.index(value), half)
+        _cast(half, value, FLOAT32, place)
+    else:
+        cast = made_by(value, "Cast")
+        is_direct = cast is not None and (keeps_every_value(cast.inputs[0], FLOAT32) or len(value.uses) == 1)
+        _cast(cast.inputs[0] if cast and is_direct else value, half, FLOAT16, place)
+    return half
+
+
+def _cast(source: Value, result: Value, dtype: DType, place: Op) -> None:
+    result.block.insert(Op("Cast", [source], [result], {"to": code_of(dtype)}), place)
+
+
+def _redeclare(program: Program) -> None:
+    for block in program.blocks:
+        for _, value, entry in declarations(block):
+            if same_dtype(value.dtype, FLOAT16) and entry.type.tensor_type.elem_type == code_of(FLOAT32):
+                entry.type.tensor_type.elem_type = code_of(FLOAT16)
+
+
+def _notes(plan: Plan, stored: int) -> list[Note]:
+    summary = f"{_count(len(plan.narrow), 'op')} to float16"
+    if stored:
+        summary += f"; {_count(stored, 'weight')} of float32 ops stored in float16"
+    notes = [Note("fp16", summary, before="float32", after="float16")]
+    groups: dict[Reason, list[Op]] = defaultdict(list)
+    for op, reason in plan.kept.items():
+        groups[reason].append(op)
+    for reason, ops in groups.items():
+        names = [op.name or op.output.name for op in ops if op.outputs]
+        if reason is Reason.CONSTANT:
+            names = list({v.name: None for op in ops for v in op.inputs if v.constant and not plan.fits(v)})
+        types = ", ".join(f"{count} {name}" for name, count in Counter(op.type for op in ops).most_common())
+        shown = ", ".join(f"'{name}'" for name in names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
+        message = f"kept in float32 ({reason.value}): {types} ({shown})"
+        notes.append(Note("fp16", message, ", ".join(names), "float32", "float32"))
+    return notes
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
