@@ -97,6 +97,8 @@ class ProgramDescDialect(PaddleDialect):
             reason = "`paddle.jit.load` would drop the op that writes it"
         elif value.data and self.names_are_files and (path.anchor or ".." in path.parts or "\0" in name):
             reason = "a weight of this model is stored under its name, and that one leads out of the folder"
+        elif value.data and self.names_are_files and name == value.block.program.files[0].name:
+            reason = "a weight of this model is stored under its name, and that is the model file's"
         else:
             return
         raise UsageError(f"cannot rename '{value.name}' to '{name}': {reason}")

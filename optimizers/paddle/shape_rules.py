@@ -214,9 +214,9 @@ def _reduction(op: Op, x: Dims) -> Dims | None:
 
 
 def _without(op: Op, x: Dims, axes: set[int]) -> Dims | None:
-    """Where no axis is left, the result of a ProgramDesc op has rank 0 or 1, as the release has it."""
+    """Where no axis is left, a program from before Paddle 2.5 gets rank 0 or 1, as the release that runs it has it."""
     rest = tuple(size for axis, size in enumerate(x) if axis not in axes)
-    return rest if rest or signatures.SIGNATURES[op.type].is_pir else None
+    return rest if rest or op.output.shape == () else None
 
 
 def reshape_target(op: Op) -> Dims | None:

@@ -51,11 +51,7 @@ class Storage:
 
     def is_separate(self, names: Sequence[str]) -> bool:
         """Whether this is a 1.x folder with one file for each parameter."""
-        if self.has_combined():
-            return False
-        return any(_exists(self.model.parent / name) for name in names) or not (
-            self.model.name.endswith(_MODEL_SUFFIXES) or self._files_of_records()
-        )
+        return not self.has_combined() and any(_exists(self.model.parent / name) for name in names)
 
     def read_separate(self, values: Sequence[Value]) -> None:
         for value in values:
@@ -82,7 +78,7 @@ class Storage:
                 f"cannot tell which file holds the parameters of {self.model}: {', '.join(names[:8])}",
                 f"Name the right one {_PLAIN_PARAMS}, or move the others away.",
             )
-        return names[0] if names else own
+        return names[0] if names else _PLAIN_PARAMS if self.model.name == _PLAIN_MODEL else own
 
     def _files_of_records(self) -> list[str]:
         """In a 1.x folder, the name of the combined file is the user's choice."""
