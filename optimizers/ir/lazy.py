@@ -28,7 +28,7 @@ def transposed(tensor: Tensor, perm: Sequence[int]) -> Tensor:
     def read(box: Box) -> Array:
         source = tensor.read(tuple(box[perm.index(axis)] for axis in range(len(perm)))).transpose(perm)
         out = np.empty(source.shape, source.dtype)
-        for start in range(0, out.shape[-1], 256):  # Strips that fit the cache.
+        for start in range(0, box[-1].stop - box[-1].start, 256):  # Strips that fit the cache.
             out[..., start : start + 256] = source[..., start : start + 256]
         return out
 
