@@ -18,6 +18,7 @@ FAMILIES = (
     "rules.scales",
     "rules.matrices",
     "rules.siblings",
+    "rules.decoders",
     "rules.flatten",
     "rules.activations",
     "rules.norms",

@@ -13,6 +13,7 @@ from progopt.optimizers.onnx.patterns import operand_orders
 from progopt.optimizers.onnx.shapes.facts import broadcasts_into
 from progopt.optimizers.onnx.types import is_float
 
+NORMS = ("LayerNormalization", "RMSNormalization")
 _DEPTH = 5  # No formula that we look for is deeper, and the limit keeps long chains linear.
 _ROUNDINGS = 2
 

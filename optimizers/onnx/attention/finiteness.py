@@ -5,13 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from progopt.optimizers.ir import ABSENT, Op, Value
-from progopt.optimizers.onnx.operands import perm_of, rank
+from progopt.optimizers.onnx.formulas import NORMS, scaling
+from progopt.optimizers.onnx.operands import perm_of, windows_of
 from progopt.optimizers.onnx.patterns import VIEWS, constant_operand
 from progopt.optimizers.onnx.types import is_float
 
-NORMS = ("LayerNormalization", "RMSNormalization")
-_SELECTIONS = ("Slice", "Gather")
-_LAYOUT = (*VIEWS, *_SELECTIONS, "Transpose", "Expand", "Concat", "Split")
+_LAYOUT = (*VIEWS, "Slice", "Gather", "Transpose", "Expand", "Concat", "Split")
 _KEEP_FINITE = (*_LAYOUT, *NORMS, "MatMul", "Add", "Sub", "Mul", "Neg", "Cos", "Sin", "Cast", "RotaryEmbedding")
 _MOST_STEPS = 100
 
@@ -32,11 +31,11 @@ def _projected_tokens(value: Value) -> Value | None:
         source = found[0] if op.kind in ("Add", "Mul") and (found := constant_operand(op)) else op.inputs[0]
         if op.kind == "Transpose" and (perm := perm_of(op)) and perm[0] == 0:
             token_axis = perm[token_axis]
-        elif not source.dims or source.dims[: token_axis + 1] != dims[: token_axis + 1]:
+        elif not _keeps_batch(op, source, value) or (source.dims or ())[: token_axis + 1] != dims[: token_axis + 1]:
             return None
         elif op.kind == "MatMul":
-            return source if token_axis == 1 and rank(source) == rank(value) == 3 else None
-        elif op.kind not in ("Reshape", "Split") and not (op.kind in ("Add", "Mul") and rank(source) == len(dims)):
+            return source if token_axis == 1 and len(dims) == 3 else None
+        elif op.kind not in ("Reshape", "Split", "Slice", "Add", "Mul"):
             return None
         value = source
     return None
@@ -52,10 +51,14 @@ def _are_finite_with(source: Value, values: list[Value]) -> bool:
             continue
         seen.add(entry)
         op = value.producer
-        if op is None or op.kind not in _KEEP_FINITE or op.attrs.get("epsilon", 1) <= 0 or len(seen) > _MOST_STEPS:
+        if op is None or not _keeps_finite(op) or len(seen) > _MOST_STEPS:
             return False
         pending += [(each, is_same_batch and _keeps_batch(op, each, value)) for each in op.inputs if each is not ABSENT]
     return True
+
+
+def _keeps_finite(op: Op) -> bool:
+    return (op.kind in _KEEP_FINITE and op.attrs.get("epsilon", 1) > 0) or scaling(op) is not None
 
 
 def _is_finite_data(value: Value) -> bool:
@@ -65,8 +68,10 @@ def _is_finite_data(value: Value) -> bool:
 
 
 def _keeps_batch(op: Op, operand: Value, result: Value) -> bool:
-    if not (operand.dims and result.dims) or operand.dims[0] != result.dims[0] or op.kind in _SELECTIONS:
+    if not (operand.dims and result.dims) or operand.dims[0] != result.dims[0] or op.kind == "Gather":
         return False
+    if op.kind == "Slice":
+        return 0 not in (windows_of(op) or [0])
     if op.kind == "Transpose":
-        return op.attrs.get("perm", (1,))[0] == 0
+        return (perm_of(op) or (1,))[0] == 0
     return op.kind in VIEWS or len(operand.dims) == len(result.dims)

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.ir.dims import Dims, static
 from progopt.optimizers.onnx import build, views
 from progopt.optimizers.onnx.attention import finiteness, heads, masks
-from progopt.optimizers.onnx.formulas import argument, fits_attribute, number_beside, unscaled
+from progopt.optimizers.onnx.formulas import NORMS, argument, fits_attribute, number_beside, unscaled
 from progopt.optimizers.onnx.operands import axis_of, made_by, perm_of, rank, scalar, sole
 from progopt.optimizers.onnx.patterns import operand_orders
 from progopt.optimizers.onnx.shapes.facts import broadcasts_into
@@ -48,7 +48,7 @@ def fuse_attention(op: Op, rw: Rewriter) -> Value | None:
     # These two spellings hide a NaN among the scores, which Attention would pass on.
     overwrites = any(step.kind == "Where" for step, _ in scores.masking)
     source = finiteness.common_source(queries, keys, values) if zeroes_nan or overwrites else None
-    if overwrites and not (source and made_by(source, *finiteness.NORMS)):
+    if overwrites and not (source and made_by(source, *NORMS)):
         return None
     mask = _joint_mask(rw, scores)
     needs_patch = zeroes_nan and (source is None or (mask is not None and masks.extremes(mask) is None))
@@ -56,9 +56,8 @@ def fuse_attention(op: Op, rw: Rewriter) -> Value | None:
     if mask:
         mask = heads.expanded(rw, masks.repaired(rw, mask, wants_zeros=zeroes_nan), dims[-2:], queries, keys)
         inputs.append(build.unsqueeze(rw, mask, [1]) if rank(mask) == len(dims) == 3 else mask)
-    result = rw.op(
-        "Attention", *inputs, scale=scale, **({"q_num_heads": 1, "kv_num_heads": 1} if len(dims) == 3 else {})
-    )
+    counts = {"q_num_heads": 1, "kv_num_heads": 1} if len(dims) == 3 else {}
+    result = rw.op("Attention", *inputs, scale=scale, **counts)
     if EMPTY_INPUTS_WARNING not in rw.program.warnings:
         rw.program.warnings.append(EMPTY_INPUTS_WARNING)
     return _with_zero_weights_for_nan(rw, result, values, dims) if needs_patch else result
@@ -136,15 +135,10 @@ def _with_zero_weights_for_nan(rw: Rewriter, result: Value, values: Value, dims:
     return rw.op("Where", rw.op("IsNaN", result), blank, result)
 
 
-def _is_plain(attention: Op) -> bool:
-    """Whether it has no cache and one result."""
-    return len(attention.inputs) <= 4 and len(attention.outputs) == 1
-
-
 @family.rule("Attention", exact=False)
 def absorb_attention_scale(op: Op, rw: Rewriter) -> Value | None:
     """Attention(a * Q, b * K, V, scale=s) -> Attention(Q, K, V, scale=a * b * s)"""
-    if not _is_plain(op) or "scale" not in op.attrs or not same_dtype(op.output.dtype, FLOAT32):
+    if _has_cache(op) or "scale" not in op.attrs or not same_dtype(op.output.dtype, FLOAT32):
         return None
     operands, factors = zip(*map(unscaled, op.inputs[:2]), strict=True)
     scale = op.attrs["scale"] * math.prod(factors)
@@ -153,17 +147,50 @@ def absorb_attention_scale(op: Op, rw: Rewriter) -> Value | None:
     return rw.rebuild(op, *operands, *op.inputs[2:], scale=scale)
 
 
+@family.rule("Attention")
+def absorb_key_value_cache(op: Op, rw: Rewriter) -> Value | None:
+    """Attention(Q, Concat(past K, K), Concat(past V, V)) -> Attention that takes and returns the cache"""
+    if _has_cache(op) or op.attrs.keys() - {"scale"} or rank(op.inputs[0]) != 4:  # A cache shifts is_causal.
+        return None
+    joins = [join for value in op.inputs[1:3] if (join := _appended(value, op))]
+    if len(joins) < 2:
+        return None
+    (past_keys, keys), (past_values, values) = (join.inputs for join in joins)
+    if not (keys.dims and values.dims) or keys.dims[2] != values.dims[2]:
+        return None
+    if keys.dims[2] != (op.inputs[0].dims or ())[2]:  # Where there are queries, there are then new keys too.
+        return None
+    inputs = [op.inputs[0], keys, values, op.optional(3) or ABSENT, past_keys, past_values]
+    result, *caches = rw.ops("Attention", inputs, 3, dict(op.attrs))
+    for join, cache in zip(joins, caches, strict=True):
+        rw.replace(join.output, cache)
+    return result
+
+
+def _has_cache(attention: Op) -> bool:
+    return len(attention.inputs) > 4 or len(attention.outputs) > 1
+
+
+def _appended(value: Value, attention: Op) -> Op | None:
+    """The Concat along the length that gives `value`, if only the Attention and the outputs read that."""
+    op = made_by(value, "Concat")
+    if not (op and len(op.inputs) == 2 and axis_of(op, 4) == 2 and op.block is attention.block):
+        return None
+    return op if len(value.uses) == 1 + value.is_output else None
+
+
 @family.rule("Attention", exact=False)
-def absorb_head_split(op: Op, rw: Rewriter) -> Value | None:
+def absorb_head_split(op: Op, rw: Rewriter) -> list[Value] | None:
     """Transpose(Attention(Transpose(Q), Transpose(K), Transpose(V))) -> Attention on [batch, length, heads * size]"""
     turn = op.output.only_user
-    if not (_is_plain(op) and turn and turn.kind == "Transpose" and perm_of(turn) == heads.HEADS_FIRST):
+    if not (turn and turn.kind == "Transpose" and perm_of(turn) == heads.HEADS_FIRST) or ABSENT in op.outputs:
         return None
     queries, keys, values = op.inputs[:3]
     merged = [found for value in op.inputs[:3] if (found := heads.merged_heads(rw, value))]
     if len(merged) < 3 or not (queries.dims and keys.dims and values.dims):
         return None
     batch, count, length, _ = queries.dims
-    result = rw.rebuild(op, *merged, *op.inputs[3:], q_num_heads=count, kv_num_heads=keys.dims[1])
+    attrs = op.attrs | {"q_num_heads": count, "kv_num_heads": keys.dims[1]}
+    result, *others = rw.ops("Attention", [*merged, *op.inputs[3:]], len(op.outputs), attrs)
     split = views.reshape(rw, result, (batch, length, count, values.dims[3]))
-    return split and build.transpose(rw, split, heads.HEADS_FIRST)
+    return [build.transpose(rw, split, heads.HEADS_FIRST), *others] if split else None

@@ -11,7 +11,7 @@ import numpy as np
 from progopt.optimizers.ir import Array, Op, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx import build
-from progopt.optimizers.onnx.formulas import argument, base_of, number_beside, with_number
+from progopt.optimizers.onnx.formulas import NORMS, argument, base_of, number_beside, with_number
 from progopt.optimizers.onnx.operands import made_by, perm_of, rank, reduced_axes, sole
 from progopt.optimizers.onnx.patterns import operand_orders
 from progopt.optimizers.onnx.shapes.facts import broadcasts_into
@@ -20,8 +20,6 @@ from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("norms", "onnx", Phase.FUSE)
-
-_NORMS = ("LayerNormalization", "RMSNormalization")
 
 
 class _Spread(NamedTuple):
@@ -138,7 +136,7 @@ def absorb_norm_gain(op: Op, rw: Rewriter) -> Value | None:
     """Norm(x, ones) * g -> Norm(x, g), and LayerNormalization(x, g) + b -> LayerNormalization(x, g, b)"""
     for result, other in operand_orders(op):
         turn = sole(result, "Transpose")
-        norm = sole(turn.inputs[0] if turn else result, *_NORMS)
+        norm = sole(turn.inputs[0] if turn else result, *NORMS)
         if not (norm and other.constant and result.dims and len(norm.outputs) == 1) or norm.optional(2):
             continue
         if not (_has_unit_gain(norm) if op.kind == "Mul" else norm.kind == "LayerNormalization"):
@@ -172,7 +170,7 @@ def _as_weights(value: Value, norm: Op, perm: list[int]) -> Array | None:
 @family.rule("Cast", exact=False)
 def absorb_norm_casts(op: Op, rw: Rewriter) -> Value | None:
     """Cast(Norm(Cast(x, float32), ones), float16) -> Norm(x, ones), which computes in float32 anyway"""
-    norm = sole(op.inputs[0], *_NORMS)
+    norm = sole(op.inputs[0], *NORMS)
     if not (norm and same_dtype(op.output.dtype, FLOAT16) and same_dtype(norm.inputs[0].dtype, FLOAT32)):
         return None
     widening, gain = made_by(norm.inputs[0], "Cast"), norm.inputs[1].constant

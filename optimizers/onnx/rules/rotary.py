@@ -1,23 +1,24 @@
 """Rotary position embeddings as one op, from opset 23."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.ir.dims import Dims
+from progopt.optimizers.ir.dims import Dims, static
 from progopt.optimizers.onnx import build, views
 from progopt.optimizers.onnx.attention import heads
 from progopt.optimizers.onnx.formulas import argument, with_number
-from progopt.optimizers.onnx.operands import axis_of, made_by, rank, sole, windows_of
+from progopt.optimizers.onnx.operands import Window, axis_of, made_by, rank, sole, windows_of
 from progopt.optimizers.onnx.patterns import VIEWS, operand_orders
 from progopt.optimizers.onnx.rules.attention import family
+from progopt.optimizers.onnx.rules.slices import taken_range
 from progopt.optimizers.onnx.shapes.facts import broadcasts_into
 from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, same_dtype
 from progopt.optimizers.rewriter import Rewriter
 
 _DEPTH = 8
-_MOST_TABLE_BYTES = 1 << 26  # A stored table is read whole to compare its halves.
 
 
 class _Rotation(NamedTuple):
@@ -65,10 +66,24 @@ def _joined(value: Value) -> list[Value] | None:
     return op.inputs if op and count and len(op.inputs) == 2 and axis_of(op, count) == count - 1 else None
 
 
+def _part(value: Value) -> tuple[Value, range] | None:
+    """The tensor of which a Slice or Split takes `value`, and its place on the last axis."""
+    op, count = value.producer, rank(value)
+    if op and count and op.kind == "Slice":
+        taken = taken_range(op)
+        return (op.inputs[0], taken[1]) if taken and taken[0] == count - 1 else None
+    if not (op and count and op.kind == "Split" and axis_of(op, count) == count - 1):
+        return None
+    sizes = static(part.dims[-1] for part in op.outputs[: op.outputs.index(value) + 1] if part.dims)
+    return (op.inputs[0], range(sum(sizes[:-1]), sum(sizes))) if sizes and value is op.outputs[len(sizes) - 1] else None
+
+
 def _parted(first: Value, second: Value | None) -> Value | None:
-    """The tensor whose last axis a Split cuts into just these two parts."""
-    op, count = made_by(first, "Split"), rank(first)
-    return op.inputs[0] if op and count and op.outputs == [first, second] and axis_of(op, count) == count - 1 else None
+    """The tensor whose last axis is just these two parts."""
+    head, tail = _part(first), _part(second) if second else None
+    if not (head and tail and head[0] is tail[0] and (dims := head[0].dims)):
+        return None
+    return head[0] if (head[1].start, head[1].stop, tail[1].stop) == (0, tail[1].start, dims[-1]) else None
 
 
 def _halved(first: Value, second: Value | None) -> Value | None:
@@ -97,14 +112,12 @@ def _rotation_of_whole(op: Op, rw: Rewriter) -> _Rotation | None:
 def _rotation_of_halves(op: Op) -> _Rotation | None:
     parts = _joined(op.output)
     real, imaginary = (sole(parts[0], "Sub"), sole(parts[1], "Add")) if parts else (None, None)
-    product = sole(real.inputs[0], "Mul") if real else None
-    if not (real and imaginary and product):
+    products = [product for value in (real.inputs if real else ()) if (product := sole(value, "Mul"))]
+    if not imaginary or len(products) < 2:
         return None
-    for first, cos in operand_orders(product):
-        second = split.outputs[-1] if (split := made_by(first, "Split")) else None
-        x, sin = _halved(first, second), _cofactor(real.inputs[1], second)
+    for (first, cos), (second, sin) in itertools.product(*map(operand_orders, products)):
         terms = [(_cofactor(a, second), _cofactor(b, first)) for a, b in operand_orders(imaginary)]
-        if x and sin and (cos, sin) in terms:
+        if (cos, sin) in terms and (x := _halved(first, second)):
             return _Rotation(x, cos, sin)
     return None
 
@@ -114,8 +127,9 @@ def _repeated_half(rw: Rewriter, table: Value, depth: int = _DEPTH) -> Value | N
     if not table.dims or not isinstance(size := table.dims[-1], int) or size % 2 or not depth:
         return None
     if table.constant:
-        halves = np.split(table.constant.array(), 2, -1) if table.constant.nbytes <= _MOST_TABLE_BYTES else None
-        return rw.constant(halves[0].copy()) if halves and np.array_equal(*halves) else None
+        pairs = ((piece[..., : size // 2], piece[..., size // 2 :]) for piece in table.constant.pieces())
+        is_doubled = all(first.shape[-1] * 2 == size and np.array_equal(first, second) for first, second in pairs)
+        return build.static_slice(rw, table, {len(table.dims) - 1: Window(0, size // 2, 1)}) if is_doubled else None
     if parts := _joined(table):
         return parts[0] if parts[0] is parts[1] else None
     op = table.producer

@@ -1,26 +1,13 @@
-import re
-
 import pytest
 
 from tests.onnx.harness import KEEPS, check_rule
+from tests.onnx.rules.spelling import graph, table
 
 
 def model(body, dtype="float"):
-    """`#3` is the constant 3. `row` is a constant along the last axis, and `wide` a 3 that adds axes."""
-    numbers = list(dict.fromkeys(re.findall(r"#(-?[\d.]+)", body)))
-    constants = [f"{dtype} c{index} = {{{number}}}" for index, number in enumerate(numbers)]
-    constants += [
-        f"{dtype}[4] row = {{0.1, -0.2, 3, 0.4}}",
-        f"{dtype}[1,1,1,1] wide = {{3}}",
-        "int64[1] last = {-1}",
-        "int64[1] second = {1}",
-    ]
-    body = re.sub(r"#(-?[\d.]+)", lambda match: f"c{numbers.index(match[1])}", body)
-    return f"g ({dtype}[N,M,4] x, {dtype}[N,M,4] z) => ({dtype}[] y) <{', '.join(constants)}> {{ {body} }}"
-
-
-def table(cases):
-    return pytest.mark.parametrize(("expected", "opset", "body"), cases.values(), ids=list(cases))
+    """`row` is a constant along the last axis, and `wide` a 3 that adds axes."""
+    constants = f"{dtype}[4] row = {{0.1, -0.2, 3, 0.4}}, {dtype}[1,1,1,1] wide = {{3}}"
+    return graph(f"{dtype}[N,M,4] x, {dtype}[N,M,4] z", body, constants, dtype)
 
 
 @table({
@@ -159,14 +146,14 @@ def softmax(peak, total):
 
 
 @table({
-    "last axis":         ("Softmax", 18, softmax("(x, last)", "(e, last)")),
-    "middle axis":       ("Softmax", 18, softmax("(x, second)", "(e, second)")),
+    "last axis":         ("Softmax", 18, softmax("(x, @[-1])", "(e, @[-1])")),
+    "middle axis":       ("Softmax", 18, softmax("(x, @[1])", "(e, @[1])")),
     "old, last axis":    ("Softmax", 11, softmax("<axes=[2]>(x)", "<axes=[-1]>(e)")),
     "old, middle axis":  (KEEPS,     11, softmax("<axes=[1]>(x)", "<axes=[1]>(e)")),
-    "two axes":          (KEEPS,     18, softmax("(x, last)", "(e, second)")),
-    "peak of another":   (KEEPS,     18, softmax("(z, last)", "(e, last)")),
-    "drops the axis":    (KEEPS,     18, softmax("(x, last)", "<keepdims=0>(e, last)")),
-    "Exp may overflow":  (KEEPS,     18, "e = Exp(x) s = ReduceSum(e, last) y = Div(e, s)"),
+    "two axes":          (KEEPS,     18, softmax("(x, @[-1])", "(e, @[1])")),
+    "peak of another":   (KEEPS,     18, softmax("(z, @[-1])", "(e, @[-1])")),
+    "drops the axis":    (KEEPS,     18, softmax("(x, @[-1])", "<keepdims=0>(e, @[-1])")),
+    "Exp may overflow":  (KEEPS,     18, "e = Exp(x) s = ReduceSum(e, @[-1]) y = Div(e, s)"),
 })  # fmt: skip
 def test_fuse_softmax(expected, opset, body):
     check_rule("fuse-softmax", model(body), expected, opset=opset)
