@@ -41,7 +41,7 @@ def setting(name: str) -> str:
 def export(flags: list[str]) -> int:
     named = [f"--{name}={setting(name)}" for name in ("output", "baseline") if setting(name)]
     reports = [f"--report={Path(setting('reports'), f'report.{kind}')}" for kind in ("json", "md", "html")]
-    command = [Path(sysconfig.get_path("scripts"), "progopt"), "export", *named, *reports, *flags]
+    command = [str(Path(sysconfig.get_path("scripts"), "progopt")), "export", *named, *reports, *flags]
     token = uuid.uuid4().hex  # The log shows a model's names, which the runner must not take for commands.
     print(f"::stop-commands::{token}", flush=True)
     code = subprocess.run([*command, "--", setting("model")], stderr=subprocess.STDOUT, check=False).returncode

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass
 
-from progopt.exporter.reports.markdown import escape, table
+from progopt.exporter.reports.markdown import escape_around_code, table
 from progopt.optimizers import registry
 from progopt.optimizers.registry import EVERY_DIALECT
 
 USER_FAMILY = "user"
 _FORMATS = {EVERY_DIALECT: "Every format", "onnx": "ONNX", "graphengine": "GraphEngine"}
+_PADDLE = {"programdesc": "ProgramDesc", "pir": "PIR"}  # Most rules serve both, and are listed once.
 _PHASE_MARKS = {"normalize": " (normalization)", "on_request": " (only by name, from Python)"}
 _INTRODUCTION = """# Rules
 
@@ -37,13 +39,15 @@ class Entry:
 
 def entries() -> list[Entry]:
     """Grouped by format and family, in the order in which they are first tried."""
-    families: dict[str, dict[str, list[Entry]]] = {}
-    for step in registry.steps():
-        if step.family != USER_FAMILY:
-            formats = _FORMATS.get(step.dialect, step.dialect.title())
-            entry = Entry(step.name, step.family, formats, step.phase.name.lower(), step.is_exact, step.equation)
-            families.setdefault(formats, {}).setdefault(step.family, []).append(entry)
-    return [entry for of_format in families.values() for family in of_format.values() for entry in family]
+    steps = [step for step in registry.steps() if step.family != USER_FAMILY]
+    shared = Counter(step.name for step in steps if step.dialect in _PADDLE)
+    families: dict[str, dict[str, dict[str, Entry]]] = {}
+    for step in steps:
+        formats = "Paddle" if step.dialect in _PADDLE else _FORMATS.get(step.dialect, step.dialect)
+        scope = f" ({_PADDLE[step.dialect]} only)" if step.dialect in _PADDLE and shared[step.name] == 1 else ""
+        entry = Entry(step.name, step.family, formats, step.phase.name.lower(), step.is_exact, step.equation + scope)
+        families.setdefault(formats, {}).setdefault(step.family, {})[step.name] = entry
+    return [entry for of_format in families.values() for family in of_format.values() for entry in family.values()]
 
 
 def manual_page(listed: list[Entry]) -> str:
@@ -51,6 +55,6 @@ def manual_page(listed: list[Entry]) -> str:
     for formats, of_format in itertools.groupby(listed, lambda entry: entry.formats):
         parts.append(f"## {formats}")
         for family, members in itertools.groupby(of_format, lambda entry: entry.family):
-            rows = ([f"`{entry.name}`", escape(entry.description)] for entry in members)
+            rows = ([f"`{entry.name}`", escape_around_code(entry.description)] for entry in members)
             parts += [f"### `{family}`", table(["Rule", "What it does"], [":--", ":--"], rows)]
     return "\n\n".join(parts) + "\n"

@@ -27,10 +27,27 @@ def verify(run: Run, new: str, given: Mapping[str, object]) -> None:
             raise UsageError(f"cannot verify models that need different runtimes: {kinds}", "Use `progopt diff`.")
         verification = run.verify(verifier, second.files[0])
         if verification.status == "failed":
-            raise MismatchError(f"{new} does not match {old}", verification.reason)
+            raise MismatchError(
+                f"{new} does not match {old}", verification.reason, *_forgotten_flags(run, first, second)
+            )
         if verification.status != "passed":
             raise UnverifiedError(f"cannot verify {new} against {old}", verification.reason)
         run.conclude()
+
+
+def _forgotten_flags(run: Run, old: Program, new: Program) -> list[str]:
+    hints = []
+    if not run.options.fp16 and _has_fp16_weights(new) and not _has_fp16_weights(old):
+        hints.append("Only the second model has float16 weights. For that tolerance, add: --fp16")
+    if run.report.interface_changes:
+        hints.append("If it was pinned or cut, give the same --dim, --input-shape, --inputs or --outputs here.")
+    return hints
+
+
+def _has_fp16_weights(program: Program) -> bool:
+    return any(
+        value.data and value.data.dtype == "float16" for block in program.blocks for value in block.vars.values()
+    )
 
 
 def _read_both(run: Run, new: str) -> tuple[Program, Program]:

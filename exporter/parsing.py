@@ -89,7 +89,7 @@ def _named(value: object, split: Callable[[str], list[tuple[str, str]]], parse: 
 
 def _flattened(table: Mapping[str, object], prefix: str = "") -> list[tuple[str, Any]]:
     """TOML reads a name with dots, such as `x.1`, as nested tables."""
-    pairs = []
+    pairs: list[tuple[str, Any]] = []
     for key, value in table.items():
         pairs += _flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
     return pairs

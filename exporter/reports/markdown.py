@@ -28,6 +28,11 @@ def escape(text: str) -> str:
     return _ACTIVE.sub(defuse, plain(text))
 
 
+def escape_around_code(text: str) -> str:
+    """For progopt's own text, whose backticks mark code."""
+    return "`".join(part if index % 2 else escape(part) for index, part in enumerate(text.split("`")))
+
+
 def table(header: Sequence[str], rule: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
 
@@ -43,7 +48,7 @@ def render(report: Report) -> str:
     items = [_item(fact.label, fact.lines) for fact in outline.facts(report)]
     parts.append("\n".join(items + ([_item("Warnings", report.warnings)] if report.warnings else [])))
     if report.fired:
-        rows = ([escape(rule.name), str(rule.hits), escape(rule.equation)] for rule in report.fired)
+        rows = ([escape(rule.name), str(rule.hits), escape_around_code(rule.equation)] for rule in report.fired)
         listing = table(["Rule", "Hits", "What it does"], [":--", "--:", ":--"], rows)
         title = f"{count_text(len(report.fired), 'rule')} fired"
         parts.append(f"<details><summary>{title}</summary>\n\n{listing}\n\n</details>")

@@ -16,14 +16,9 @@ if TYPE_CHECKING:
 Tone = Literal["", "good", "warning", "bad"]
 
 _NOTES_OF_A_KIND = 5
-_NOTE_LABELS = {
-    "cut": "Cut",
-    "pin": "Pinned",
-    "opset": "Converted",
-    "fp16": "Converted",
-    "ir": "Converted",
-    "external": "Layout",
-}
+_INPUT_SETS = 4
+_LINE_LENGTH = 100
+_NOTE_LABELS = {"cut": "Cut", "opset": "Converted", "fp16": "Converted", "external": "Layout"}  # By first word.
 
 
 @dataclass(frozen=True)
@@ -110,15 +105,20 @@ def facts(report: Report) -> list[Fact]:
 def _verification_fact(report: Report) -> Fact:
     verification = report.verification
     if verification.status == "passed":
-        return Fact("Verified", [verification.summary(), *verification.caveats], "good")
+        sizes = [_clipped(f"with {inputs}") for inputs in dict.fromkeys(verification.input_sets) if inputs]
+        return Fact("Verified", [verification.summary(), *sizes[:_INPUT_SETS], *verification.caveats], "good")
     if verification.status == "failed":
         return Fact("Verification", [f"failed in {verification.runtime}"], "bad")
     return Fact("Verification", [f"not verified: {verification.summary()}"], "warning")
 
 
+def _clipped(listing: str) -> str:
+    return listing if len(listing) <= _LINE_LENGTH else f"{listing[:_LINE_LENGTH].rsplit(', ', 1)[0]}, ..."
+
+
 def _note_facts(notes: list[Note]) -> list[Fact]:
     groups: dict[str, list[Note]] = {}
-    for note in notes:
+    for note in (note for note in notes if note.kind != "pin"):  # The interface tells of those.
         groups.setdefault(_NOTE_LABELS.get(note.kind.partition("-")[0], "Normalized"), []).append(note)
     return [Fact(label, folded(group)) for label, group in groups.items()]
 

@@ -105,6 +105,13 @@ def test_verify(old, new, flags, exit_code, status):
     assert report["verification"]["status"] == status
 
 
+def test_verify_of_a_converted_model_asks_for_its_flag():
+    source = ROOT / "samples/classifier.onnx"
+    run("export", source, "half.onnx", "--no-verify", "--fp16")
+    assert "add: --fp16" in run("verify", source, "half.onnx", exit_code=4).stderr
+    run("verify", source, "half.onnx", "--fp16")
+
+
 def test_names_from_a_model_stay_plain_text():
     write_named_model("[bold]a\x1b[31m\nb")
     shown = r"[bold]a\x1b[31m\nb"
@@ -120,7 +127,9 @@ def test_rules_lists_every_rule_with_its_equation():
     for step in registry.steps():
         assert step.equation
         assert re.search(rf"^  {step.name} +{re.escape(step.equation)}", text, re.MULTILINE)
-    assert len(json.loads(run("rules", "--json").stdout)) == len(registry.steps())
+    listed = [(rule["name"], rule["formats"]) for rule in json.loads(run("rules", "--json").stdout)]
+    assert len(listed) == len(set(listed))
+    assert {name for name, _ in listed} == {step.name for step in registry.steps()}
 
 
 def test_rule_page_is_current():

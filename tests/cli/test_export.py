@@ -38,7 +38,9 @@ def test_printed_diff_matches_counts_taken_with_onnx():
     assert f"{len(old | new) - len(changed)} other op types unchanged" in result.stdout
     sizes = [Path(path).stat().st_size for path in ("model.onnx", "dist/model.onnx")]
     assert re.search(rf"size +{sizes[0]} B +{sizes[1]} B", result.stdout)
-    assert re.search(r"^Interface +unchanged\nVerified .*onnxruntime", result.stdout, re.MULTILINE)
+    assert re.search(
+        r"^Interface +unchanged\nVerified .*onnxruntime.*\n +with x float32\[\d+,3\]", result.stdout, re.MULTILINE
+    )
     assert re.search(r"^Wrote +dist/model.onnx in", result.stdout, re.MULTILINE)
     assert result.stderr == ""
 

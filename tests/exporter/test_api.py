@@ -81,7 +81,7 @@ def test_edits_and_passes_reach_the_saved_file():
 def test_examples_of_the_manual():
     write_model(WASTEFUL.replace("N,", "batch,"))
     for path in (FIXTURES / "pd26_train_adam").glob("model.*"):
-        shutil.copy(path, path.name.replace("model", "train"))
+        shutil.copy(path, f"train{path.suffix}")
     for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
         exec(example, {"progopt": progopt, "program": progopt.load("model.onnx")})
     edited = progopt.load("out")
