@@ -125,13 +125,10 @@ class PaddleDialect(Dialect, ABC):
         return is_computed and new.block is old.block and not self._is_exposed(new)
 
     def replace(self, old: Value, new: Value, *, is_fresh: bool) -> None:
-        if not new.persistable and (is_fresh or (self.names_outputs_by_variable and self.is_fetched(old))):
-            block = old.block
-            del block.vars[old.name], block.vars[new.name]
-            old.name, new.name, old.record, new.record = new.name, old.name, new.record, old.record
+        if not new.persistable and (is_fresh or self._is_exposed(old)):
             new.dtype, new.shape = old.dtype, old.shape
-            block.declare(old)
-            block.declare(new)
+            if is_fresh or (self.names_outputs_by_variable and self.is_fetched(old)):
+                _swap_identities(old, new)
         old.replace_uses(new)
 
     def can_add_weights(self, op: Op) -> bool:
@@ -192,6 +189,15 @@ class PaddleDialect(Dialect, ABC):
     @abstractmethod
     def build_full(self, rw: Rewriter, like: Value, shape: tuple[int, ...], number: int) -> Value:
         """A tensor of one number, with the dtype of `like`."""
+
+
+def _swap_identities(first: Value, second: Value) -> None:
+    block = first.block
+    del block.vars[first.name], block.vars[second.name]
+    first.name, second.name = second.name, first.name
+    first.record, second.record = second.record, first.record
+    block.declare(first)
+    block.declare(second)
 
 
 def _by_column(ops: list[Op]) -> list[Op]:

@@ -12,9 +12,9 @@ _COMPUTING = frozenset(
     bitwise_not bitwise_or bmm conv3d cosh cumsum dot einsum expand expand_as expand_as_v2 expand_v2 eye fill_any_like
     fill_constant_batch_size_like fill_zeros_like flatten2 flip full_like full_with_tensor gather gather_nd grid_sample
     grid_sampler hardtanh index_select isfinite isinf isnan linspace log10 log1p log2 logical_xor logsumexp lookup_table
-    masked_select matmul meshgrid nearest_interp nonzero numel one_hot one_hot_v2 p_norm pad pad2d pad3d pixel_shuffle
-    pool3d pow prod range reduce_all reduce_any reduce_prod roll sinh size split split_with_num strided_slice tan tile
-    top_k top_k_v2 topk tril tril_triu triu unbind where where_index
+    masked_select matmul mean meshgrid nearest_interp nonzero numel one_hot one_hot_v2 p_norm pad pad2d pad3d
+    pixel_shuffle pool3d pow prod range reduce_all reduce_any reduce_prod roll sinh size split split_with_num
+    strided_slice sum tan tile top_k top_k_v2 topk tril tril_triu triu unbind where where_index
     """.split()  # noqa: SIM905
 )
 _LIST_OPS = frozenset(["0.combine", "0.split", "0.slice"])

@@ -50,8 +50,6 @@ def _misfit(value: Value, shape: Sequence[int]) -> str:
 
 
 def _declare_results(op: Op) -> None:
-    if op.type in ("1.data", "1.feed") and "shape" in op.attrs and not op.output.persistable:
-        op.attrs["shape"] = op.output.shape
     for value in op.outputs:
         if value.dims is None or value.shape is None or len(value.dims) != len(value.shape):
             continue

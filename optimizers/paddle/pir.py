@@ -11,7 +11,6 @@ import numpy as np
 
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Array, DType, Op, Program, Tensor, Value
-from progopt.optimizers.paddle import effects
 from progopt.optimizers.paddle.dialect import PaddleDialect
 
 if TYPE_CHECKING:
@@ -19,6 +18,10 @@ if TYPE_CHECKING:
 
 PARAMETER = "p"
 SOURCES = (PARAMETER, "1.data", "1.feed")  # The ops whose result has a name.
+_OPTIMIZERS = (
+    "adadelta", "adagrad", "adam", "adamax", "adamw", "asgd", "lamb", "lars_momentum", "merged_adam",
+    "merged_momentum", "momentum", "nadam", "radam", "rmsprop", "rprop", "sgd",
+)  # fmt: skip
 _ON_CPU, _ANYWHERE = (1, 0, ""), (0, 0, "")
 
 
@@ -91,12 +94,12 @@ class PirDialect(PaddleDialect):
 
     def finish(self, program: Program) -> None:
         self.is_edited = True
+        for op in program.main.ops:
+            if op.type == "1.data" and op.output.shape not in (None, op.attrs.get("shape")):
+                op.attrs["shape"] = op.output.shape
 
     def is_training_op(self, op: Op) -> bool:
-        updates_weight = effects.overwrites_operands(op) and any(
-            writer.type == PARAMETER for value in op.inputs[:1] for writer in value.writers
-        )
-        return op.type.endswith("_grad") or (updates_weight and len(op.inputs) > 2)
+        return op.type.endswith("_grad") or op.type.removeprefix("1.").removesuffix("_") in _OPTIMIZERS
 
     def set_interface(self, program: Program, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]) -> None:
         main = program.main

@@ -163,6 +163,7 @@ def mutate(data, rng):
     return bytes(data)
 
 
+ROUNDS = 40
 MUTATED = [
     *("pd26_conv_bn_dropout", "pd26_while_nested", "pd26_cumsum", "pd18_slash_names", "derived_load_var_twice"),
     *("pir33_conv_bn_dropout", "pir33_while_nested", "pir33_lists_nonfinite", "pir33_transformer"),
@@ -170,11 +171,11 @@ MUTATED = [
 
 
 @pytest.mark.parametrize("case", MUTATED)
-def test_a_mutated_file_is_exported_or_refused(case, tmp_path, rounds=40):
+def test_a_mutated_file_is_exported_or_refused(case, tmp_path):
     source, rng = copy_of(case, tmp_path), random.Random(case)
     originals, model = contents(source), progopt.load(source).files[0]
     refused = 0
-    for number in range(rounds):
+    for number in range(ROUNDS):
         name = rng.choice([*sorted(originals), model.name, model.name])
         (source / name).write_bytes(mutate(originals[name], rng))
         try:
@@ -182,4 +183,4 @@ def test_a_mutated_file_is_exported_or_refused(case, tmp_path, rounds=40):
         except progopt.ProgoptError:
             refused += 1
         (source / name).write_bytes(originals[name])
-    assert 0 < refused < rounds
+    assert 0 < refused < ROUNDS

@@ -135,10 +135,20 @@ def test_a_wrong_request_is_refused(case, options, message, tmp_path):
     [
         ("F.conv2d(x, w(2, 3, 5, 5))", [1, 3, 5, 6], [1, 3, 3, 6], "conv2d"),
         ("F.max_pool2d(x, 2, ceil_mode=True).reshape([-1, 12])", [1, 3, 3, 4], [1, 3, 5, 5], "reshape"),
-        ("x + F.interpolate(F.conv2d(x, w(3, 3, 3, 3), None, 2, 1), scale_factor=2)", [1, 3, 4, 6], [1, 3, 5, 6], "add"),
-        ("concat([x, F.conv2d_transpose(x[:, :, :2], w(3, 1, 2, 1), stride=[2, 1])], 1)", [2, 3, 4, 1], [2, 3, 5, 1], "concat"),
+        (
+            "x + F.interpolate(F.conv2d(x, w(3, 3, 1, 1), stride=2), None, 2)",
+            [1, 3, 4, 6],
+            [1, 3, 5, 6],
+            "add",
+        ),
+        (
+            "concat([x, F.conv2d_transpose(x[:, :, :2], w(3, 1, 2, 1), stride=[2, 1])], 1)",
+            [2, 3, 4, 1],
+            [2, 3, 5, 1],
+            "concat",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_size_that_paddle_cannot_run_is_refused(format, expression, good, bad, culprit, paddle, tmp_path):
     source = paddle.build(format, tmp_path / "source", expression, [-1, 3, -1, -1])
     export(source, tmp_path / "out", input_shape={"x": good})

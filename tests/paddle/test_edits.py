@@ -5,7 +5,18 @@ import pytest
 
 import progopt
 from progopt.exporter.formats.paddle.info import Info
-from tests.paddle.support import FIXTURES, assert_close, contents, copy_of, edited, export, first, samples, types
+from tests.paddle.support import (
+    FIXTURES,
+    assert_close,
+    contents,
+    copy_of,
+    edited,
+    export,
+    first,
+    pir_ops,
+    samples,
+    types,
+)
 
 
 def stored(program):
@@ -114,6 +125,16 @@ def test_a_pir_value_without_its_op_cannot_be_saved(tmp_path):
     program.blocks[0].remove_op(first(program, "1.relu"))
     with pytest.raises(progopt.UsageError, match="whose op was removed"):
         progopt.save(program, f"{tmp_path}/")
+
+
+def test_a_pir_parameter_that_is_not_persistable_has_no_record(paddle, tmp_path):
+    source = copy_of("pir33_mlp_jit", tmp_path)
+    with edited(source) as document:
+        ops = pir_ops(document)
+        ops.insert(0, ops[0] | {"A": [0, 1, 1, "a.dropout_state"], "O": ops[0]["O"] | {"%": 99}, "OA": [0, 1, 0]})
+    export(source, tmp_path / "out")
+    feeds, expected = samples("pir33_mlp_jit")
+    assert_close(paddle.run(tmp_path / "out", feeds), expected)
 
 
 def test_unknown_fields_ops_and_attributes_survive_an_export(tmp_path):

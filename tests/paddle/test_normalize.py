@@ -62,6 +62,19 @@ def test_a_pir_shim_takes_its_full_along_and_renames_nothing(tmp_path):
     assert (output_names(program), notes(program, "renamed-output")) == (["fetch_name_0"], [])
 
 
+def test_a_pir_input_that_is_returned_under_another_name_still_runs(paddle, tmp_path):
+    source = copy_of("pir30b2_passthrough", tmp_path)
+    program = progopt.load(source)
+    first(program, "1.fetch").attrs["name"] = "result"
+    first(program, "1.fetch").set_input(0, first(program, "1.scale").output)
+    progopt.save(program, f"{source}/")
+    export(source, tmp_path / "out")
+    feeds, expected = samples("pir30b2_passthrough")
+    for folder in (source, tmp_path / "out"):
+        for loader in ("predictor", "plain predictor"):
+            assert_close(paddle.run(folder, feeds, loader), expected)
+
+
 def test_a_renamed_output_is_reported_once_for_a_chain(tmp_path):
     program, _ = export(FIXTURES / "pd26_resaved", tmp_path)
     renames = [(note.before, note.after) for note in notes(program, "renamed-output")]

@@ -77,7 +77,7 @@ class _Reader:
         op.outputs = [self._define(block, result["%"], result, scope) for result in results]
         if op.type in SOURCES:
             (value,) = op.outputs
-            value.persistable = op.type == PARAMETER or (op.type == "1.data" and _is_persistable(node))
+            value.persistable = _is_stored(op, node)
             self._name(value, _typed(name, str))
         op.record = OpSource(node, dict(op.attrs))
         return op
@@ -113,9 +113,11 @@ class _Reader:
             self.named[name] = value
 
 
-def _is_persistable(node: Json) -> bool:
+def _is_stored(source: Op, node: Json) -> bool:
+    if source.type == PARAMETER:  # Some have no record, such as the dropout state of an LSTM.
+        return bool(node.get("OA", [True])[0])
     flags = (pir_attributes.decode(entry["AT"]) for entry in node.get("OA", ()) if entry["N"] == "persistable")
-    return next(flags, None) == (True,)
+    return source.type == "1.data" and next(flags, None) == (True,)
 
 
 def _typed(item: Any, expected: type) -> Any:

@@ -48,8 +48,8 @@ class _Writer:
         if op.type == PARAMETER:
             flags = {"OA": [1, 1, 0]} if self.has_flags else {}
             return {"#": op.type, "A": [0, 1, 1, ""], "DA": [], "O": {}, **flags, "QA": []}
-        names = ["persistable", "stop_gradient"] if op.type == "1.fetch" else ["stop_gradient"]
-        entries = [_entry(name, (True,) * len(op.outputs)) for name in names]
+        entries = [_entry("persistable", (True,))] if op.type == "1.fetch" else []
+        entries.append(_entry("stop_gradient", (not op.inputs,) * len(op.outputs)))
         return {"#": op.type, "A": [], "I": [], "O": [], **({"OA": entries} if self.has_flags else {})}
 
     def _operand(self, op: Op, value: Value) -> Json:

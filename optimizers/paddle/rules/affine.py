@@ -12,7 +12,8 @@ from progopt.optimizers.paddle import constants
 from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
 from progopt.optimizers.paddle.rules.no_ops import dropout_factor, is_shim
-from progopt.optimizers.paddle.shape_rules import aligned, is_channels_last
+from progopt.optimizers.paddle.shapes.images import is_channels_last
+from progopt.optimizers.paddle.shapes.tensors import aligned
 from progopt.optimizers.paddle.signatures import attribute, operand, optional_operand
 from progopt.optimizers.rewriter import Rewriter
 

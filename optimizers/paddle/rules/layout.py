@@ -4,7 +4,7 @@ from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
-from progopt.optimizers.paddle.shape_rules import permutation, reshape_target, slice_bounds
+from progopt.optimizers.paddle.shapes.tensors import permutation, reshape_target, slice_bounds
 from progopt.optimizers.paddle.signatures import attribute, operand, position, set_attribute
 from progopt.optimizers.registry import Phase
 from progopt.optimizers.rewriter import Rewriter

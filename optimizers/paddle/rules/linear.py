@@ -22,7 +22,8 @@ from progopt.optimizers.paddle.rules.affine import (
 )
 from progopt.optimizers.paddle.rules.layout import RESHAPES
 from progopt.optimizers.paddle.rules.weights import own_weight
-from progopt.optimizers.paddle.shape_rules import is_channels_last, permutation
+from progopt.optimizers.paddle.shapes.images import is_channels_last
+from progopt.optimizers.paddle.shapes.tensors import permutation
 from progopt.optimizers.paddle.signatures import (
     CONVOLUTIONS,
     SIGNATURES,

@@ -7,7 +7,7 @@ from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle import constants
 from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
-from progopt.optimizers.paddle.shape_rules import reshape_target
+from progopt.optimizers.paddle.shapes.tensors import reshape_target
 from progopt.optimizers.paddle.signatures import operand
 from progopt.optimizers.registry import Phase
 from progopt.optimizers.rewriter import Rewriter

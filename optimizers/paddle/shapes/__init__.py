@@ -9,8 +9,10 @@ import numpy as np
 from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
 from progopt.optimizers.ir.dims import Dims, unknown_size
-from progopt.optimizers.paddle.shape_rules import CONTENTS, SHAPES, Conflict
-from progopt.optimizers.paddle.signatures import SIGNATURES, operand
+from progopt.optimizers.paddle.shapes import images, tensors  # noqa: F401 (they fill the table)
+from progopt.optimizers.paddle.shapes.base import SHAPES, Conflict
+from progopt.optimizers.paddle.shapes.contents import CONTENTS
+from progopt.optimizers.paddle.signatures import CONVOLUTIONS, SIGNATURES, TRANSPOSED_CONVOLUTIONS, operand
 
 _MOST_CONTENT = 16
 
@@ -69,6 +71,8 @@ def _result_dims(op: Op) -> Dims | None:
     if not SIGNATURES[op.type].roles or op.kind in ("concat", "stack"):
         return SHAPES[op.kind](op, ())
     x = operand(op).dims
+    if x is None and op.kind in (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS):  # The filter still gives the channels.
+        x = tuple(unknown_size() for _ in range(4))
     return None if x is None else SHAPES[op.kind](op, x)
 
 
