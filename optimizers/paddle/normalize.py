@@ -53,12 +53,13 @@ def _require_fit(rw: Rewriter, repaired: list[Value]) -> None:
 def drop_fetch_shims(rw: Rewriter) -> int:
     """fetch(scale(x, 1.0)) -> fetch(x)"""
     dialect = paddle_dialect(rw)
+    outputs = dialect.outputs(rw.program)
+    if not any(op.type.endswith("scale") for _, value in outputs for op in value.writers):
+        return 0
     dialect.survey(rw.program)
-    is_named = dialect.names_outputs_by_variable
-    before = [name for name, _ in dialect.outputs(rw.program)]
+    keeps_last = dialect.names_outputs_by_variable and rw.settings.keep_output_names
     dropped = 0
     for fetch in dialect.fetches(rw.program):
-        keeps_last = is_named and rw.settings.keep_output_names
         reader = _shim_before(fetch.inputs[0], dialect) if keeps_last else fetch
         while reader and (shim := _shim_before(reader.inputs[0] if reader is fetch else operand(reader), dialect)):
             if keeps_last and dialect.is_fetched(shim.output):
@@ -68,7 +69,7 @@ def drop_fetch_shims(rw: Rewriter) -> int:
             dropped += 1
     if dropped:
         rw.note("fetch-shim", f"dropped {dropped} fetch shim{'s' * (dropped > 1)}")
-    for old, (new, _) in zip(before, dialect.outputs(rw.program), strict=True):
+    for (old, _), (new, _) in zip(outputs, dialect.outputs(rw.program), strict=True):
         if old != new:
             rw.note("renamed-output", f"renamed output '{old}' to '{new}'", old, old, new)
     return dropped

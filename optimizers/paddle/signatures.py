@@ -153,7 +153,7 @@ def classify(op: Op) -> str:
     if signature is None or op.blocks or not op.outputs or op.output is ABSENT or not _has_operands(op, signature):
         return ""
     for name, default in signature.defaults.items():
-        if not _is_like(attribute(op, name), default):
+        if (value := attribute(op, name)) is not default and not _is_like(value, default):
             return ""
     if not (signature.is_pir or _is_plain(op, signature)) or is_training(op, signature.kind):
         return ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,7 +23,7 @@ ELEMENTWISE = ("add", "subtract", "multiply", "divide")
 AFFINE_KINDS = (*ELEMENTWISE, "scale", "dropout", "batch_norm", "affine_channel")
 MOST_ELEMENTS = 1 << 18
 _LARGEST = 1e12  # Beyond it, and below its inverse, a factor may be there to overflow or underflow.
-_LARGEST_CANCELLED = 256  # `(x + big) - big` is a way to round.
+_LARGEST_MOVED_SHIFT = 256  # A larger one may cancel most of x, and then the order of the ops shows in the result.
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
@@ -45,7 +46,7 @@ class Affine:
     @property
     def is_tame(self) -> bool:
         size = np.abs(self.factor)
-        return bool(((size > 1 / _LARGEST) & (size < _LARGEST)).all() and (np.abs(self.shift) < _LARGEST).all())
+        return bool(size.min() > 1 / _LARGEST and size.max() < _LARGEST and np.abs(self.shift).max() < _LARGEST)
 
     def then(self, outer: Affine) -> Affine | None:
         arrays = (self.factor, self.shift, outer.factor, outer.shift)
@@ -53,8 +54,7 @@ class Affine:
             return None
         carried = self.shift * outer.factor
         both = Affine(self.x, self.factor * outer.factor, carried + outer.shift)
-        cancels = np.abs(carried) > _LARGEST_CANCELLED * np.maximum(np.abs(both.shift), 1)
-        return both if both.is_tame and not cancels.any() else None
+        return both if both.is_tame and np.abs(carried).max() <= _LARGEST_MOVED_SHIFT else None
 
 
 def affine(op: Op | None, rw: Rewriter) -> Affine | None:
@@ -68,6 +68,11 @@ def affine(op: Op | None, rw: Rewriter) -> Affine | None:
     if found is None or found.x.is_mutable or found.x.dtype != op.output.dtype or not found.is_tame:
         return None
     return found
+
+
+def follows(op: Op, kinds: Collection[str]) -> bool:
+    """A guard that reads no weight."""
+    return any(value.only_user is op and value.producer and value.producer.kind in kinds for value in op.inputs)
 
 
 def inner_affine(value: Value, reader: Op, rw: Rewriter) -> Affine | None:
@@ -175,6 +180,8 @@ def drop_neutral_operand(op: Op, rw: Rewriter) -> Value | None:
 @family.rule(*AFFINE_KINDS, exact=False)
 def merge_affine_ops(op: Op, rw: Rewriter) -> Value | None:
     """(x * s) + t -> scale(x, s, t), and any two affine ops that one op can do"""
+    if not follows(op, AFFINE_KINDS):
+        return None
     if (outer := affine(op, rw)) is None or (inner := inner_affine(outer.x, op, rw)) is None:
         return None
     both = inner.then(outer)

@@ -16,6 +16,7 @@ from progopt.optimizers.paddle.rules.affine import (
     Affine,
     affine,
     emit,
+    follows,
     inner_affine,
     is_one_op,
     pay_for,
@@ -64,9 +65,6 @@ class Linear:
             return None
         return lazy.scaled(self.data, self.along(vector, self.output_axis))
 
-    def scaled_inputs(self, factor: Array) -> Tensor | None:
-        return lazy.scaled(self.data, factor) if factor.size == 1 else None
-
     def response(self, shift: Array) -> Array | None:
         """What a constant added to the operand adds to the result, if it adds the same everywhere."""
         if shift.size != 1 or self.op.kind in TRANSPOSED_CONVOLUTIONS or (self.op.kind != "matmul" and self._pads()):
@@ -106,6 +104,8 @@ def _linear_for(value: Value, reader: Op) -> Linear | None:
 @family.rule(*AFFINE_KINDS, exact=False)
 def fold_affine_into_producer(op: Op, rw: Rewriter) -> Value | None:
     """s * (conv(x, W) + b) + t -> conv(x, s * W) + (s * b + t), batch_norm and matmul included"""
+    if op.kind == "add" or not follows(op, (*_LINEAR_KINDS, *AFFINE_KINDS)):
+        return None
     outer = affine(op, rw)
     if outer is None or not outer.scales:
         return None
@@ -131,21 +131,11 @@ def fold_affine_into_consumer(op: Op, rw: Rewriter) -> Value | None:
     linear = _linear(op)
     if linear is None or (inner := inner_affine(operand(op), op, rw)) is None:
         return None
-    adder, bias = op.output.only_user, None
-    if inner.shifts:
-        outer = affine(adder, rw) if adder and adder.block is op.block else None
-        if (
-            adder is None
-            or outer is None
-            or outer.x is not op.output
-            or not rw.dialect.can_replace(adder.output, outer.x)
-        ):
-            return None
-        response = linear.response(inner.shift)
-        bias = None if response is None else Affine(op.output, shift=response).then(outer)
-        if bias is None or not is_one_op(bias, op, rw) or not pay_for(bias, [adder], rw):
-            return None
-    if (weight := linear.scaled_inputs(inner.factor)) is None:
+    adder = op.output.only_user if inner.shifts else None
+    bias = _bias_with(inner.shift, linear, adder, rw) if adder else None
+    if inner.shifts and bias is None:
+        return None
+    if inner.factor.size != 1 or (weight := lazy.scaled(linear.data, inner.factor)) is None:
         return None
     linear.weight.store(weight)
     rw.set_input(op, position(op, SIGNATURES[op.type].roles[0]) or 0, inner.x)
@@ -153,6 +143,16 @@ def fold_affine_into_consumer(op: Op, rw: Rewriter) -> Value | None:
         rw.anchor = adder
         rw.replace(adder.output, emit(bias, rw))
     return op.output
+
+
+def _bias_with(shift: Array, linear: Linear, adder: Op, rw: Rewriter) -> Affine | None:
+    """What `adder` must do once the linear op before it has lost this shift of its operand."""
+    result, outer = linear.op.output, affine(adder, rw)
+    if outer is None or adder.block is not result.block or not rw.dialect.can_replace(adder.output, result):
+        return None
+    response = linear.response(shift)
+    bias = None if response is None else Affine(result, shift=response).then(outer)
+    return bias if bias and is_one_op(bias, adder, rw) and pay_for(bias, [adder], rw) else None
 
 
 @family.rule("scale", "multiply", "divide", exact=False, phase=Phase.FOLD)
