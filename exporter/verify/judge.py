@@ -26,7 +26,7 @@ from progopt.optimizers.ir import Program
 
 Subject: TypeAlias = int | Probe  # An output, by its position, or a tensor inside the model.
 
-_RESULT_MEMORY_SHARE = 1.5  # The source's outputs are still held.
+_RESULT_MEMORY_SHARE = 2.25  # The source's outputs are still held, and comparing takes some.
 _LEAST_BOUNDED_SCALE = 1e-2  # Runtimes compute a sigmoid to an absolute precision, however small it is.
 _NOISE_MARGIN = 3
 _CHAOTIC_NOISE = 0.05
@@ -57,7 +57,10 @@ class Judge:
         # Random ops take their seeds from their names, unless some were renamed or copied.
         shares_seed = bool(Counter(reference.runtime.random_ops(program)) - Counter(reference.random_ops))
         if shares_seed not in self._expected:
-            self._expected[shares_seed] = reference.rerun(shares_seed=shares_seed)
+            try:
+                self._expected[shares_seed] = reference.rerun(shares_seed=shares_seed)
+            except CannotRun as error:
+                return Verification("unavailable", reason=f"the source fails with other random numbers: {error}")
         try:
             differences = self._run(program, shares_seed)
         except TooNew as error:
@@ -110,7 +113,7 @@ class Judge:
 
     def _weigh(self, differences: list[dict[Subject, Difference]], shares_seed: bool) -> Verification:
         """A difference past the tolerance counts, unless rounding alone moves the source as far."""
-        caveats: dict[str, None] = {}
+        caveats: list[str] = []
         chaotic: dict[Subject, list[int]] = {}
         largest = 0.0
         for number, found in enumerate(differences):
@@ -122,19 +125,18 @@ class Judge:
                         continue
                     if not self._is_noise(difference, noise):
                         return self._mismatch(number, subject, difference)
-                    caveats[f"{self._label(subject)} is past the tolerance, but rounding alone moves it as far"] = None
+                    if isinstance(subject, int):
+                        caveats.append(f"{self._label(subject)} is past the tolerance, but rounding moves it as far")
                 if isinstance(subject, int):
                     largest = max(largest, difference.largest if difference.is_continuous else difference.mean)
         for subject, numbers in chaotic.items():
             if len(numbers) == len(differences):
                 advice = " Rounding alone changes it as much; try real inputs with --sample."
                 return self._mismatch(numbers[0], subject, differences[numbers[0]][subject], advice)
-            caveats[f"{self._label(subject)} is left out on {len(numbers)} of the input sets: rounding decides it"] = (
-                None
-            )
+            caveats.append(f"{self._label(subject)} is left out where rounding decides it ({len(numbers)} of the sets)")
         probes = [subject for subject in differences[0] if isinstance(subject, Probe)]
         verdict = self._verdict("passed")
-        verdict.caveats = [*caveats, *self._coverage_caveats(probes)]
+        verdict.caveats = [*dict.fromkeys(caveats), *self._coverage_caveats(probes)]
         verdict.largest_error = largest if math.isfinite(largest) else None
         verdict.rtol = max((difference.rtol for found in differences for difference in found.values()), default=0)
         return verdict

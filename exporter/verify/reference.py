@@ -74,18 +74,14 @@ class Reference:
         )
 
     def rerun(self, *, shares_seed: bool, jitter: Jitter | None = None) -> list[Run]:
-        """Run the source on the same input sets again. A set that it now refuses gets no outputs."""
+        """Run the source on the same input sets again."""
         program, _ = self._read(self.options)
         if jitter:
             jitter.shake_weights(program)
         is_edited = self._is_edited or jitter is not None
         setup = replace(self.setup, probes=find_probes(program), is_edited=is_edited, shares_seed=shares_seed)
         session = self.runtime.open(program, setup)
-        runs = [Run([None] * len(self.output_names)) for _ in self.cases]
-        for index, case in enumerate(self.cases):
-            with contextlib.suppress(CannotRun):
-                runs[index] = session.run(jitter.shake_feed(case.feed) if jitter else case.feed)
-        return runs
+        return [session.run(jitter.shake_feed(case.feed) if jitter else case.feed) for case in self.cases]
 
     def _read(self, options: Options) -> tuple[Program, bool]:
         """The source as the result should behave, and whether that differs from its files."""

@@ -108,7 +108,7 @@ class Verifier:
             )
         finally:
             os.close(lifeline)
-        options = {field.name: getattr(self._options, field.name) for field in dataclasses.fields(self._options)}
+        options = {field.name: getattr(self._options, field.name) for field in dataclasses.fields(Options)}
         allowance = {"seconds": limits.VERIFY_SECONDS, "memory": limits.VERIFY_BYTES}
         self._send({"source": self._source, "options": options, "scratch": scratch, "allowance": allowance})
         return self._child

@@ -194,7 +194,7 @@ def test_magnified_rounding_is_no_mismatch_but_a_negated_weight_is(tmp_path, tai
     source = save(tmp_path / "source.onnx", text, w=w, fixed=w)
     rounded = verify(source, save(tmp_path / "rounded.onnx", text, w=np.nextafter(w, 2 * w), fixed=w))
     assert rounded.status == ("failed" if "Sub" in tail else "passed")
-    assert "ounding alone" in rounded.reason + "".join(rounded.caveats)
+    assert "ounding" in rounded.reason + "".join(rounded.caveats)
     assert verify(source, save(tmp_path / "negated.onnx", text, w=-w, fixed=w)).status == "failed"
 
 

@@ -14,6 +14,7 @@ from progopt.exporter.verify.inputs.sizes import Plan, SizeSpace
 from progopt.exporter.verify.inputs.values import Floats, Integers, Padding, Recipe, make_feed, switch_values
 from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, Session
 
+_BASIC_SETS = 2
 _MOST_TRIES = 400
 _MOST_LATER_TRIES = 60
 _MOST_SWITCH_SETS = 8
@@ -37,7 +38,7 @@ class Bounds:
 
 
 class Search:
-    """The sets depend on the model and the seed alone. Time only ends a search that keeps failing."""
+    """The sets follow from the model and the seed, unless failed tries and further sets use up the time."""
 
     def __init__(
         self, session: Session, ports: Sequence[Port], hints: Sequence[int], seed: int, bounds: Bounds
@@ -48,7 +49,7 @@ class Search:
         self._seed = seed
         self._generator = np.random.default_rng(seed % 2**64)
         self._rows = 0
-        self._seconds_lost = 0.0
+        self._seconds_spent = 0.0
         self._first_failure = ""
         self._switches = {port.name: values for port in ports if (values := switch_values(port))}
 
@@ -146,7 +147,7 @@ class Search:
         """Add a case from the first recipe that runs."""
         failed: list[Recipe] = []
         for recipe in recipes:
-            if len(failed) >= most_tries or self._seconds_lost > self._bounds.seconds:
+            if len(failed) >= most_tries or self._seconds_spent > self._bounds.seconds:
                 break
             if recipe not in failed:
                 if self._try(recipe):
@@ -165,9 +166,11 @@ class Search:
             self.cases.append(Case(feed, self._session.run(feed)))
         except CannotRun as error:
             self._first_failure = self._first_failure or f"With {describe_feed(feed)}: {error}"
-            self._seconds_lost += time.monotonic() - began
+            self._seconds_spent += time.monotonic() - began
             self.has_discarded_runs = True
             return False
+        if len(self.cases) > _BASIC_SETS:
+            self._seconds_spent += time.monotonic() - began
         masks = (feed[port.name] for port in self._ports if port.role is Role.MASK and port.name in feed)
         self._rows += max(1, min(map(len, masks), default=1))
         return True

@@ -26,7 +26,10 @@ from progopt.optimizers.onnx.types import declared_type
 _MOST_THREADS = 8  # Each takes address space, which counts against the memory limit.
 _PROBE_TYPES = ("tensor(float)", "tensor(double)", "tensor(float16)")
 _SIDES = {"then_branch": "then", "else_branch": "else"}
-_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:cc|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? (?=\S)")
+_NOISE = re.compile(  # Status codes, and places in the runtime's own source.
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Fatal error: |Non-zero status code returned while running | Name:''"
+    r"| Status Message:|/\S+\.(?:cc|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? (?=\S)"
+)
 _TOO_NEW = re.compile(r"Unsupported model IR version: \d+|Opset \d+ is under development")
 
 
