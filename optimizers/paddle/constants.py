@@ -11,7 +11,7 @@ from progopt.optimizers.ir.dims import Dims, static
 from progopt.optimizers.paddle.signatures import SIGNATURES, attribute, operand_list, optional_operand
 
 _MOST_FILLED = 1024
-_EXACT_INTEGERS = 1 << 24  # An attribute may hold the number as a float32.
+EXACT_INTEGERS = 1 << 24  # An attribute may hold the number as a float32.
 
 
 def constant(value: Value) -> Tensor | None:
@@ -22,7 +22,7 @@ def constant(value: Value) -> Tensor | None:
     shape, number = attribute(op, "shape"), fill_number(op)
     if number is None or min(shape, default=1) < 1 or math.prod(shape) > _MOST_FILLED or len(shape) > 8:
         return None
-    if value.dtype.kind != "f" and not abs(number) <= _EXACT_INTEGERS:
+    if value.dtype.kind != "f" and not abs(number) <= EXACT_INTEGERS:
         return None
     with np.errstate(all="ignore"):
         return ArrayTensor(np.full(shape, number).astype(value.dtype))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.ir import Op, Program, Value
+from progopt.optimizers.ir.dims import MAX_SIZE
 from progopt.optimizers.paddle import dtypes, shapes
 from progopt.optimizers.paddle.dialect import PaddleDialect
 
@@ -18,9 +19,11 @@ def pin(program: Program, dialect: PaddleDialect, dims: Mapping[str, int], sizes
             f"the model has no dim named '{next(iter(dims))}': Paddle does not name its dims",
             f"Use --input-shape, with a size in place of each -1: {' '.join(dynamic)}" if dynamic else "",
         )
-    for name in sizes:
+    for name, shape in sizes.items():
         if name not in inputs:
             raise UsageError(f"the model has no input '{name}'", suggest(name, inputs))
+        if not all(-1 <= size <= MAX_SIZE for size in shape):
+            raise UsageError(f"cannot pin '{name}' to {list(shape)}", f"Each size must be from 0 to {MAX_SIZE:,}.")
     dialect.survey(program)
     known_before = shapes.infer_all(program, inputs.items())
     misfits = [reason for name, shape in sizes.items() if (reason := _misfit(inputs[name], shape))]

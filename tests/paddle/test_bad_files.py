@@ -133,6 +133,31 @@ def test_limits_of_pir(tmp_path, monkeypatch):
     assert_refused(source, "more ops than the limit")
 
 
+def test_sizes_that_square_themselves_stay_bounded(tmp_path):
+    source = copy_of("pd26_no_params", tmp_path)
+    with edited(source) as proto:
+        ops = proto.blocks[0].ops
+        name = ops[0].outputs[0].variables[0]
+        next(variable for variable in proto.blocks[0].vars if variable.name == name).type.dense.tensor.dims[:] = [9]
+        for step in range(60):
+            for op_type, operands, result, axes in [
+                ("unsqueeze2", [name], f"column{step}", {"name": "axes", "type": 3, "ints": [1]}),
+                ("elementwise_add", [f"column{step}", name], f"table{step}", {"name": "axis", "type": 0, "i": -1}),
+                (
+                    "flatten_contiguous_range",
+                    [f"table{step}"],
+                    f"flat{step}",
+                    {"name": "start_axis", "type": 0, "i": 0},
+                ),
+            ]:
+                inputs = [{"name": slot, "variables": [each]} for slot, each in zip("XY", operands, strict=False)]
+                ops.add(type=op_type, inputs=inputs, outputs=[{"name": "Out", "variables": [result]}], attrs=[axes])
+            name = result
+    program = progopt.load(source)
+    program.dialect.analyze(program)
+    assert [program.main.vars[f"flat{step}"].dims for step in (1, 59)] == [(9**4,), None]
+
+
 def test_weights_stream_even_when_they_change(tmp_path):
     program = progopt.load(FIXTURES / "pd26_conv_bn_dropout")
     program.blocks[0].vars["conv2d_0.w_0"].store(ArrayTensor(np.ones((4, 3, 1001, 1001), np.float32)))

@@ -120,6 +120,34 @@ def test_removing_control_flow_renumbers_the_other_blocks(tmp_path):
     assert [op.type for op in progopt.load(tmp_path).blocks[1].ops] == ["exp", "assign"]
 
 
+def test_a_persistable_variable_without_data_cannot_be_saved(tmp_path):
+    program = progopt.load(FIXTURES / "pd26_mlp_jit")
+    program.blocks[0].vars["relu_0.tmp_0"].persistable = True
+    with pytest.raises(progopt.UsageError, match="has no data"):
+        progopt.save(program, f"{tmp_path}/")
+
+
+def test_a_weight_that_two_blocks_declare_has_one_record(paddle, tmp_path):
+    source = copy_of("pd26_while_jit", tmp_path)
+    with edited(source) as proto:
+        proto.blocks[1].vars.extend(variable for variable in proto.blocks[0].vars if variable.name == "linear_0.w_0")
+    program, _ = export(source, tmp_path / "out")
+    assert contents(tmp_path / "out")["model.pdiparams"] == contents(source)["model.pdiparams"]
+    feeds, expected = samples("pd26_while_jit")
+    assert_close(paddle.run(tmp_path / "out", feeds), expected)
+    with pytest.raises(progopt.UsageError, match="a sub-block refers to it"):
+        program.blocks[0].rename_var("linear_0.w_0", "w")
+
+
+@pytest.mark.parametrize(("op_type", "is_kept"), [("while", False), ("recurrent", True)])
+def test_unknown_control_flow_may_read_any_variable_of_its_block(op_type, is_kept, tmp_path):
+    source = copy_of("pd26_while_jit", tmp_path)
+    with edited(source) as proto:
+        next(op for op in proto.blocks[0].ops if op.type == "while").type = op_type
+        del proto.blocks[1].ops[5]  # The only reader of the tanh.
+    assert ("tanh" in types(export(source, tmp_path / "out")[0])) == is_kept
+
+
 def test_a_pir_value_without_its_op_cannot_be_saved(tmp_path):
     program = progopt.load(FIXTURES / "pir33_mlp_jit")
     program.blocks[0].remove_op(first(program, "1.relu"))

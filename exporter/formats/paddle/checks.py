@@ -29,5 +29,7 @@ def check_shape(path: Path, value: Value) -> None:
     if len(shape) > limits.RANK:
         raise damaged(path, f"'{value.name}' has {len(shape)} axes, and the limit is {limits.RANK}")
     width = value.dtype.itemsize if value.dtype is not None else 1
-    if value.persistable and width * math.prod(abs(int(size or 1)) for size in shape) > limits.TENSOR_BYTES:
+    sizes = [abs(int(size or 1)) for size in shape]
+    is_too_large = value.persistable and width * math.prod(sizes) > limits.TENSOR_BYTES
+    if is_too_large or max(sizes, default=0) >= 1 << 63:
         raise damaged(path, f"'{value.name}' is declared larger than the limit of {limits.TENSOR_BYTES:,} bytes")

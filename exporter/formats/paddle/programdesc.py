@@ -6,7 +6,7 @@ from progopt.exporter.formats.base import Format, Layout, OutputFile
 from progopt.exporter.formats.paddle.desc_reader import read_program
 from progopt.exporter.formats.paddle.desc_writer import encode
 from progopt.exporter.formats.paddle.storage import Storage
-from progopt.exporter.formats.paddle.weights import load_weights
+from progopt.exporter.formats.paddle.weights import has_record, load_weights
 from progopt.optimizers.ir import Program
 
 
@@ -23,7 +23,8 @@ class ProgramDescFormat(Format):
 
     def plan(self, program: Program, layout: Layout) -> list[OutputFile]:
         storage: Storage = program.record
-        stored = {value.name: value for block in program.blocks[::-1] for value in block.vars.values() if value.data}
+        variables = (value for block in reversed(program.blocks) for value in block.vars.values())
+        stored = {value.name: value for value in variables if has_record(value)}
         return storage.plan(program, layout, encode(program), stored)
 
 

@@ -13,7 +13,7 @@ from progopt.exporter.formats.paddle import records
 from progopt.exporter.formats.paddle.info import Info
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError, UsageError
-from progopt.optimizers.ir import Program, Value
+from progopt.optimizers.ir import Program, Tensor, Value
 from progopt.optimizers.ir.files import FileTensor, SourceFile
 
 _MODEL_SUFFIXES = (".pdmodel", ".json")
@@ -99,7 +99,7 @@ class Storage:
                 "Paddle always keeps its parameters beside the model. Leave the flag out.",
             )
         files = [OutputFile(layout.name, [model])]
-        tensors = {name: data for name in sorted(stored) if (data := stored[name].data)}
+        tensors = {name: _data_of(stored[name]) for name in sorted(stored)}
         # Under another name the model may lie beside its source, whose files must not be overwritten.
         if self.separate and layout.name in (self.model.name, _PLAIN_MODEL):
             files += [OutputFile(name, records.pieces(tensor)) for name, tensor in tensors.items()]
@@ -132,6 +132,12 @@ class Storage:
                     )
                     program.warnings += [warning] if warning not in program.warnings else []
         return files
+
+
+def _data_of(value: Value) -> Tensor:
+    if value.data is None:
+        raise UsageError(f"cannot save the program: '{value.name}' is persistable, but has no data")
+    return value.data
 
 
 def _mentions(text: bytes, name: str) -> bool:

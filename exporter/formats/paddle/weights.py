@@ -14,9 +14,16 @@ from progopt.optimizers.paddle import dtypes
 _LOAD_SUFFIX = re.compile(r"(\.load_\d+|@LOADED)+$")
 
 
+def has_record(value: Value) -> bool:
+    if value.record is None:
+        return value.persistable
+    is_stored = value.persistable or (value.record.is_damaged and value.data is not None)
+    return is_stored and value.record.kind not in dtypes.UNSTORED_KINDS
+
+
 def load_weights(program: Program, storage: Storage) -> None:
     variables = [value for block in program.blocks for value in block.vars.values()]
-    stored = [value for value in variables if value.persistable and value.record.kind not in dtypes.UNSTORED_KINDS]
+    stored = [value for value in variables if has_record(value)]
     for value in stored:
         if value.dtype is None:
             raise ModelError(

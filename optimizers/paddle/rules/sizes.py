@@ -3,7 +3,7 @@
 import numpy as np
 
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.ir.dims import static
+from progopt.optimizers.ir.dims import MAX_SIZE, static
 from progopt.optimizers.paddle import constants
 from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
@@ -13,7 +13,6 @@ from progopt.optimizers.registry import Phase
 from progopt.optimizers.rewriter import Rewriter
 
 family = PaddleFamily("sizes")
-_INT32_LIMIT = 1 << 31
 
 
 @family.rule("reshape")
@@ -31,7 +30,7 @@ def make_reshape_target_constant(op: Op, rw: Rewriter) -> Value | None:
         if others is not None and min(others, default=1) > 0 and -1 not in sizes:  # Else -1 is ambiguous.
             sizes[computed[0]] = -1
     numbers = static(sizes)
-    if numbers is None or max(map(abs, numbers)) >= _INT32_LIMIT:
+    if numbers is None or max(map(abs, numbers)) > MAX_SIZE:
         return None
     return paddle_dialect(rw).build_reshape(rw, x, numbers)
 
@@ -45,9 +44,9 @@ def fold_known_size(op: Op, rw: Rewriter) -> Value | None:
     """shape(x)[i] -> a constant, where that size is fixed"""
     result, dialect = op.output, paddle_dialect(rw)
     numbers = static(constants.elements(result))
-    if not numbers or result.dtype is None or result.dtype.kind != "i" or max(map(abs, numbers)) >= _INT32_LIMIT:
+    if not numbers or result.dtype is None or result.dtype.kind != "i":
         return None
-    if result.shape not in ((), (len(numbers),)):
+    if result.shape not in ((), (len(numbers),)) or max(map(abs, numbers)) > constants.EXACT_INTEGERS:
         return None
     if len(numbers) == 1:
         return dialect.build_full(rw, result, (1,) * len(result.shape), numbers[0])

@@ -50,7 +50,7 @@ def infer(op: Op) -> str:
     for index, value in enumerate(op.outputs):
         if value is ABSENT or value.is_mutable:
             continue
-        if dims is not None and len(dims) <= limits.RANK and (has_parts or not index):
+        if dims is not None and _is_plausible(dims) and (has_parts or not index):
             value.dims = dims
         elif value.shape and len(value.shape) > 1:  # Releases differ on whether a scalar has rank 0 or 1.
             value.dims = tuple(unknown_size() for _ in value.shape)
@@ -58,6 +58,11 @@ def infer(op: Op) -> str:
         content = CONTENTS[op.kind](op)
         op.output.content = None if content is None or len(content) > _MOST_CONTENT else np.array(content, object)
     return reason
+
+
+def _is_plausible(dims: Dims) -> bool:
+    """A few ops can square a size, so a short program could make numbers without bound."""
+    return len(dims) <= limits.RANK and all(0 <= size <= limits.TENSOR_BYTES for size in dims if isinstance(size, int))
 
 
 def _result_dims(op: Op) -> Dims | None:
