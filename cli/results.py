@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from progopt.cli import terminal
 from progopt.cli.progress import ProgressBar
 from progopt.cli.terminal import Line
+from progopt.exporter.failures import RejectedError
 from progopt.exporter.reports import outline
 from progopt.exporter.reports.outline import Row
 from progopt.optimizers.errors import WriteError
@@ -41,7 +42,7 @@ def _print(report: Report, *, as_json: bool) -> None:
     try:
         if as_json:
             terminal.print_text(report.to_json())
-        elif report.before and report.after:
+        elif report.before and report.after and isinstance(report.error, RejectedError | None):
             terminal.print_lines(_lines(report, report.before, report.after))
     except WriteError as error:
         if not (report.written or report.error):  # Otherwise the exit code has more to tell than this.

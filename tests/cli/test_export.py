@@ -140,6 +140,7 @@ def test_warnings_of_rules_go_to_stderr():
         ("model.onnx --normalize-only --only weights", 2, "exclude each other"),
         ("model.onnx --report r.txt", 2, ".json, .md or .html"),
         ("model.onnx --report model.onnx/r.json", 6, "is not a folder"),
+        ("model.onnx --verify --sample gone.npz", 2, "gone.npz"),
         ("", 2, "missing argument 'SRC'"),
     ],
 )
