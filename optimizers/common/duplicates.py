@@ -13,33 +13,35 @@ from progopt.optimizers.rewriter import Rewriter
 weights = Family("weights", EVERY_DIALECT)
 subexpressions = Family("subexpressions", EVERY_DIALECT)
 
+_MOST_COMPARED_BYTES = 128  # Operands up to this size are compared by value.
+
 
 @weights.whole_pass()
 def share_equal_weights(rw: Rewriter) -> int:
     """Store constants with the same type, shape and bits once."""
+    return sum(_share_weights(root, ChainMap(), rw) for root in rw.program.roots)
 
-    def share(block: Block, seen: ChainMap[Hashable, Value]) -> int:
-        shared = 0
 
-        def visit(value: Value) -> None:
-            nonlocal shared
-            if (tensor := value.constant) is None or not value.uses:
-                return
-            first = seen.setdefault(tensor.fingerprint(), value)
-            if first is not value and not (first.constant and first.constant.same_bits(tensor)):
-                first = seen.setdefault(_digest(tensor), value)  # Not pair by pair: many can begin alike.
-            shared += rw.replace(value, first)
+def _share_weights(block: Block, seen: ChainMap[Hashable, Value], rw: Rewriter) -> int:
+    """`seen` holds the constants that can be read at this point."""
+    stored = [value for value in block.vars.values() if not value.writers]
+    shared = sum(_share_weight(value, seen, rw) for value in stored)
+    for op in block.ops:
+        if op.type in rw.dialect.data_ops:
+            shared += sum(_share_weight(value, seen, rw) for value in op.outputs)
+        for body in op.blocks:
+            shared += _share_weights(body, seen.new_child(), rw)
+    return shared
 
-        for value in [value for value in block.vars.values() if not value.writers]:
-            visit(value)
-        for op in block.ops:
-            if op.type in rw.dialect.data_ops:
-                visit(op.output)
-            for body in op.blocks:
-                shared += share(body, seen.new_child())
-        return shared
 
-    return sum(share(root, ChainMap()) for root in rw.program.roots)
+def _share_weight(value: Value, seen: ChainMap[Hashable, Value], rw: Rewriter) -> bool:
+    tensor = value.constant
+    if tensor is None or not value.uses:
+        return False
+    first = seen.setdefault(tensor.fingerprint(), value)
+    if first is not value and not (first.constant and first.constant.same_bits(tensor)):
+        first = seen.setdefault(_digest(tensor), value)  # Not pair by pair: many can begin alike.
+    return rw.replace(value, first)
 
 
 def _digest(tensor: Tensor) -> Hashable:
@@ -52,21 +54,26 @@ def _digest(tensor: Tensor) -> Hashable:
 @subexpressions.whole_pass()
 def share_equal_ops(rw: Rewriter) -> int:
     """f(x), f(x) -> f(x), computed once"""
+    return sum(_share_ops(root, [], rw) for root in rw.program.roots)
 
-    def share(block: Block, outer: list[dict[Hashable, Op]]) -> int:
-        shared = 0
-        seen: dict[Hashable, Op] = {}
-        for op in block.ops:
-            if op.blocks:
-                shared += sum(share(body, [*outer, seen]) for body in op.blocks)
-            elif op.is_alive and op.type not in rw.dialect.data_ops and rw.dialect.is_repeatable(op):
-                key = _signature(op)
-                first = next((table[key] for table in outer if key in table), None) or seen.setdefault(key, op)
-                if first is not op and first.is_alive:
-                    shared += rw.replace_op(op, first.outputs)
-        return shared
 
-    return sum(share(root, []) for root in rw.program.roots)
+def _share_ops(block: Block, outer: list[dict[Hashable, Op]], rw: Rewriter) -> int:
+    """`outer` holds the ops that have run before this block does."""
+    shared = 0
+    seen: dict[Hashable, Op] = {}
+    for op in block.ops:
+        if op.blocks:
+            shared += sum(_share_ops(body, [*outer, seen], rw) for body in op.blocks)
+            continue
+        if not op.is_alive or op.type in rw.dialect.data_ops or not rw.dialect.is_repeatable(op):
+            continue
+        key = _signature(op)
+        first = next((table[key] for table in outer if key in table), None) or seen.setdefault(key, op)
+        if first is not op and first.is_alive and rw.replace_op(op, first.outputs):
+            shared += 1
+            if op in rw.exact_ops:
+                rw.exact_ops.add(first)
+    return shared
 
 
 def _signature(op: Op) -> Hashable:
@@ -77,7 +84,7 @@ def _signature(op: Op) -> Hashable:
 
 def _operand_key(value: Value) -> Hashable:
     tensor = value.constant
-    return tensor.fingerprint() if tensor and tensor.nbytes <= 128 else value
+    return tensor.fingerprint() if tensor and tensor.nbytes <= _MOST_COMPARED_BYTES else value
 
 
 def _attribute_key(value: Any) -> Hashable:

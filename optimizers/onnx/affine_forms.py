@@ -7,14 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from progopt.optimizers.ir import Array, ArrayTensor, DType, Op, Tensor, Value
+from progopt.optimizers.onnx.growth import can_afford
 from progopt.optimizers.onnx.operands import made_by, rank
 from progopt.optimizers.onnx.patterns import constant_operand, is_gelu_half
 from progopt.optimizers.onnx.shapes.facts import broadcasts_into
-from progopt.optimizers.onnx.types import is_float
+from progopt.optimizers.onnx.types import FLOAT16, is_float, same_dtype
 from progopt.optimizers.rewriter import Rewriter
 
-AFFINE_OPS = ("Mul", "Div", "Add", "Sub", "Neg", "BatchNormalization")
+ARITHMETIC = ("Mul", "Div", "Add", "Sub", "Neg")
+AFFINE_OPS = (*ARITHMETIC, "BatchNormalization")
 MOST_ELEMENTS = 1 << 18
+MOST_GROWTH_BYTES = 1 << 13  # What one saved op is worth, as when a shared weight is copied.
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
@@ -32,6 +35,14 @@ class Affine(NamedTuple):
     @property
     def shifts(self) -> bool:
         return bool(self.shift.any())
+
+
+class Edit(NamedTuple):
+    """A new constant for an operand, which may be one past the last."""
+
+    op: Op
+    position: int
+    tensor: Tensor
 
 
 def wide(value: Value | None) -> Array | None:
@@ -71,16 +82,40 @@ def _of_arithmetic(op: Op) -> Affine | None:
     return None if is_reversed else Affine(x, np.asarray(1 / numbers), _ZERO)
 
 
+def is_plain_batch_norm(op: Op) -> bool:
+    """Whether it uses its stored statistics, and has one of each for a channel."""
+    return len(op.outputs) == 1 and not op.attrs.get("training_mode") and bool(op.attrs.get("spatial", 1))
+
+
 def _of_batch_norm(op: Op) -> Affine | None:
     x = op.inputs[0]
-    if len(op.outputs) > 1 or op.attrs.get("training_mode") or not op.attrs.get("spatial", 1) or (rank(x) or 0) < 2:
+    count = rank(x)
+    if count is None or count < 2 or not is_plain_batch_norm(op):
         return None
     parameters = [numbers for value in op.inputs[1:] if (numbers := wide(value)) is not None and numbers.ndim == 1]
     if len(parameters) < 4 or len({numbers.size for numbers in parameters}) > 1:
         return None
-    gain, bias, mean, variance = (numbers.reshape(-1, *[1] * ((rank(x) or 0) - 2)) for numbers in parameters)
+    gain, bias, mean, variance = (numbers.reshape(-1, *[1] * (count - 2)) for numbers in parameters)
     scale = gain / np.sqrt(variance + op.attrs.get("epsilon", 1e-5))
     return Affine(x, scale, bias - mean * scale)
+
+
+def composed(first: Affine | None, second: Affine) -> Affine | None:
+    """`first` and then `second` as one, unless that takes larger constants or changes more than rounding."""
+    if first is None:
+        return None
+    dtype = first.x.dtype
+    if not (is_moderate(first.scale, dtype) and is_moderate(second.scale, dtype) and is_near(first.shift, dtype)):
+        return None
+    parts = (first.scale, first.shift, second.scale, second.shift)
+    if np.broadcast(*parts).size > max(part.size for part in parts):
+        return None
+    moved = first.shift * second.scale
+    shift = moved + second.shift
+    # Adding a number and taking it away again is a way to round, and must stay.
+    if np.abs(shift).max() * 16 < max(np.abs(moved).max(), np.abs(second.shift).max()):
+        return None
+    return Affine(first.x, np.asarray(first.scale * second.scale), np.asarray(shift))
 
 
 def along(numbers: Array, axis: int, x: Value) -> Array | None:
@@ -95,20 +130,22 @@ def along(numbers: Array, axis: int, x: Value) -> Array | None:
 def on_filter(channels: Array, filter_: Tensor, axis: int, groups: int = 1) -> Array | None:
     """Numbers for each channel, shaped to multiply a filter. On axis 1, a filter holds the channels of one group."""
     rows, ones = filter_.shape[0], (1,) * (len(filter_.shape) - 2)
-    if channels.size != (rows if axis == 0 else filter_.shape[1] * groups) or groups < 1 or rows % groups:
+    if groups < 1 or rows % groups or channels.size != (rows if axis == 0 else filter_.shape[1] * groups):
         return None
     if (channels == channels[0]).all():
         return np.asarray(channels[0])
     if axis == 0:
         return channels.reshape(-1, 1, *ones)
     by_group = channels.reshape(groups, -1, *ones)
-    return (
-        by_group
-        if groups == 1
-        else by_group.repeat(rows // groups, 0)
-        if rows * by_group[0].size <= MOST_ELEMENTS
-        else None
-    )
+    if groups == 1:
+        return by_group
+    return by_group.repeat(rows // groups, 0) if rows * filter_.shape[1] <= MOST_ELEMENTS else None
+
+
+def bias_numbers(bias: Value | None, channels: int) -> Array | None:
+    """A constant bias to which numbers for each channel can be added. One that is left out is 0."""
+    numbers = _ZERO if bias is None else wide(bias)
+    return numbers if numbers is not None and (numbers.size == 1 or numbers.shape[-1] == channels) else None
 
 
 def weighted_sums(weight: Tensor, factors: Array, axis: int) -> Array:
@@ -130,15 +167,29 @@ def narrowed(numbers: Array, dtype: DType | None) -> Tensor | None:
 
 def is_moderate(scale: Array, dtype: DType | None) -> bool:
     """Whether scaling earlier or later than the source does leaves values far from overflow and underflow."""
-    limit = 2.0 ** (6 if dtype is not None and dtype.itemsize == 2 else 24)
-    return bool(1 / limit <= np.abs(scale).max() <= limit)
+    limit = 2.0**6 if same_dtype(dtype, FLOAT16) else 2.0**24
+    sizes = np.abs(scale[scale != 0])
+    return bool(sizes.size and 1 / limit <= sizes.min() and sizes.max() <= limit)
 
 
-def can_afford(rw: Rewriter, replaced: list[tuple[Value | None, Tensor]], dropped: Op) -> bool:
-    """Whether the growth budget allows new constants in place of old ones, which stay if others read them."""
-    freed = [old for old, _ in replaced if old] + dropped.inputs
-    growth = sum(new.nbytes for _, new in replaced) - sum(v.data.nbytes for v in freed if v.data and len(v.uses) == 1)
-    return growth <= 64 or (growth <= 1 << 13 and rw.spend(growth))
+def is_near(shift: Array, dtype: DType | None) -> bool:
+    """Whether a shift may come later. A large one would cancel against the data only after both were rounded."""
+    return bool(np.abs(shift).max() <= (1 if same_dtype(dtype, FLOAT16) else 256))
+
+
+def apply_edits(edits: list[Edit], dropped: Op, rw: Rewriter) -> bool:
+    """Make all the edits, or none if the growth budget does not allow them."""
+    old = [*(op.optional(position) for op, position, _ in edits), *dropped.inputs]
+    if not can_afford(rw, [edit.tensor for edit in edits], old, MOST_GROWTH_BYTES):
+        return False
+    for op, position, tensor in edits:
+        rw.anchor = op
+        if position < len(op.inputs):
+            rw.set_input(op, position, rw.constant(tensor))
+        else:
+            op.set_inputs([*op.inputs, rw.constant(tensor)])
+    rw.anchor = dropped
+    return True
 
 
 def is_layer_norm_tail(op: Op) -> bool:

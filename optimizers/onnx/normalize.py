@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from onnx import ValueInfoProto
+from onnx import NodeProto, ValueInfoProto
 
 from progopt.optimizers.ir import Op, Shape, Value
 from progopt.optimizers.onnx.dialect import onnx_dialect
@@ -17,6 +17,7 @@ from progopt.optimizers.rewriter import Rewriter
 
 family = Family("normalize", "onnx", Phase.NORMALIZE)
 
+_MOST_NAMED_OPS = 8
 _STACK_TRACE_KEY = "pkg.torch.onnx.stack_trace"
 _TORCHSCRIPT_FRAME = re.compile(r"\.py\(\d+\): \S|File \"[^\"]+\", line \d+")
 
@@ -39,14 +40,14 @@ def repair_weights(rw: Rewriter) -> int:
             if value.data is None or value.dtype is None or (value.is_input and block.parent):
                 continue
             stored: Shape = tuple(value.data.record.dims) if value.data.record else value.data.shape
-            if _disagrees(entry, value, stored, may_vary=role != "value_info"):
-                before, after = describe_type(*declared_type(entry.type)), describe_type(value.dtype, stored)
-                entry.type.CopyFrom(type_proto(value.dtype, stored))
-                value.shape = stored
-                rw.note(
-                    "repaired-weight", f"repaired weight '{value.name}': {before} -> {after}", value.name, before, after
-                )
-                repaired += 1
+            if not _disagrees(entry, value, stored, may_vary=role != "value_info"):
+                continue
+            before, after = describe_type(*declared_type(entry.type)), describe_type(value.dtype, stored)
+            entry.type.CopyFrom(type_proto(value.dtype, stored))
+            value.shape = stored
+            message = f"repaired weight '{value.name}': {before} -> {after}"
+            rw.note("repaired-weight", message, value.name, before, after)
+            repaired += 1
     return repaired
 
 
@@ -67,22 +68,23 @@ def drop_fetch_shims(rw: Rewriter) -> int:
     outputs = rw.program.main.outputs
     if any(map(_may_need_facts, outputs)):
         rw.dialect.analyze(rw.program)
-    dropped = 0
-    for index in range(len(outputs)):
-        output = outputs[index]
-        name, chain = output.name, _shim(output)
-        if not chain:
-            continue
-        source, ops = chain
-        last = ops[0]
-        if not rw.replace(output, source):  # The output needs its Identity, but nothing more.
-            if last.kind != "Identity" or last.inputs[0] is source:
-                continue
-            rw.set_input(last, 0, source)
-        types = " -> ".join(op.type for op in reversed(ops[:8]))
-        rw.note("fetch-shim", f"dropped the fetch shim of '{name}' ({types})", name)
-        dropped += 1
-    return dropped
+    # By index, because dropping one shim can put another value in the place of a later output.
+    return sum(_drop_shim(outputs[index], rw) for index in range(len(outputs)))
+
+
+def _drop_shim(output: Value, rw: Rewriter) -> bool:
+    name = output.name
+    source, ops = _shim(output)
+    if not ops:
+        return False
+    if not rw.replace(output, source):  # The output needs its Identity, but nothing more.
+        identity = ops.pop(0)
+        if identity.kind != "Identity" or not ops:
+            return False
+        rw.set_input(identity, 0, source)
+    types = " -> ".join(op.type for op in reversed(ops[:_MOST_NAMED_OPS]))
+    rw.note("fetch-shim", f"dropped the fetch shim of '{name}' ({types})", name)
+    return True
 
 
 def _may_need_facts(value: Value) -> bool:
@@ -94,7 +96,7 @@ def _may_need_facts(value: Value) -> bool:
     return op is not None and any(uniform(operand) in (0, 1) for operand in op.inputs)
 
 
-def _shim(output: Value) -> tuple[Value, list[Op]] | None:
+def _shim(output: Value) -> tuple[Value, list[Op]]:
     """The value behind a chain of no-ops, and the chain from its end."""
     source, ops = _behind_no_ops(output)
     while (back := made_by(source, "Cast")) is not None:
@@ -106,7 +108,7 @@ def _shim(output: Value) -> tuple[Value, list[Op]] | None:
             break
         source, further = _behind_no_ops(there.inputs[0])
         ops += [back, *between, there, *further]
-    return (source, ops) if ops else None
+    return source, ops
 
 
 def _behind_no_ops(value: Value) -> tuple[Value, list[Op]]:
@@ -120,21 +122,19 @@ def _behind_no_ops(value: Value) -> tuple[Value, list[Op]]:
 @family.whole_pass()
 def strip_stack_traces(rw: Rewriter) -> int:
     """Remove PyTorch's per-node stack traces, which hold the author's paths."""
-    stripped = 0
-    for op in () if rw.settings.keep_stack_traces else rw.program.walk():
-        if op.record is None:
-            continue
-        node = op.record.node
-        traces = (
-            [entry for entry in node.metadata_props if entry.key == _STACK_TRACE_KEY] if node.metadata_props else []
-        )
-        for entry in traces:
-            node.metadata_props.remove(entry)
-        # The TorchScript exporter writes its trace as the doc string.
-        has_trace = bool(node.doc_string) and _TORCHSCRIPT_FRAME.search(str(node.doc_string)) is not None
-        if has_trace:
-            node.ClearField("doc_string")
-        stripped += bool(traces) or has_trace
+    if rw.settings.keep_stack_traces:
+        return 0
+    stripped = sum(_strip_stack_trace(op.record.node) for op in rw.program.walk() if op.record)
     if stripped:
-        rw.note("stack-traces", f"stripped the stack traces of {stripped} node{'s' * (stripped > 1)}")
+        rw.note("stack-traces", f"stripped the stack traces of {stripped} node{'s' if stripped > 1 else ''}")
     return stripped
+
+
+def _strip_stack_trace(node: NodeProto) -> bool:
+    entries = [entry for entry in node.metadata_props[:] if entry.key == _STACK_TRACE_KEY]
+    for entry in entries:
+        node.metadata_props.remove(entry)
+    if node.doc_string and _TORCHSCRIPT_FRAME.search(str(node.doc_string)):  # Where TorchScript's exporter puts it.
+        node.ClearField("doc_string")
+        return True
+    return bool(entries)

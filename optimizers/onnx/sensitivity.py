@@ -1,7 +1,8 @@
 """Where a change in the last place of a float can change a result by a whole step."""
 
-from progopt.optimizers.ir import Op, Program
-from progopt.optimizers.onnx.types import DTYPES
+from collections import defaultdict
+
+from progopt.optimizers.ir import ABSENT, Op, Program, Value
 
 _STEPS = frozenset(
     ["Floor", "Ceil", "Round", "Sign", "Mod", "Range", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
@@ -12,15 +13,13 @@ _LAYERS = frozenset(["Conv", "ConvTranspose", "MatMul", "Gemm", "LSTM", "GRU", "
 
 def before_steps(program: Program) -> set[Op]:
     """The ops between the last layer and an op that rounds, truncates or compares, as in position buckets."""
-    pending = []
-    for op in program.walk():
-        if op.kind in _STEPS or (op.kind == "Cast" and _truncates(op)):
-            pending += [value for value in op.inputs if value.dtype is None or value.dtype.kind not in "iub"]
-        elif op.kind in ("Resize", "Upsample"):
-            pending += op.inputs[1:3]
+    ops = list(program.walk())
+    pending = [value for op in ops for value in _stepped_operands(op)]
+    handovers = _handovers(program, ops) if pending else {}
     found: set[Op] = set()
     while pending:
         value = pending.pop()
+        pending += handovers.pop(value, ())
         op = value.producer
         if op and op not in found and op.kind not in _LAYERS and not value.data:
             found.add(op)
@@ -28,6 +27,32 @@ def before_steps(program: Program) -> set[Op]:
     return found
 
 
-def _truncates(cast: Op) -> bool:
-    dtype = DTYPES.get(cast.attrs["to"])
-    return dtype is not None and dtype.kind in "iub"
+def _stepped_operands(op: Op) -> list[Value]:
+    if op.kind in ("Resize", "Upsample"):
+        return op.inputs[1:3]
+    if op.kind in _STEPS or (op.kind in ("Cast", "CastLike") and _is_whole(op.output)):
+        return [value for value in op.inputs if not _is_whole(value)]
+    return []
+
+
+def _is_whole(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.kind in "iub"
+
+
+def _handovers(program: Program, ops: list[Op]) -> dict[Value, list[Value]]:
+    """Where the inputs of loop bodies and functions, and the results of calls, come from."""
+    functions = defaultdict(list)
+    for body in program.roots[1:]:
+        functions[body.name].append(body)
+    sources: dict[Value, list[Value]] = defaultdict(list)
+    for op in ops:
+        for body in op.blocks:
+            for value in body.inputs:
+                sources[value] += [*op.inputs, *body.outputs]
+        for body in functions.get(op.type, ()):
+            for parameter, argument in zip(body.inputs, op.inputs, strict=False):
+                sources[parameter].append(argument)
+            for result, returned in zip(op.outputs, body.outputs, strict=False):
+                sources[result].append(returned)
+    sources.pop(ABSENT, None)
+    return sources

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, Op, Tensor, Value
 from progopt.optimizers.onnx.folding.evaluate import evaluate, is_foldable, planned_bytes
+from progopt.optimizers.onnx.growth import OP_BYTES
 from progopt.optimizers.onnx.rules.weights import is_tied_transpose
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("constants", "onnx")
 
-_OP_BYTES = 64  # About what an op takes in the file, so a result of this size costs nothing.
 _SMALL_GROWTH = 2048
 
 
@@ -29,7 +29,7 @@ def fold_constants(op: Op, rw: Rewriter) -> list[Value] | None:
             return None
     if not data or not is_foldable(op, rw):
         return None
-    room = _OP_BYTES + sum(tensor.nbytes for value, tensor in data.items() if _is_read_only_by(value, {op}))
+    room = OP_BYTES + sum(tensor.nbytes for value, tensor in data.items() if _is_read_only_by(value, {op}))
     read = [value for value in op.outputs if value.uses]
     if not read or sum(planned_bytes(value) or 0 for value in read) > room:
         return None
@@ -58,7 +58,17 @@ class _Group:
         members = set(self.ops)
         sources = {value: value.constant for op in self.ops for value in op.inputs}
         freed = sum(tensor.nbytes for value, tensor in sources.items() if tensor and _is_read_only_by(value, members))
-        return sum(size_of(value) or 0 for value in self.results()) - freed - _OP_BYTES * len(self.ops) // 2
+        return sum(size_of(value) or 0 for value in self.results()) - freed - OP_BYTES * len(self.ops) // 2
+
+    def actual_growth(self) -> int:
+        return self.growth(lambda value: self.data[value].nbytes)
+
+    def fold(self, rw: Rewriter) -> int:
+        folded = 0
+        for value in reversed(self.results()):
+            rw.anchor = value.writers[0]
+            folded += rw.replace(value, rw.constant(self.data[value]))
+        return folded
 
     def evaluate(self, rw: Rewriter) -> bool:
         held = 0
@@ -75,22 +85,16 @@ class _Group:
 @family.whole_pass(Phase.FUSE)
 def fold_constant_groups(rw: Rewriter) -> int:
     """Fold whole groups of ops on constants, some of which grow, within the growth budget."""
-    tiers: tuple[list[tuple[_Group, int]], ...] = ([], [], [])
-    shares = (0, rw.growth_allowance // 3, rw.growth_allowance * 2 // 3)
-    for group in _groups(rw):
-        if group.growth(planned_bytes) <= shares[-1] and group.evaluate(rw):
-            growth = group.growth(lambda value: group.data[value].nbytes)  # noqa: B023
-            if growth <= shares[-1]:
-                tiers[(growth > 0) + (growth > _SMALL_GROWTH)].append((group, growth))
-    folded = 0
+    share = rw.growth_allowance // 3
+    groups = [group for group in _groups(rw) if group.growth(planned_bytes) <= 2 * share and group.evaluate(rw)]
+    growths = [(group, group.actual_growth()) for group in groups]
+    folded = sum(group.fold(rw) for group, growth in growths if growth <= 0)
     # A tier folds whole or not at all. Else a second export, with a fresh budget, would go on where this one stopped.
-    for tier, share in zip(tiers, shares, strict=True):
-        total = sum(max(growth, 0) for _, growth in tier)
-        if total <= share and rw.spend(total):
-            for group, _ in tier:
-                for value in reversed(group.results()):
-                    rw.anchor = value.writers[0]
-                    folded += rw.replace(value, rw.constant(group.data[value]))
+    for least, most, allowance in ((0, _SMALL_GROWTH, share), (_SMALL_GROWTH, 2 * share, 2 * share)):
+        tier = [(group, growth) for group, growth in growths if least < growth <= most]
+        total = sum(growth for _, growth in tier)
+        if total <= allowance and rw.spend(total):
+            folded += sum(group.fold(rw) for group, _ in tier)
     return folded
 
 
@@ -108,11 +112,14 @@ def _groups(rw: Rewriter) -> Iterable[_Group]:
         operands = [value for value in op.inputs if value is not ABSENT]
         if not operands or not all(value.constant or value.producer in known for value in operands):
             continue
-        if is_foldable(op, rw) and not is_tied_transpose(op) and any(value.uses for value in op.outputs):
-            known[op] = None
-            for value in operands:
-                if value.constant is None or value.constant.nbytes > _OP_BYTES:
-                    leaders[leader(value if value.constant else value.writers[0])] = leader(op)
+        if not is_foldable(op, rw) or is_tied_transpose(op) or not any(value.uses for value in op.outputs):
+            continue
+        known[op] = None
+        for value in operands:
+            if value.constant is None:
+                leaders[leader(value.writers[0])] = leader(op)
+            elif value.constant.nbytes > OP_BYTES:  # It is freed only if all its readers fold.
+                leaders[leader(value)] = leader(op)
     groups: dict[Op | Value, _Group] = {}
     for op in known:
         groups.setdefault(leader(op), _Group()).ops.append(op)

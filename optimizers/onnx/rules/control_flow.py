@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from progopt.optimizers.ir import Block, Op, Value
-from progopt.optimizers.onnx.dialect import onnx_dialect
+from progopt.optimizers.onnx.dialect import CALL, onnx_dialect
 from progopt.optimizers.onnx.operands import made_by, rank
 from progopt.optimizers.onnx.shapes.control import branches_of, taken_branch
 from progopt.optimizers.registry import Family
@@ -36,16 +36,18 @@ def swap_if_branches(op: Op, rw: Rewriter) -> Value | None:
 def inline_only_viable_branch(rw: Rewriter) -> int:
     """If(c, a, b) -> a, where taking b makes a later op fail for the rank of its result"""
     inlined = 0
-    for op in [op for op in rw.program.walk() if op.kind == "If"]:
-        if not op.is_alive or taken_branch(op):
-            continue
-        first, second = branches_of(op)
-        ranks = [(rank(a), rank(b)) for a, b in zip(first.outputs, second.outputs, strict=False)]
-        if any(None not in pair and pair[0] != pair[1] for pair in ranks):
-            viable = [body for body in (first, second) if not _fails_after(op, body, rw)]
-            if len(viable) == 1 and _inline_branch(op, viable[0], rw):
-                inlined += 1
+    doubtful = [op for op in rw.program.walk() if op.kind == "If" and _ranks_differ(op) and not taken_branch(op)]
+    for op in doubtful:
+        viable = [body for body in branches_of(op) if op.is_alive and not _fails_after(op, body, rw)]
+        if len(viable) == 1 and _inline_branch(op, viable[0], rw):
+            inlined += 1
     return inlined
+
+
+def _ranks_differ(op: Op) -> bool:
+    first, second = branches_of(op)
+    ranks = ((rank(a), rank(b)) for a, b in zip(first.outputs, second.outputs, strict=False))
+    return any(a is not None and b is not None and a != b for a, b in ranks)
 
 
 def _fails_after(op: Op, body: Block, rw: Rewriter) -> bool:
@@ -54,11 +56,12 @@ def _fails_after(op: Op, body: Block, rw: Rewriter) -> bool:
         return False
     following: list[Op] = []
     current = op
-    while current is not op.block.exit and len(following) < _TRIAL_REACH:
+    # The search ends at a call, because a trial would overwrite what is known of the function for all its callers.
+    while current is not op.block.exit and len(following) < _TRIAL_REACH and not _holds_call(current):
         following.append(current)
         current = current.next
+    before = [(value, value.dims, value.content) for each in following for value in _results_within(each)]
     with analysis.trial():
-        before = [(value, value.dims, value.content) for each in following for value in _results_within(each)]
         analysis.forced[op] = body
         fails = any(analysis.infer(each) and any(value.uses for value in each.outputs) for each in following)
         del analysis.forced[op]
@@ -67,32 +70,49 @@ def _fails_after(op: Op, body: Block, rw: Rewriter) -> bool:
     return fails
 
 
+def _holds_call(op: Op) -> bool:
+    return op.kind == CALL or any(inner.kind == CALL for block in op.blocks for inner in block.walk())
+
+
 def _results_within(op: Op) -> list[Value]:
     inner = [value for block in op.blocks for each in block.ops for value in _results_within(each)]
     return [*op.outputs, *(value for block in op.blocks for value in block.inputs), *inner]
 
 
+def can_dissolve(op: Op, rw: Rewriter) -> bool:
+    """Whether the op's results are read, by readers that can take any other values, such as those of its body."""
+    read = [value for value in op.outputs if value.uses]
+    # An input stands for the worst case: it cannot take an output's name, so it needs an Identity.
+    stand_in = Value("")
+    stand_in.block, stand_in.is_input = op.block, True
+    return bool(read) and all(rw.dialect.can_replace(value, stand_in) for value in read)
+
+
 def _inline_branch(op: Op, body: Block, rw: Rewriter) -> Value | None:
-    dialect = onnx_dialect(rw)
-    if body.inputs or len(body.outputs) != len(op.outputs) or any(map(dialect.is_needed, body.vars.values())):
+    if body.inputs or len(body.outputs) != len(op.outputs) or not can_dissolve(op, rw):
         return None
-    if any(
-        dialect.is_needed(old) or (old.is_output and old.dtype is None and dialect.opset < 16) for old in op.outputs
-    ):
+    if any(map(rw.dialect.is_needed, body.vars.values())):
         return None
-    block, results, result = op.block, list(body.outputs), op.output
+    results = list(body.outputs)
     body.exit.set_inputs(())
-    for value in list(body.vars.values()):
-        if value.name in block.vars:
-            value.name = rw.program.fresh_name(value.name)
-        value.record = None
-        block.declare(value)
-    body.vars.clear()
+    _move_variables(body, op.block)
     for inner in body.ops:
-        block.move(inner, op)
+        op.block.move(inner, op)
         rw.revisit(inner)
     rw.replace_op(op, results)
     if op.is_alive:
         rw.erase(op)
     rw.release(results)
-    return result
+    return op.output
+
+
+def _move_variables(body: Block, block: Block) -> None:
+    is_function = block.parent is None and block is not block.program.main
+    for value in body.vars.values():
+        if value.name in block.vars:
+            value.name = block.program.fresh_name(value.name)
+        value.record = None
+        block.declare(value)
+        if is_function and value.data and not value.writers:  # A function has no initializers.
+            block.insert(Op("Constant", (), [value], {"value": value.data}), block.exit.next)
+    body.vars.clear()

@@ -2,115 +2,169 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
+from copy import deepcopy
 from typing import Any
 
 from onnx import AttributeProto
 
 from progopt.optimizers.ir import ABSENT, Block, Op, Value
 from progopt.optimizers.onnx.dialect import CALL, onnx_dialect
+from progopt.optimizers.onnx.growth import OP_BYTES
 from progopt.optimizers.onnx.records import constant_data, decode_plain
-from progopt.optimizers.onnx.shapes.analysis import bind_attributes
+from progopt.optimizers.onnx.rules.control_flow import can_dissolve
+from progopt.optimizers.onnx.shapes.analysis import Analysis, bind_attributes
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("control-flow", "onnx")
 
+_MOST_COPIED_BYTES = 1024
+
 
 @family.whole_pass()
 def inline_functions(rw: Rewriter) -> int:
     """Replace the calls of a local function with its body, where that leaves no more ops. Drop unused functions."""
-    dialect, program = onnx_dialect(rw), rw.program
+    program = rw.program
+    if program.record.training_info:  # Its graphs may call any function.
+        return 0
     changed = 0
     while len(program.roots) > 1:
-        calls = [(op, body) for op in program.walk() if op.kind == CALL and (body := dialect.callee(op))]
-        counts = Counter(body for _, body in calls)
-        unused = [body for body in program.roots[1:] if not counts[body] and not program.record.training_info]
-        for body in unused:
-            program.roots.remove(body)
-        dialect.functions = {key: body for key, body in dialect.functions.items() if body in program.roots}
-        # Callees first, so that each body is weighed with what has been inlined into it.
-        chosen = {body for body in counts if not unused and _pays_to_inline(body, counts[body], rw)}
-        ready = {body for body in chosen if not any(dialect.callee(op) in chosen for op in body.walk())}
-        inlined = sum(_inline_call(op, body, rw) for op, body in calls if body in ready and op.is_alive)
-        if not unused and not inlined:
+        calls = _calls_by_function(rw)
+        count = _drop_unused(calls, rw) or _inline_innermost(calls, rw)
+        if not count:
             break
-        changed += len(unused) + inlined
+        changed += count
+    if changed and len(program.roots) > 1:  # What is known of a function must hold for all the calls it now has.
+        rw.dialect.analyze(program)
     return changed
 
 
-def _pays_to_inline(body: Block, calls: int, rw: Rewriter) -> bool:
+def _calls_by_function(rw: Rewriter) -> dict[Block, list[Op]]:
+    dialect, calls = onnx_dialect(rw), defaultdict(list)
+    for op in rw.program.walk():
+        if body := dialect.callee(op):
+            calls[body].append(op)
+    return calls
+
+
+def _drop_unused(calls: dict[Block, list[Op]], rw: Rewriter) -> int:
+    dialect, roots = onnx_dialect(rw), rw.program.roots
+    count = len(roots)
+    roots[1:] = [body for body in roots[1:] if body in calls]
+    dialect.functions = {key: body for key, body in dialect.functions.items() if body in calls}
+    return count - len(roots)
+
+
+def _inline_innermost(calls: dict[Block, list[Op]], rw: Rewriter) -> int:
+    """Callees go first, so that each body is weighed with what has been inlined into it."""
     dialect = onnx_dialect(rw)
+    chosen = {
+        body: own
+        for body, own in calls.items()
+        if _pays_to_inline(body, len(own)) and _is_portable(body, rw) and all(_can_inline(op, body, rw) for op in own)
+    }
+    ready = [body for body in chosen if not any(dialect.callee(op) in chosen for op in body.walk())]
+    for body in ready:
+        for call in chosen[body]:
+            if call.is_alive:
+                _Inliner(call, body, rw).inline()
+    return sum(len(chosen[body]) for body in ready)
+
+
+def _pays_to_inline(body: Block, calls: int) -> bool:
+    ops = [op for op in body.walk() if op.type != "Constant"]
+    if calls * len(ops) > calls + len(ops):
+        return False
+    blocks = [body, *(block for op in ops for block in op.blocks)]
+    data = sum(value.data.nbytes for block in blocks for value in block.vars.values() if value.data)
+    attributes = [each.ByteSize() for op in ops if op.record for each in op.record.node.attribute]
+    return (calls - 1) * (data + sum(size for size in attributes if size > OP_BYTES)) <= _MOST_COPIED_BYTES
+
+
+def _is_portable(body: Block, rw: Rewriter) -> bool:
+    """Whether its ops mean the same outside it, and its subgraphs hold only data that can be copied."""
     ops = list(body.walk())
-    size = sum(op.type != "Constant" for op in ops)
-    stored = sum(value.data.nbytes for op in ops for value in op.outputs if value.data)
-    if calls * size > calls + size or (calls > 1 and stored * calls > 1024):
-        return False
-    return all(dialect.shares_opsets(op) for op in ops) and not any(
-        value.is_mutable for op in ops for block in op.blocks for value in block.vars.values()
-    )
+    has_opaque_data = any(value.is_mutable for op in ops for block in op.blocks for value in block.vars.values())
+    return not has_opaque_data and all(map(onnx_dialect(rw).shares_opsets, ops))
 
 
-def _inline_call(call: Op, body: Block, rw: Rewriter) -> bool:
-    dialect = onnx_dialect(rw)
-    if len(call.inputs) > len(body.inputs) or len(call.outputs) > len(body.outputs) or call.blocks:
+def _can_inline(call: Op, body: Block, rw: Rewriter) -> bool:
+    if call.kind != CALL or call.blocks or len(call.inputs) > len(body.inputs) or len(call.outputs) > len(body.outputs):
         return False
-    if not dialect.shares_opsets(call) or any(
-        old.is_output and old.dtype is None and dialect.opset < 16 for old in call.outputs
-    ):
+    if not onnx_dialect(rw).shares_opsets(call) or not can_dissolve(call, rw):
         return False
-    defaults = {attribute.name: decode_plain(attribute) for attribute in body.record.attribute_proto}
-    given = defaults | call.attrs
-    if any(isinstance(value, AttributeProto) and not value.ref_attr_name for value in given.values()):
+    if any(call.optional(index) is None and value.is_output for index, value in enumerate(body.inputs)):
         return False
-    arguments = [*call.inputs, *[ABSENT] * (len(body.inputs) - len(call.inputs))]
-    copies = dict(zip(body.inputs, arguments, strict=True)) | {ABSENT: ABSENT}
-    if any(copies.get(value) is ABSENT for value in body.outputs):
-        return False
-    for op in body.ops:
-        _copy_op(op, call.block, call, copies, given, rw)
-    rw.replace_op(call, [copies[value] for value in body.outputs[: len(call.outputs)]])
-    if call.is_alive:
-        rw.erase(call)
+    defaults = _defaults(body)
+    for name, value in (defaults | call.attrs).items():
+        # A reference may turn out to be absent, and only the function knows its default for that case.
+        if isinstance(value, AttributeProto) and (not value.ref_attr_name or name in defaults):
+            return False
     return True
 
 
-def _copy_op(
-    op: Op, block: Block, before: Op | None, copies: dict[Value, Value], given: dict[str, Any], rw: Rewriter
-) -> None:
-    def copy_value(value: Value, into: Block) -> Value:
-        copy = copies[value] = into.declare(Value(rw.program.fresh_name(value.name), None, value.shape))
+def _defaults(body: Block) -> dict[str, Any]:
+    return {attribute.name: decode_plain(attribute) for attribute in body.record.attribute_proto}
+
+
+class _Inliner:
+    """Copies a function's body to the place of one call."""
+
+    def __init__(self, call: Op, body: Block, rw: Rewriter) -> None:
+        self.call, self.body, self.rw = call, body, rw
+        self.attributes = _defaults(body) | call.attrs
+        self.copies = {value: call.optional(index) or ABSENT for index, value in enumerate(body.inputs)}
+        self.copies[ABSENT] = ABSENT
+
+    def inline(self) -> None:
+        call, rw = self.call, self.rw
+        for op in self.body.ops:
+            rw.dialect.annotate(self._copy_op(op, call.block, call))
+        rw.replace_op(call, [self.copies[value] for value in self.body.outputs[: len(call.outputs)]])
+        if call.is_alive:
+            rw.erase(call)
+
+    def _copy_op(self, op: Op, block: Block, before: Op | None = None) -> Op:
+        results = [value if value is ABSENT else self._copy_value(value, block) for value in op.outputs]
+        copy = Op(op.type, [self.copies[value] for value in op.inputs], results)
+        copy.name, copy.record = op.name, op.record
+        block.insert(copy, before)
+        for name, value in bind_attributes(op.attrs, self.attributes).items():
+            copy.attrs[name] = self._copy_attribute(value, copy)
+        onnx_dialect(self.rw).classify(copy)
+        if op in self.rw.exact_ops or self.call in self.rw.exact_ops:
+            self.rw.exact_ops.add(copy)
+        if copy.kind == "Constant" and not copy.output.data:  # The call gives its value.
+            tensor = constant_data(copy.attrs)
+            if tensor and Analysis.holder_of(tensor).constant:
+                copy.output.store(tensor)
+        return copy
+
+    def _copy_attribute(self, value: Any, owner: Op) -> Any:
+        if isinstance(value, tuple) and value and isinstance(value[0], Block):
+            return tuple(self._copy_block(block, owner) for block in value)
+        return self._copy_block(value, owner) if isinstance(value, Block) else value
+
+    def _copy_block(self, original: Block, owner: Op) -> Block:
+        block = Block(self.rw.program, original.name)
+        block.record = deepcopy(original.record)
+        owner.adopt(block)
+        for value in original.vars.values():
+            if not value.writers:
+                self._copy_value(value, block).dtype = value.dtype
+        for value in original.inputs:
+            block.add_input(self.copies[value])
+        for op in original.ops:
+            self._copy_op(op, block)
+        block.exit.set_inputs(self.copies[value] for value in original.outputs)
+        return block
+
+    def _copy_value(self, value: Value, block: Block) -> Value:
+        copy = self.copies[value] = block.declare(Value(self.rw.program.fresh_name(value.name), None, value.shape))
         if value.data:
             copy.store(value.data)
             copy.persistable, copy.is_mutable, copy.dtype = True, value.is_mutable, value.dtype
-        if into is not block or before is None:  # A subgraph's record still declares it.
-            copy.record, copy.dtype = value.record, value.dtype
+        if value.block is not self.body:  # The subgraph's record still declares it.
+            copy.record = value.record
         return copy
-
-    def copy_block(original: Block) -> Block:
-        inner = Block(rw.program, original.name)
-        inner.record = type(original.record)()
-        inner.record.CopyFrom(original.record)
-        new.adopt(inner)
-        for value in original.vars.values():
-            if not value.writers:
-                copy_value(value, inner)
-        for value in original.inputs:
-            inner.add_input(copies[value])
-        for each in original.ops:
-            _copy_op(each, inner, None, copies, given, rw)
-        inner.exit.set_inputs(copies[value] for value in original.outputs)
-        return inner
-
-    results = [value if value is ABSENT else copy_value(value, block) for value in op.outputs]
-    new = Op(op.type, (copies[value] for value in op.inputs), results, bind_attributes(op.attrs, given))
-    new.name = op.name
-    new.record = op.record
-    block.insert(new, before)
-    new.attrs = {name: copy_block(value) if isinstance(value, Block) else value for name, value in new.attrs.items()}
-    dialect = onnx_dialect(rw)
-    dialect.classify(new)
-    if new.kind == "Constant" and not new.output.data and (tensor := constant_data(new.attrs)):
-        new.output.store(tensor)
-    if before:
-        dialect.annotate(new)

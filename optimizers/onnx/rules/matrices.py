@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from progopt.optimizers.ir import Op, Value, lazy
 from progopt.optimizers.onnx import build
 from progopt.optimizers.onnx.operands import made_by, perm_of, rank, sole
@@ -19,6 +21,12 @@ def _is_matrix_product(op: Op) -> bool:
     return is_float(op.output.dtype) and (op.kind == "Gemm" or rank(op.inputs[0]) == rank(op.inputs[1]) == 2)
 
 
+def _in_place_of(product: Op, op_type: str, operands: list[Value], attrs: dict[str, Any], rw: Rewriter) -> Value:
+    result = rw.op(op_type, *operands, **attrs)
+    result.writers[0].name = product.name
+    return result
+
+
 @family.rule("Add", exact=False)
 def fuse_gemm(op: Op, rw: Rewriter) -> Value | None:
     """a @ b + c -> Gemm(a, b, c), for matrices"""
@@ -27,24 +35,21 @@ def fuse_gemm(op: Op, rw: Rewriter) -> Value | None:
         if inner is None or inner.optional(2) or inner.block is not op.block or not _is_matrix_product(inner):
             continue
         if broadcasts_into(addend.dims, product.dims):
-            result = rw.op("Gemm", *inner.inputs[:2], addend, **{k: v for k, v in inner.attrs.items() if k != "beta"})
-            result.writers[0].name = inner.name
-            return result
+            attrs = {name: value for name, value in inner.attrs.items() if name != "beta"}
+            return _in_place_of(inner, "Gemm", [*inner.inputs[:2], addend], attrs, rw)
     return None
 
 
 @family.rule("MatMul", "Gemm", exact=False)
 def fold_transpose_into_gemm(op: Op, rw: Rewriter) -> Value | None:
     """a @ Transpose(b) -> Gemm(a, b, transB=1), and the same for a"""
-    if not _is_matrix_product(op) or (op.kind == "MatMul" and build.opset(rw) < 11):
+    if not _is_matrix_product(op) or (op.kind == "MatMul" and build.opset(rw) < 11):  # Before, Gemm needs a bias.
         return None
     for index, flag in enumerate(("transA", "transB")):
         inner = made_by(op.inputs[index], "Transpose")
         if inner and perm_of(inner) == (1, 0) and not made_by(inner.inputs[0], "DequantizeLinear"):
             operands = [*op.inputs[:index], inner.inputs[0], *op.inputs[index + 1 :]]
-            result = rw.op("Gemm", *operands, **op.attrs | {flag: int(not op.attrs.get(flag))})
-            result.writers[0].name = op.name
-            return result
+            return _in_place_of(op, "Gemm", operands, op.attrs | {flag: int(not op.attrs.get(flag))}, rw)
     return None
 
 
@@ -52,22 +57,30 @@ def fold_transpose_into_gemm(op: Op, rw: Rewriter) -> Value | None:
 def unflatten_gemm(op: Op, rw: Rewriter) -> Value | None:
     """Reshape(Gemm(Reshape(x, [-1, K]), W, b), [B, S, N]) -> x @ W + b"""
     inner = sole(op.inputs[0], "Gemm", "MatMul")
-    flat = inner and sole(inner.inputs[0], *VIEWS)
-    if not inner or not flat or not _is_matrix_product(inner) or not (dims := op.output.dims):
+    if inner is None or inner.block is not op.block or not _is_matrix_product(inner) or not _is_plain(inner):
+        return None
+    flat = sole(inner.inputs[0], *VIEWS)
+    if flat is None or not _only_regroups_rows(flat) or not _only_regroups_rows(op):
         return None
     x, weight, bias = flat.inputs[0], inner.inputs[1], inner.optional(2)
-    if not x.dims or not weight.dims or not flat.output.dims or (bias and rank(bias) not in (0, 1)):
+    if not x.dims or not op.output.dims or x.dims[:-1] != op.output.dims[:-1]:
         return None
-    is_plain = all(inner.attrs.get(name, 1) == 1 for name in ("alpha", "beta")) and not inner.attrs.get("transA")
-    is_transposed = bool(inner.attrs.get("transB"))
-    if not is_plain or (is_transposed and not (weight.constant and len(weight.uses) == 1)):
-        return None
-    if (x.dims[:-1], x.dims[-1], dims[-1]) != (dims[:-1], flat.output.dims[-1], weight.dims[not is_transposed]):
-        return None
-    product = rw.op(
-        "MatMul",
-        x,
-        rw.constant(lazy.transposed(weight.constant, (1, 0))) if is_transposed and weight.constant else weight,
-    )
-    product.writers[0].name = inner.name
+    if inner.attrs.get("transB"):
+        if weight.constant is None or len(weight.uses) > 1:
+            return None
+        weight = rw.constant(lazy.transposed(weight.constant, (1, 0)))
+    product = _in_place_of(inner, "MatMul", [x, weight], {}, rw)
     return rw.op("Add", product, bias) if bias else product
+
+
+def _is_plain(product: Op) -> bool:
+    """Whether it is `a @ b` or `a @ Transpose(b)`, with at most one row added."""
+    bias = product.optional(2)
+    if product.attrs.get("transA") or rank(product.inputs[1]) != 2 or (bias and rank(bias) not in (0, 1)):
+        return False
+    return all(product.attrs.get(factor, 1) == 1 for factor in ("alpha", "beta"))
+
+
+def _only_regroups_rows(view: Op) -> bool:
+    before, after = view.inputs[0].dims, view.output.dims
+    return bool(before and after and before[-1] == after[-1])

@@ -8,7 +8,7 @@ from progopt.optimizers.onnx.dialect import onnx_dialect
 from progopt.optimizers.onnx.operands import clip_bounds, made_by, sole
 from progopt.optimizers.onnx.patterns import keeps_every_value, operand_orders, passed_through, uniform
 from progopt.optimizers.onnx.shapes.facts import broadcasts_into
-from progopt.optimizers.onnx.types import BOOL, code_of, is_float, same_dtype
+from progopt.optimizers.onnx.types import BOOL, FLOAT32, FLOAT64, code_of, is_float, is_integer, same_dtype
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
@@ -62,8 +62,10 @@ def merge_casts(op: Op, rw: Rewriter) -> Value | None:
     x = inner.inputs[0]
     if same_dtype(x.dtype, dtype):
         return x
-    # Out of range, an integer wraps around and a float does not. Text and float8 depend on the type too.
-    if dtype.char not in "?bBhHiIlLqQfd" or (is_float(middle) != is_float(x.dtype) and not keeps_every_value(x, dtype)):
+    if not is_integer(dtype) and dtype not in (BOOL, FLOAT32, FLOAT64):  # Text and short floats depend on the source.
+        return None
+    # Out of range, an integer wraps around and a float does not.
+    if is_float(middle) != is_float(x.dtype) and not keeps_every_value(x, dtype):
         return None
     return rw.rebuild(op, x)
 
@@ -106,7 +108,8 @@ def drop_decided_where(op: Op, rw: Rewriter) -> Value | None:
     if choice is None:
         return None
     chosen = a if choice else b
-    return chosen if all(value is chosen or broadcasts_into(value.dims, chosen.dims) for value in op.inputs) else None
+    keeps_shape = all(value is chosen or broadcasts_into(value.dims, chosen.dims) for value in op.inputs)
+    return chosen if keeps_shape else None
 
 
 @family.rule("Where")
@@ -120,7 +123,10 @@ def swap_where_branches(op: Op, rw: Rewriter) -> Value | None:
 def merge_clips(op: Op, rw: Rewriter) -> Value | None:
     """Clip(Clip(x, a, b), c, d) -> Clip(x, max(a, c), min(b, d)), Relu included, if the ranges overlap"""
     inner, dtype = sole(op.inputs[0], "Clip", "Relu"), op.output.dtype
-    if inner is None or not is_float(dtype) or not (first := clip_bounds(inner)) or not (second := clip_bounds(op)):
+    if inner is None or not is_float(dtype):
+        return None
+    first, second = clip_bounds(inner), clip_bounds(op)
+    if first is None or second is None:
         return None
     low, high = max(first[0], second[0]), min(first[1], second[1])
     # A bound that is left out is the largest finite number, which would change an infinity.

@@ -2,107 +2,154 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
+from progopt.optimizers.ir import Array, Op, Value, lazy
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.onnx.affine_forms import affine_of, along, can_afford, is_moderate
+from progopt.optimizers.onnx.affine_forms import (
+    MOST_ELEMENTS,
+    MOST_GROWTH_BYTES,
+    Edit,
+    affine_of,
+    along,
+    apply_edits,
+    is_moderate,
+)
 from progopt.optimizers.onnx.operands import axis_of, made_by, other_input, rank, scalar, sole
-from progopt.optimizers.onnx.patterns import VIEWS, operand_orders
+from progopt.optimizers.onnx.patterns import VIEWS, is_gelu_half, operand_orders
+from progopt.optimizers.onnx.shapes.facts import broadcasts_into
 from progopt.optimizers.onnx.types import is_float
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("affine", "onnx", Phase.FOLD)
 
-_REACH = 10
-_SMALL_BYTES = 1 << 13
-Scaling = tuple[Op, int, Array]  # A constant operand, and what to multiply it by.
+_REACH = 10  # How many ops a factor may pass.
+_REACH_PAST_MATMUL = 7  # The search goes on along both operands.
+
+
+class _Scaling(NamedTuple):
+    """A constant operand, and what to multiply it by."""
+
+    op: Op
+    position: int
+    factor: Array
+
+    def edit(self) -> Edit | None:
+        tensor = self.op.inputs[self.position].constant
+        scaled = tensor and lazy.scaled(tensor, self.factor)
+        return Edit(self.op, self.position, scaled) if scaled else None
+
+
+_Plan = list[_Scaling] | None
 
 
 @family.rule("Mul", "Div", "Neg", exact=False)
 def fold_scale_into_weights(op: Op, rw: Rewriter) -> Value | None:
     """Transpose(Reshape(x @ W + b)) @ k * s -> the same with W * s and b * s, along any chain of linear ops"""
-    if not any(len(value.uses) == 1 and value.producer for value in op.inputs) or not (found := affine_of(op)):
+    if not op.output.uses or not any(len(value.uses) == 1 and value.producer for value in op.inputs):
         return None
-    if not is_moderate(found.scale, op.output.dtype) or not rw.dialect.can_replace(op.output, found.x):
+    found = affine_of(op)
+    if found is None or not is_moderate(found.scale, op.output.dtype) or not rw.dialect.can_replace(op.output, found.x):
         return None
     scale = found.scale.reshape(()) if found.scale.size == 1 else found.scale
-    plan = _through(found.x, scale, _REACH)
-    if plan is None and not scale.ndim and (user := op.output.only_user) and user.kind == "MatMul":
-        other = other_input(user, op.output)
-        plan = None if other.constant else _through(other, scale, _REACH)
-    if plan is None or any(each in rw.exact_ops for each, _, _ in plan):
+    plan = _through(found.x, scale, _REACH) or _through_partner(op.output, scale)
+    if plan is None or any(scaling.op in rw.exact_ops for scaling in plan):
         return None
-    edits = [(each, index, new) for each, index, factor in plan if (new := _scaled(each.inputs[index], factor))]
-    if len(edits) < len(plan) or not can_afford(rw, [(each.inputs[index], new) for each, index, new in edits], op):
+    edits = [edit for scaling in plan if (edit := scaling.edit())]
+    return found.x if len(edits) == len(plan) and apply_edits(edits, op, rw) else None
+
+
+def _through_partner(value: Value, factor: Array) -> _Plan:
+    """(a * s) @ b is also a @ (b * s)."""
+    product = value.only_user
+    if factor.ndim or product is None or product.kind != "MatMul":
         return None
-    for each, index, new in edits:
-        rw.anchor = each
-        rw.set_input(each, index, rw.constant(new))
-    return found.x
+    other = other_input(product, value)
+    return None if other.constant else _through(other, factor, _REACH)
 
 
-def _scaled(value: Value, factor: Array) -> Tensor | None:
-    return value.constant and lazy.scaled(value.constant, factor)
-
-
-def _operand(op: Op, index: int, factor: Array, reach: int) -> list[Scaling] | None:
-    value = op.inputs[index]
-    if (tensor := value.constant) is None:
+def _operand(op: Op, position: int, factor: Array, reach: int) -> _Plan:
+    value = op.inputs[position]
+    tensor = value.constant
+    if tensor is None:
         return _through(value, factor, reach - 1)
-    is_own = len(value.uses) == 1 or tensor.nbytes <= _SMALL_BYTES
+    if not is_float(tensor.dtype) or (len(value.uses) > 1 and tensor.nbytes > MOST_GROWTH_BYTES):
+        return None
     grows = np.prod(np.broadcast_shapes(tensor.shape, factor.shape)) > max(tensor.size, factor.size)
-    return [(op, index, factor)] if is_own and not grows and is_float(tensor.dtype) else None
+    return None if grows else [_Scaling(op, position, factor)]
 
 
-def _through(value: Value, factor: Array, reach: int) -> list[Scaling] | None:
-    """How to make `value` come out multiplied by `factor`, which broadcasts into it."""
+def _all_operands(op: Op, factors: dict[int, Array], reach: int) -> _Plan:
+    plan = []
+    for position, factor in factors.items():
+        if (part := _operand(op, position, factor, reach)) is None:
+            return None
+        plan += part
+    return plan
+
+
+def _through(value: Value, factor: Array, reach: int) -> _Plan:
+    """How to make `value` come out multiplied by `factor`, in the shape that it has."""
     op = value.producer
-    if op is None or len(value.uses) > 1 or reach < 0:
+    if op is None or len(value.uses) > 1 or reach < 0 or not broadcasts_into(factor.shape, value.dims):
         return None
     if op.kind == "Split":
         return _through_split(op, value, factor, reach)
     if len(op.outputs) > 1:
         return None
-    is_scalar = not factor.ndim
-    if op.kind in ("Add", "Sub"):  # Only beside a constant: both sides must take the factor.
-        sides = [_operand(op, index, factor, reach) for index in (0, 1) if any(x.constant for x in op.inputs)]
-        return sides[0] + sides[1] if sides and sides[0] and sides[1] else None
-    if op.kind == "Mul":
-        return next((_operand(op, index, factor, reach) for index in (1, 0) if op.inputs[index].constant), None)
-    if op.kind in ("Relu", "LeakyRelu"):
-        return _operand(op, 0, factor, reach) if (factor > 0).all() else None
-    if is_scalar and op.kind in (*VIEWS, "Transpose", "Slice", "Gather"):
+    constants = [position for position, operand in enumerate(op.inputs) if operand.constant]
+    match op.kind:
+        case "Add" | "Sub" if constants:
+            return _all_operands(op, {0: factor, 1: factor}, reach)
+        case "Mul" if constants and not is_gelu_half(op):
+            return _operand(op, constants[-1], factor, reach)
+        case "Relu" | "LeakyRelu" if (factor > 0).all():
+            return _operand(op, 0, factor, reach)
+    if not factor.ndim:
+        return _scalar_through(op, factor, reach)
+    columns = along(factor, -1, value)
+    return None if columns is None else _columns_through(op, columns, reach)
+
+
+def _scalar_through(op: Op, factor: Array, reach: int) -> _Plan:
+    if op.kind in (*VIEWS, "Transpose", "Slice", "Gather"):
         return _operand(op, 0, factor, reach)
-    columns = factor if is_scalar else along(factor, -1, value)
-    if columns is None:
-        return None
-    if op.kind in VIEWS:
-        return _operand(op, 0, columns, reach) if (op.inputs[0].dims or (None,))[-1] == columns.size else None
-    if op.kind == "MatMul" and (is_scalar or (op.inputs[1].constant and rank(op.inputs[1]) == 2)):
-        order = (1,) if op.inputs[1].constant else (0, 1)
-        return next(filter(None, (_operand(op, index, columns, min(reach - 1, 7)) for index in order)), None)
-    if op.kind in ("Gemm", "LayerNormalization", "RMSNormalization") or (
-        is_scalar and op.kind in ("Conv", "ConvTranspose")
-    ):
+    if op.kind == "MatMul":
+        reach = min(reach - 1, _REACH_PAST_MATMUL)
+        left = None if op.inputs[1].constant else _operand(op, 0, factor, reach)
+        return left or _operand(op, 1, factor, reach)
+    if op.kind in ("Gemm", "LayerNormalization", "RMSNormalization", "Conv", "ConvTranspose"):
+        return _of_layer(op, factor)
+    return None
+
+
+def _columns_through(op: Op, columns: Array, reach: int) -> _Plan:
+    """For one factor for each index of the last axis."""
+    if op.kind in VIEWS and (dims := op.inputs[0].dims) and dims[-1] == columns.size:
+        return _operand(op, 0, columns, reach)
+    if op.kind == "MatMul" and op.inputs[1].constant and rank(op.inputs[1]) == 2:
+        return _operand(op, 1, columns, reach)
+    if op.kind in ("Gemm", "LayerNormalization", "RMSNormalization"):
         return _of_layer(op, columns)
     return None
 
 
-def _of_layer(op: Op, columns: Array) -> list[Scaling] | None:
-    indices = [index for index in (1, 2) if op.optional(index)]
-    if not all(op.inputs[index].constant for index in indices):
-        return None
-    for_weight = columns[:, None] if columns.ndim and op.attrs.get("transB") else columns
-    parts = [_operand(op, index, for_weight if index == 1 else columns, 0) for index in indices]
-    return [scaling for part in parts for scaling in part or ()] if all(parts) else None
+def _of_layer(op: Op, columns: Array) -> _Plan:
+    factors = {1: columns[:, None] if columns.ndim and op.attrs.get("transB") else columns}
+    if op.optional(2):
+        factors[2] = columns
+    return _all_operands(op, factors, 0) if all(op.inputs[position].constant for position in factors) else None
 
 
-def _through_split(op: Op, value: Value, factor: Array, reach: int) -> list[Scaling] | None:
+def _through_split(op: Op, value: Value, factor: Array, reach: int) -> _Plan:
     count = rank(op.inputs[0])
+    if factor.ndim or not count or axis_of(op, count) != count - 1:
+        return None
     sizes = static(part.dims[-1] for part in op.outputs if part.dims)
-    if factor.ndim or not count or axis_of(op, count) != count - 1 or sizes is None or sum(sizes) > 1 << 18:
+    if sizes is None or len(sizes) < len(op.outputs) or not 0 < sum(sizes) <= MOST_ELEMENTS:
         return None
     columns = np.repeat([float(factor) if part is value else 1.0 for part in op.outputs], sizes)
     return _operand(op, 0, columns, reach)

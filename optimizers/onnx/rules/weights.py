@@ -1,8 +1,9 @@
 """Tied weights, stored once."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 
-from progopt.optimizers.ir import Op, Value, lazy
+from progopt.optimizers.ir import Op, Tensor, Value, lazy
 from progopt.optimizers.ir.dialect import is_visible
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
@@ -14,46 +15,48 @@ _MOST_CANDIDATES = 4
 
 
 def is_tied_transpose(op: Op) -> bool:
+    """Whether folding the op would store a large weight a second time."""
+    if op.kind != "Transpose" or len(op.inputs[0].uses) == 1:
+        return False
     weight = op.inputs[0].constant
-    return (
-        op.kind == "Transpose"
-        and weight is not None
-        and weight.nbytes >= _WORTH_AN_OP_BYTES
-        and len(op.inputs[0].uses) > 1
-    )
+    return weight is not None and weight.nbytes >= _WORTH_AN_OP_BYTES
 
 
 @family.whole_pass()
 def share_transposed_weights(rw: Rewriter) -> int:
     """W and a stored copy of its transpose -> W and Transpose(W)"""
-    by_corners: dict[object, list[Value]] = defaultdict(list)
+    alike: dict[Hashable, list[Value]] = defaultdict(list)
     for block in rw.program.blocks:
         for value in block.vars.values():
-            tensor = value.constant
-            if tensor and value.uses and len(tensor.shape) == 2 and tensor.nbytes >= _WORTH_AN_OP_BYTES:
-                diagonal = [
-                    tensor.read((slice(i, i + 1),) * 2) for i in {0, min(tensor.shape) // 2, min(tensor.shape) - 1}
-                ]
-                if not tensor.dtype.hasobject:
-                    by_corners[tensor.dtype, *sorted(tensor.shape), *(each.tobytes() for each in diagonal)].append(
-                        value
-                    )
+            if value.uses and value.constant and _is_large_matrix(value.constant):
+                alike[_same_when_transposed(value.constant)].append(value)
     shared = 0
-    for values in by_corners.values():
-        for copy in reversed(values) if len(values) > 1 else ():
-            if all(user.kind in ("MatMul", "Gemm") for user in copy.users):
-                originals = [value for value in values if value is not copy and value.uses][:_MOST_CANDIDATES]
+    for values in alike.values():
+        originals = values[:_MOST_CANDIDATES]
+        for copy in reversed(values):
+            if all(user.kind in ("MatMul", "Gemm") for user in copy.users):  # These can take it transposed.
                 shared += any(_tie(copy, original, rw) for original in originals)
     return shared
 
 
+def _is_large_matrix(tensor: Tensor) -> bool:
+    return len(tensor.shape) == 2 and tensor.nbytes >= _WORTH_AN_OP_BYTES and not tensor.dtype.hasobject
+
+
+def _same_when_transposed(matrix: Tensor) -> Hashable:
+    """Its type, its two sizes and a few elements of its diagonal."""
+    short, long = sorted(matrix.shape)
+    places = [slice(index, index + 1) for index in (0, short // 2, short - 1)]
+    return matrix.dtype, short, long, *(matrix.read((place, place)).tobytes() for place in places)
+
+
 def _tie(copy: Value, original: Value, rw: Rewriter) -> bool:
-    stored, weight, users = copy.constant, original.constant, copy.users
-    if not stored or not weight or stored.shape != weight.shape[::-1]:
+    stored, weight = copy.constant, original.constant
+    if copy is original or not original.uses or not stored or not weight or stored.shape != weight.shape[::-1]:
         return False
-    if not all(is_visible(original, user.block) for user in users) or not stored.same_bits(
-        lazy.transposed(weight, (1, 0))
-    ):
+    if not all(is_visible(original, user.block) for user in copy.users):
+        return False
+    if not stored.same_bits(lazy.transposed(weight, (1, 0))):
         return False
     if original.producer:  # A Constant op, which must now come before the copy's readers too.
         original.block.move(original.producer, original.block.exit.next)

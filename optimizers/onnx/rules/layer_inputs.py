@@ -1,0 +1,125 @@
+"""Constant scales and shifts, folded into the layers that read them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
+from progopt.optimizers.onnx.affine_forms import (
+    AFFINE_OPS,
+    Affine,
+    Edit,
+    affine_of,
+    along,
+    apply_edits,
+    bias_numbers,
+    composed,
+    is_layer_norm_tail,
+    is_moderate,
+    is_near,
+    narrowed,
+    on_filter,
+    weighted_sums,
+)
+from progopt.optimizers.onnx.operands import sole
+from progopt.optimizers.registry import Family, Phase
+from progopt.optimizers.rewriter import Rewriter
+
+family = Family("affine", "onnx", Phase.FOLD)
+
+_MOST_READERS = 32
+
+
+@family.rule(*AFFINE_OPS, exact=False)
+def fold_into_layer_after(op: Op, rw: Rewriter) -> Value | None:
+    """Conv(x * s + t, W, b) -> Conv(x, W * s, b + sum(W * t)), also for MatMul and Gemm; t only without padding"""
+    found = _before_layers(op, rw)
+    return found.x if found and _fold_into_readers(op, found, rw) else None
+
+
+@family.rule("Add", "Sub", exact=False)
+def fold_scale_past_shift(op: Op, rw: Rewriter) -> Value | None:
+    """Conv(x * s + t, W) -> Conv(x + t / s, W * s), where padding keeps t out of the bias"""
+    outer = _before_layers(op, rw)
+    merged = outer and composed(affine_of(sole(outer.x, "Mul", "Div")), outer)
+    if not merged or not merged.scale.all():
+        return None
+    shift = narrowed(merged.shift / merged.scale, op.output.dtype)
+    if shift is None or not _fold_into_readers(op, merged._replace(shift=np.zeros(())), rw):
+        return None
+    return rw.op("Add", merged.x, rw.constant(shift))
+
+
+def _before_layers(op: Op, rw: Rewriter) -> Affine | None:
+    """What the op computes, if only layers whose weights may change read its result."""
+    if not 0 < len(op.output.uses) <= _MOST_READERS or rw.dialect.is_needed(op.output):
+        return None
+    for layer, index in op.output.uses:
+        if index != 0 or layer.kind not in ("Conv", "MatMul", "Gemm") or layer in rw.exact_ops:
+            return None
+        weight = layer.inputs[1].constant
+        if weight is None or layer.attrs.get("transA"):
+            return None
+        if len(weight.shape) < 2 or (len(weight.shape) > 2 and layer.kind != "Conv"):
+            return None
+    return None if is_layer_norm_tail(op) else affine_of(op)
+
+
+def _fold_into_readers(op: Op, found: Affine, rw: Rewriter) -> bool:
+    layers = op.output.users
+    if not is_moderate(found.scale, op.output.dtype) or not is_near(found.shift, op.output.dtype):
+        return False
+    if found.scales and any(len(layer.inputs[1].uses) > 1 for layer in layers):
+        return False
+    if found.shifts and not all(map(_bias_place, layers)):
+        return False
+    edits = []
+    for layer in layers:
+        edits += [_shifted_bias(layer, found.shift)] if found.shifts else []
+        edits += [_scaled_weight(layer, found.scale)] if found.scales else []
+    return None not in edits and apply_edits([edit for edit in edits if edit], op, rw)
+
+
+def _input_axis(layer: Op) -> int:
+    """The axis of the weight that runs over the input's channels."""
+    return 1 if layer.kind == "Conv" or layer.attrs.get("transB") else 0
+
+
+def _on_weight(numbers: Array, layer: Op, weight: Tensor) -> Array | None:
+    """Numbers that broadcast into the layer's input, shaped to multiply its weight."""
+    if numbers.size == 1:
+        return numbers.reshape(())
+    channels = along(numbers, 1 if layer.kind == "Conv" else -1, layer.inputs[0])
+    return None if channels is None else on_filter(channels, weight, _input_axis(layer), layer.attrs.get("group", 1))
+
+
+def _scaled_weight(layer: Op, scale: Array) -> Edit | None:
+    weight = layer.inputs[1].constant
+    if weight is None or (factors := _on_weight(scale, layer, weight)) is None:
+        return None
+    scaled = lazy.scaled(weight, factors)
+    return Edit(layer, 1, scaled) if scaled else None
+
+
+def _shifted_bias(layer: Op, shift: Array) -> Edit | None:
+    weight, place = layer.inputs[1].constant, _bias_place(layer)
+    if weight is None or place is None or (factors := _on_weight(shift, layer, weight)) is None:
+        return None
+    owner, position = place
+    axis = 1 - _input_axis(layer)
+    numbers = bias_numbers(owner.optional(position), weight.shape[axis])
+    if numbers is None:
+        return None
+    bias = narrowed(numbers + weighted_sums(weight, factors, axis) * layer.attrs.get("alpha", 1), weight.dtype)
+    return Edit(owner, position, bias) if bias else None
+
+
+def _bias_place(layer: Op) -> tuple[Op, int] | None:
+    """The operand that holds, or can hold, what is added to every result of the layer."""
+    if layer.kind == "MatMul":
+        add = layer.output.only_user
+        if add is None or add.kind != "Add":
+            return None
+        return add, 1 if add.inputs[0] is layer.output else 0
+    is_padded = any(layer.attrs.get("pads", ())) or layer.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID")
+    return None if is_padded or layer.attrs.get("beta", 1) != 1 else (layer, 2)
