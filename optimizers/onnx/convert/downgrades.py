@@ -82,7 +82,7 @@ def windows_to_attributes(edit: Edit) -> None:
 
 @DOWNGRADES.at(10, "TopK")
 def k_to_attribute(edit: Edit) -> None:
-    [edit.op.attrs["k"]] = _take_input(edit, 1) or ()
+    edit.op.attrs["k"] = (_take_input(edit, 1) or [0])[0]
 
 
 @DOWNGRADES.at(11, [*REDUCTIONS, *SOFTMAXES, "ReduceSum", "ArgMax", "ArgMin", "Compress", "Concat", "Flatten"])
@@ -158,6 +158,7 @@ def spell_as_tensor(edit: Edit) -> None:
 @DOWNGRADES.at(12, "Dropout")
 def drop_ratio(edit: Edit) -> None:
     require(not any(_take_input(edit, 2) or ()), "it is in training mode")
+    require(not any(mask.uses for mask in edit.op.outputs[1:]), "its mask is read, which opset 11 leaves undefined")
     edit.set_input(1, ABSENT)  # Outside training it has no effect.
     edit.op.attrs.pop("seed", None)
 
@@ -276,6 +277,20 @@ def refuse_deprecated(edit: Edit) -> None:
     raise Inconvertible("its earlier version is deprecated")
 
 
+@DOWNGRADES.at(22, "AveragePool MaxPool")
+def require_windows_on_data(edit: Edit) -> None:
+    """With `ceil_mode`, opset 22 leaves out a last window that would start in the padding."""
+    if not edit.attribute("ceil_mode"):
+        return
+    kernel = edit.attribute("kernel_shape")
+    strides, dilations = (edit.attribute(name) or (1,) * len(kernel) for name in ("strides", "dilations"))
+    pads = edit.attribute("pads") or (0,) * 2 * len(kernel)
+    for axis, size in enumerate((edit.op.inputs[0].dims or ())[2 : 2 + len(kernel)]):
+        if isinstance(size, int):
+            room = size + pads[axis] + pads[axis + len(kernel)] - (kernel[axis] - 1) * dilations[axis] - 1
+            require(room + -room % strides[axis] < size + pads[axis], "its last window would start in the padding")
+
+
 @DOWNGRADES.at(24, "Attention")
 def require_whole_mask(edit: Edit) -> None:
     mask, keys, past = edit.op.optional(3), edit.op.inputs[1], edit.op.optional(4)
@@ -297,4 +312,4 @@ def require_matrix(edit: Edit) -> None:
 @DOWNGRADES.at(29, "HammingWindow")
 def require_old_window_weights(edit: Edit) -> None:
     weights = edit.take("alpha", 0.54), edit.take("beta", 0.46)
-    require((np.float32(weights) == np.float32([25 / 46, 21 / 46])).all(), "its earlier version has other weights")
+    require(np.allclose(weights, (25 / 46, 21 / 46), rtol=1e-7, atol=0), "its earlier version has other weights")

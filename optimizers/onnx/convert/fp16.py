@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from progopt.optimizers import driver, limits, registry
-from progopt.optimizers.ir import DType, Note, Op, Program, Value, lazy
+from progopt.optimizers.ir import DType, Note, Op, Program, Tensor, Value, lazy
 from progopt.optimizers.onnx.convert.precision import EXACT_REASONS, SIZE_READERS, Plan, Reason
 from progopt.optimizers.onnx.operands import made_by
 from progopt.optimizers.onnx.patterns import keeps_every_value
@@ -88,26 +88,31 @@ def _convert(value: Value, plan: Plan, is_stored_narrow: bool) -> None:
 def _retype(value: Value) -> None:
     value.dtype = FLOAT16
     if value.constant:
-        value.store(lazy.elementwise(np.asarray, FLOAT16, value.constant))
+        value.store(_rounded(value.constant))
         for op in value.writers:
             op.attrs = {"value": value.constant}
+
+
+def _rounded(weight: Tensor) -> Tensor:
+    return lazy.elementwise(np.asarray, FLOAT16, weight)
 
 
 def _narrow_twin(value: Value, is_narrow: bool) -> Value:
     """The float16 form of a value that also stays in float32. If `is_narrow`, that form is now the original."""
     block, writer = value.block, value.writers[0] if value.writers else None
     place = writer.next if writer else block.exit.next
-    half = block.declare(Value(block.program.fresh_name(f"{value.name}_fp16"), FLOAT16))
+    name = block.program.fresh_name(f"{value.name}_fp16")
     if value.constant:
-        half.store(value.constant)
-        half.persistable = True
-        _retype(half)
+        half = block.program.dialect.make_constant(_rounded(value.constant), place)
+        half.block.rename(half, name)
         if is_narrow:
             if writer:
                 block.remove_op(writer)
             value.data, value.persistable = None, False
             _cast(half, value, FLOAT32, place)
-    elif is_narrow and writer:
+        return half
+    half = block.declare(Value(name, FLOAT16))
+    if is_narrow and writer:
         writer.set_output(writer.outputs.index(value), half)
         _cast(half, value, FLOAT32, place)
     else:
@@ -139,7 +144,7 @@ def _notes(plan: Plan, stored: int) -> list[Note]:
     for reason, ops in groups.items():
         names = [op.name or op.output.name for op in ops if op.outputs]
         if reason is Reason.CONSTANT:
-            names = list({v.name: None for op in ops for v in op.inputs if v.constant and not plan.fits(v)})
+            names = list({v.name: None for op in ops for v in plan.misfits(op)})
         types = ", ".join(f"{count} {name}" for name, count in Counter(op.type for op in ops).most_common())
         shown = ", ".join(f"'{name}'" for name in names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
         message = f"kept in float32 ({reason.value}): {types} ({shown})"

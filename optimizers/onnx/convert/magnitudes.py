@@ -79,6 +79,8 @@ class Magnitudes(dict[Value, Magnitude]):
             return _sum([_contraction(op, x, given[1]), *given[2:]])
         if kind in NORMS:
             return _sum([_product(_UNIT, given[1]), *given[2:3]]) if len(given) > 1 else _UNIT
+        if kind == "Attention" and len(op.outputs) > 3:  # Its scores hold the lowest number where they are masked.
+            return Magnitude(x.typical, _HUGE)
         if kind in ("Add", "Sub", "Sum"):
             return _sum(given)
         if (kind in ("Mul", "Div", "Pow", "Reciprocal") and len(given) == len(op.inputs)) or kind == "Pow":

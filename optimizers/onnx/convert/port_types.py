@@ -52,10 +52,8 @@ class PortTypes:
         types = {value: entry.type for _, value, entry in declarations(main) if entry.type.WhichOneof("value")}
         for value in main.vars.values():
             if value.dtype is not None and (value.dims is not None or value not in types):
-                shape = value.dims and tuple(
-                    dim if isinstance(dim, int) else self._names.get(dim) for dim in value.dims
-                )
-                types[value] = type_proto(value.dtype, shape)
+                sizes = (dim if isinstance(dim, int) else self._names.get(dim) for dim in value.dims or ())
+                types[value] = type_proto(value.dtype, None if value.dims is None else tuple(sizes))
         for op in main.ops:
             if any(value.dims is None for value in op.outputs):
                 for value, found in _infer(op, types).items():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
-from progopt.optimizers.onnx.convert.magnitudes import PRODUCTS, Magnitudes
+from progopt.optimizers.onnx.convert.magnitudes import NORMS, PRODUCTS, Magnitudes
 from progopt.optimizers.onnx.convert.signatures import type_name, typed_operands
 from progopt.optimizers.onnx.dialect import QUANTIZATION_PAIR, RANDOM_OPS, onnx_dialect
 from progopt.optimizers.onnx.operands import made_by
@@ -16,7 +16,9 @@ from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, is_float, is_integer
 
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
-_WEIGHT_ELEMENTS = 1 << 12  # An op that reads a constant of this size is worth a Cast.
+_WEIGHT_ELEMENTS = 1 << 10  # An op that reads a constant of this size is worth a Cast.
+_STEM_LAYER_ELEMENTS = 1 << 13
+_STEM_SHARE = 0.02
 
 SIZE_READERS = ("Shape", "Size")
 _HEAVY = frozenset([*PRODUCTS, "LSTM", "GRU", "RNN", "Attention", "DeformConv"])
@@ -41,6 +43,7 @@ class Reason(enum.Enum):
     QUANTIZED = "quantization magnifies rounding"
     SIZES = "size arithmetic"
     POSITIONS = "positions and rounding"
+    STEM = "small first layers, whose rounding does not average out"
     CONSTANT = "constants beyond float16's range"
     STATISTICS = "norm statistics, sums and quotients"
     STEEP = "powers, logarithms and angles"
@@ -48,7 +51,7 @@ class Reason(enum.Enum):
 
 
 # Under these an op also keeps its weights as they are. Under the others, they may still be stored in float16.
-EXACT_REASONS = frozenset([Reason.UNSUPPORTED, Reason.QUANTIZED, Reason.SIZES, Reason.POSITIONS])
+EXACT_REASONS = frozenset([Reason.UNSUPPORTED, Reason.QUANTIZED, Reason.SIZES, Reason.POSITIONS, Reason.STEM])
 
 
 class Plan:
@@ -59,6 +62,7 @@ class Plan:
         ops = [op for op in everything if op.kind not in ("Constant", *SIZE_READERS) and _touches_float32(op)]
         self._quantized = _upstream((op for op in everything if op.type in self._dialect.quantizers), _decides_values)
         self._sizes = _upstream(_writers(value for op in everything for value in _size_operands(op)), _is_continuous)
+        self._stem = _stem(program)
         self.kept = {op: reason for op in ops if not op.blocks and (reason := self._reason(op))}
         self.narrow: dict[Op, list[Value]] = {}  # With the operands and results that change their type.
         self._choose([op for op in ops if not op.blocks and op not in self.kept])
@@ -66,6 +70,17 @@ class Plan:
     def fits(self, weight: Value) -> bool:
         typical, peak = self._magnitudes[weight]
         return peak <= _LARGEST and not 0 < typical < _SMALLEST
+
+    def misfits(self, op: Op) -> list[Value]:
+        """The op's constants that float16 cannot hold. A bias may vanish, but an epsilon or a factor may not."""
+        addends = op.inputs if op.kind in ("Add", "Sub") else op.inputs[2:] if op.kind in (*PRODUCTS, *NORMS) else []
+        return [
+            value
+            for value in self._convertible(op)
+            if value.constant
+            and not self.fits(value)
+            and not (value in addends and value.constant.size > 1 and self._magnitudes[value].peak < 1)
+        ]
 
     def _choose(self, free: list[Op]) -> None:
         """Products and the readers of weights go to float16. The ops between follow, where that saves a Cast."""
@@ -89,13 +104,15 @@ class Plan:
             return Reason.QUANTIZED
         if op in self._sizes:
             return Reason.SIZES
+        if op in self._stem:
+            return Reason.STEM
         if op.kind in _POSITIONS or (op.kind == "Cast" and is_integer(op.output.dtype)):
             return Reason.POSITIONS
         if op.kind in ("Cast", "ConstantOfShape"):
             return None
         if not (floats := self._convertible(op)):
             return Reason.UNSUPPORTED
-        if any(value.constant and not self.fits(value) for value in floats):
+        if self.misfits(op):
             return Reason.CONSTANT
         is_square = op.kind == "Mul" and op.inputs[0] is op.inputs[1]
         if op.kind in _STATISTICS or is_square or (op.kind == "Div" and not op.inputs[1].constant):
@@ -124,6 +141,21 @@ class Plan:
         if op.kind in ("Resize", "Upsample", "Dropout"):  # Their other operands are parameters.
             return [value for value in found if value in (op.inputs[0], op.output)]
         return found if not is_float(op.output.dtype) or op.output in found else []
+
+
+def _stem(program: Program) -> set[Op]:
+    """The convolutions that come before the first of some size, as far as their weights hardly count."""
+    weights = (value.data for block in program.blocks for value in block.vars.values() if value.data)
+    room = _STEM_SHARE * sum(weight.size for weight in weights)
+    stem = set()
+    for op in program.main.ops:
+        if op.kind in _HEAVY:
+            weight = op.inputs[1].constant if op.kind == "Conv" else None
+            if weight is None or weight.size > min(room, _STEM_LAYER_ELEMENTS):
+                break
+            room -= weight.size
+            stem.add(op)
+    return stem
 
 
 def _touches_float32(op: Op) -> bool:

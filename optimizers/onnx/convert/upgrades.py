@@ -173,6 +173,7 @@ def rename_scatter(edit: Edit) -> None:
 
 @UPGRADES.at(12, "Dropout")
 def ratio_to_input(edit: Edit) -> None:
+    require(not any(mask.uses for mask in edit.op.outputs[1:]), "its mask is read, and opset 12 fills it differently")
     if (ratio := edit.take("ratio")) is not None:
         edit.set_input(1, edit.constant(ratio, FLOAT32))
 

@@ -1,0 +1,173 @@
+"""The numpy kernels against onnxruntime, the limits of folding, and a child process that misbehaves."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from progopt.optimizers import limits
+from progopt.optimizers.onnx.folding.kernels import KERNELS, ROUNDED
+from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
+from tests.onnx.harness import assert_valid, load, op_types, optimize, parse, session
+
+EDGES = [0, -0.0, 1, -1, 2.5, -3.5, 7, 1e-5, 300, np.inf, -np.inf, np.nan]
+FLOATS = [np.array(EDGES, dtype) for dtype in ("float32", "float64", "float16")]
+INTEGERS = [
+    np.array([0, 1, 2, 7, -1, -7, np.iinfo(dtype).max, np.iinfo(dtype).min + 1]).astype(dtype)
+    for dtype in ("int64", "int32", "int8", "uint8")
+]
+BOOLS = [np.array([True, False])]
+CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+
+
+def ints(*numbers):
+    return np.array(numbers, np.int64)
+
+
+def all_pairs(data):
+    return np.repeat(data, len(data)), np.tile(data, len(data))
+
+
+def each(op_types, operands):
+    return [(op_type, given) for given in operands for op_type in op_types.split()]
+
+
+CASTS = [(f"Cast<to={to}>", [data]) for data in FLOATS + INTEGERS + BOOLS for to in (1, 9, 11)]
+CASTS += [(f"Cast<to={to}>", [data]) for data in (*INTEGERS, np.float32([0, 1.9, 2.5, 100])) for to in (2, 3, 6, 7, 10)]
+KERNEL_CASES = [
+    *each("Add Sub Mul Min Max Equal Less LessOrEqual Greater GreaterOrEqual", map(all_pairs, FLOATS + INTEGERS)),
+    *each("Div", [*map(all_pairs, FLOATS), *(all_pairs(data[1:]) for data in INTEGERS)]),
+    *each("Pow", map(all_pairs, FLOATS)),
+    *each("Neg Abs Sqrt Floor Ceil Reciprocal Exp Log Sin Cos Tanh", [[data] for data in FLOATS]),
+    *each("Neg Abs", [[data] for data in INTEGERS[:3]]),
+    *each("And Or Xor", map(all_pairs, BOOLS)),
+    *CASTS,
+    ("Not", BOOLS),
+    ("Add", [CUBE, CUBE[0, :, :1]]),
+    ("Max", [CUBE, CUBE[::-1], np.float32(9)]),
+    ("Where", [CUBE > 5, CUBE, np.float32(-1)]),
+    ("Reshape", [CUBE, ints(0, -1)]),
+    ("Flatten<axis=-1>", [CUBE]),
+    ("Squeeze", [CUBE[:1]]),
+    ("Unsqueeze", [CUBE, ints(-1, 0)]),
+    ("Transpose", [CUBE]),
+    ("Transpose<perm=[1,2,0]>", [CUBE]),
+    ("Concat<axis=-2>", [CUBE, CUBE[:, :0], CUBE[:, :1]]),
+    ("Slice", [CUBE, ints(1, -3), ints(99, -1), ints(0, 2)]),
+    ("Slice", [CUBE, ints(-1), ints(-99), ints(2), ints(-3)]),
+    ("Slice", [CUBE, ints(2), ints(1), ints(1)]),
+    ("Split<axis=2>", [CUBE, ints(4)]),
+    ("Gather<axis=1>", [CUBE, ints(-1, 0).reshape(1, 2)]),
+    ("Gather", [ints(4, 5), np.int64(-1)]),
+    ("Expand", [CUBE[0, :, :1], ints(2, 1, 2)]),
+    ("ConstantOfShape", [ints(2, 0)]),
+    ("ConstantOfShape<value=int32[1] {7}>", [ints(3)]),
+    ("Range", [np.int32(5), np.int32(-2), np.int32(-3)]),
+]
+
+# The standard leaves these open, or the op fails: they are for the runtime to decide when the model runs.
+FAILING_CASES = {
+    "integer division by zero": ("Div", [ints(1), ints(0)]),
+    "index out of range":       ("Gather", [ints(4, 5), ints(2)]),
+    "shapes do not broadcast":  ("Add", [ints(1, 2), ints(1, 2, 3)]),
+    "text that is no number":   ("Cast<to=1>", [np.array(["one"], object)]),
+    "random":                   ("RandomUniformLike", [CUBE]),
+    "larger than the file may grow": ("Tile", [CUBE, ints(100, 10, 1)]),
+    "larger than memory":       ("ConstantOfShape", [ints(1 << 20, 1 << 20)]),
+}  # fmt: skip
+
+
+def model_of(op, operands):
+    names = [f"x{index}" for index in range(len(operands))]
+    model = parse(f"g () => (y) {{ y = {op}({', '.join(names)}) }}", 19)
+    model.graph.initializer.extend(map(numpy_helper.from_array, map(np.asarray, operands), names))
+    return model
+
+
+def folded(model):
+    result, _ = optimize(model, "constants")
+    return None if op_types(result) else numpy_helper.to_array(result.graph.node[0].attribute[0].t)
+
+
+def test_every_kernel_has_a_case():
+    assert {op.partition("<")[0] for op, _ in KERNEL_CASES} == KERNELS.keys()
+
+
+@pytest.mark.parametrize(
+    ("op", "operands"), KERNEL_CASES, ids=lambda part: part if isinstance(part, str) else part[0].dtype.name
+)
+def test_kernel_agrees_with_onnxruntime(op, operands, monkeypatch):
+    monkeypatch.setattr(RuntimeFolder, "run", lambda *_: None)
+    monkeypatch.setattr(limits, "GROWTH_BYTES", 1 << 20)
+    model = model_of(op, operands)
+    [want], got = session(model).run(None, {}), folded(model)
+    if op in ROUNDED:
+        np.testing.assert_allclose(got, want, rtol=max(4 * np.finfo(want.dtype).eps, 1e-12), strict=True)
+    else:
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands"),
+    [
+        ("Softmax", [CUBE]),
+        ("Range", [np.float32(0), np.float32(1), np.float32(0.1)]),
+        ("Cast<to=8>", [ints(12, -3)]),
+        ("Cast<to=6>", [np.float32([1e20, np.nan])]),
+        ("NonZero", [ints(0, 3, 0, 1)]),
+    ],
+)
+def test_other_ops_fold_in_onnxruntime(op, operands):
+    model = model_of(op, operands)
+    np.testing.assert_array_equal(folded(model), session(model).run(None, {})[0], strict=True)
+
+
+@pytest.mark.parametrize(("op", "operands"), FAILING_CASES.values(), ids=list(FAILING_CASES))
+def test_op_stays(op, operands):
+    assert folded(model_of(op, operands)) is None
+
+
+@pytest.mark.parametrize(("limit", "value"), [("FOLD_BYTES", CUBE.nbytes - 1), ("FOLD_SECONDS", 0)])
+def test_op_past_a_limit_stays(limit, value, monkeypatch):
+    monkeypatch.setattr(limits, limit, value)
+    assert folded(model_of("Softmax", [CUBE])) is None
+
+
+def test_output_that_no_constant_can_hold_stays():
+    result, _ = optimize(parse("g () => (bool[1] y) <bool[1] x = {1}> { y = Not(x) }", 8), "constants")
+    assert op_types(result) == ["Not"]
+    assert_valid(result)
+
+
+@pytest.fixture
+def child():
+    """A folder whose child is running, that child, and a function that folds an op with it."""
+    [op] = load(model_of("Sign", [ints(-5)])).main.ops
+    folder = RuntimeFolder({"": 19})
+
+    def fold():
+        results = folder.run(op, {op.inputs[0]: op.inputs[0].constant})
+        return results and results[0].item()
+
+    assert fold() == -1
+    yield folder, folder._child[0], fold
+    folder.close()
+
+
+def test_crashed_child_costs_one_fold(child):
+    _, process, fold = child
+    process.kill()
+    process.wait()
+    assert fold() is None
+    assert fold() == -1
+
+
+def test_hanging_child_is_ended(child):
+    folder, process, fold = child
+    os.kill(process.pid, signal.SIGSTOP)
+    folder._seconds_left = 0.05
+    assert fold() is None
+    assert process.poll() is not None
+    assert fold() is None  # The time for folding is used up.
