@@ -78,12 +78,15 @@ class _Session(Session):
         self._probes = {probe: value.name for probe, value in setup.probes.items()}
         self._folder = Path(os.path.commonpath([file.resolve().parent for file in program.files]))
         self._graph = self._encode(program)
-        self._session: Any = None
-        self.restart()
+        self._session = self._load()
         types = {output.name: output.type for output in self._session.get_outputs()}
         self._probes = {probe: name for probe, name in self._probes.items() if types.get(name) in _PROBE_TYPES}
 
     def restart(self) -> None:
+        del self._session  # Frees the weights first.
+        self._session = self._load()
+
+    def _load(self) -> Any:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
@@ -92,9 +95,8 @@ class _Session(Session):
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(self._folder))
-        self._session = None  # Frees the weights first.
         with self._runtime.guarded(self._budget):
-            self._session = onnxruntime.InferenceSession(
+            return onnxruntime.InferenceSession(
                 self._graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
 
