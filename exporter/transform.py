@@ -41,3 +41,4 @@ def transform(program: Program, options: Options, history: History) -> None:
     optimize()
     if options.fp16:
         dialect.convert_to_fp16(program)
+        optimize()

@@ -59,7 +59,7 @@ def run(program: Program, steps: Sequence[Step], settings: Settings, history: Hi
             if not driver.round():
                 break
         else:
-            program.warnings.append(f"the rules did not settle in {limits.ROUNDS} rounds; the result is still valid")
+            driver.give_up()
     return driver.changes
 
 
@@ -104,6 +104,10 @@ class _Driver:
                 break  # Later phases look for whole patterns, so they wait for a clean graph and fresh facts.
         return self.changes > start
 
+    def give_up(self) -> None:
+        self.rw.program.warnings.append("the rules did not settle, so some ops may be left; the result is still valid")
+        raise _Stop
+
     def _analyze(self) -> None:
         program = self.rw.program
         began = perf_counter()
@@ -132,7 +136,9 @@ class _Driver:
             rw.revisit(op)
         by_kind: dict[str, list[tuple[Step, Tally]]] = {"": []}
         most_changes = self.changes + _EDITS_PER_OP * (len(ops) + len(touched) + 20)
-        while rw.queue and self.changes < most_changes:
+        while rw.queue:
+            if self.changes > most_changes:
+                self.give_up()
             op = rw.queue.popleft()
             rw.queued.discard(op)
             if not op.is_alive:

@@ -106,14 +106,23 @@ class Rewriter:
             return False
         if not all(new is not ABSENT and self.dialect.can_replace(old, new) for old, new in pairs):
             return False
-        holder = Op("")  # Keeps the later results alive while the first ones are replaced.
-        holder.block = op.block
-        holder.set_inputs(new for _, new in pairs[1:])
-        for index, (old, new) in enumerate(pairs):
-            if index:
-                holder.set_input(index - 1, ABSENT)
-            self.replace(old, new)
+        self.replace_all(pairs)
         return True
+
+    def replace_all(self, pairs: Sequence[tuple[Value, Value]]) -> None:
+        """Replace each old value with its new one, in order."""
+        if len(pairs) == 1:
+            self.replace(*pairs[0])
+            return
+        holder = Op("")  # Keeps the new values alive while others are replaced.
+        holder.block = self.anchor.block
+        holder.set_inputs(new for _, new in pairs)
+        for index, (old, _) in enumerate(pairs):
+            if old.uses:
+                self.replace(old, holder.inputs[index])
+        news = holder.inputs
+        holder.set_inputs(())
+        self.release(news)
 
     def set_input(self, op: Op, index: int, value: Value) -> None:
         old = op.inputs[index]
@@ -151,9 +160,16 @@ class Rewriter:
 
     def settle(self) -> None:
         """Drop what the last rule made and did not use."""
-        if self._fresh:
-            fresh, self._fresh = self._fresh, {}
-            self.release(value for value in fresh if not value.uses)
+        if not self._fresh:
+            return
+        fresh, self._fresh, waiting = self._fresh, {}, len(self.queue)
+        for value in reversed(fresh):
+            if value.writers and not any(result.uses for result in value.writers[0].outputs):
+                self.erase(value.writers[0])  # Even if the analysis found fault with it.
+            elif not value.uses:
+                self.release([value])
+        while len(self.queue) > waiting:  # Else a rule that gives up would be tried again for ever.
+            self.queued.discard(self.queue.pop())
 
     def revisit(self, op: Op) -> None:
         if op not in self.queued:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Collection
 
-from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir import Op
 
 
 def in_dependency_order(ops: Collection[Op]) -> list[Op]:
@@ -25,9 +25,3 @@ def first_of(ops: Collection[Op]) -> Op:
             if place.previous in members:
                 del walkers[op]
     return next(iter(walkers))
-
-
-def right_after(value: Value, reader: Op) -> Op:
-    """The earliest place in the reader's block where `value` can be read."""
-    writer = value.producer
-    return writer.next if writer and writer.block is reader.block else reader.block.exit.next

@@ -10,7 +10,7 @@ from progopt.optimizers.onnx import build, views
 from progopt.optimizers.onnx.indices import Linear, broadcast_linear, linear
 from progopt.optimizers.onnx.operands import Window, axis_of, elements, made_by, rank, scalar, sole, windows_of
 from progopt.optimizers.onnx.patterns import VIEWS, operand_orders
-from progopt.optimizers.onnx.shapes.facts import broadcasts_into
+from progopt.optimizers.onnx.shapes.facts import broadcast, broadcasts_into
 from progopt.optimizers.onnx.types import INT64
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
@@ -138,6 +138,18 @@ def _is_always_true(condition: Value) -> bool:
         return False
     gap = a.minus(b) if op.kind.startswith("Greater") else b.minus(a)
     return gap.is_at_least(0 if op.kind.endswith("Equal") else 1, dims)
+
+
+@family.rule("Where")
+def merge_wheres(op: Op, rw: Rewriter) -> Value | None:
+    """Where(m, a, Where(m, b, x)) -> Where(m, a, x)"""
+    for index in (1, 2):
+        inner = made_by(op.inputs[index], "Where")
+        if inner and inner.inputs[0] is op.inputs[0] and op.output.dims is not None:
+            operands = [*op.inputs[:index], inner.inputs[index], *op.inputs[index + 1 :]]
+            if broadcast(*(value.dims for value in operands)) == op.output.dims:
+                return rw.rebuild(op, *operands)
+    return None
 
 
 @family.rule("ScatterND")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir.dims import Dims
 from progopt.optimizers.onnx import build, views
 from progopt.optimizers.onnx.operands import elements, ints, made_by, pads_of, reduced_axes, sole, windows_of
 from progopt.optimizers.onnx.patterns import VIEWS, keeps_order, uniform
@@ -14,6 +15,8 @@ from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("layout", "onnx")
+
+_MOST_OPERANDS = 8
 
 
 @family.rule(*VIEWS, "Expand", "Tile", "Slice", "Pad")
@@ -85,23 +88,26 @@ def merge_expands(op: Op, rw: Rewriter) -> Value | None:
 @family.rule(*BROADCASTING)
 def drop_broadcast_operand_expand(op: Op, rw: Rewriter) -> Value | None:
     """Expand(x) + y -> x + y, where broadcasting gives the same shape; also for Unsqueeze and ConstantOfShape"""
-    dims = op.output.dims
-    for index, value in enumerate(op.inputs if dims is not None else ()):
-        inner = made_by(value, "Expand", "ConstantOfShape", "Unsqueeze", "Reshape")
-        if inner is None or value.dims is None:
+    for index, value in enumerate(op.inputs[:_MOST_OPERANDS]):
+        inner = made_by(value, "Expand", "ConstantOfShape", *VIEWS)
+        if inner is None or value.dims is None or op.output.dims is None:
             continue
-        small = None if inner.kind == "ConstantOfShape" else inner.inputs[0]
-        own = () if small is None else small.dims
-        if own is None or (inner.kind in VIEWS and value.dims != (1,) * (len(value.dims) - len(own)) + own):
+        if (number := uniform(value)) is not None and _can_expand(value) and _keeps_shape(op, index, ()):
+            rw.set_input(op, index, rw.constant(number, value.dtype))
+            return op.output
+        small = inner.inputs[0]
+        if inner.kind == "ConstantOfShape" or small.dims is None:
             continue
-        if broadcast(*(own if place == index else each.dims for place, each in enumerate(op.inputs))) != dims:
-            continue
-        if small is None and (number := uniform(value)) is not None:
-            small = rw.constant(number, value.dtype)
-        if small:
+        only_adds_axes = value.dims == (1,) * (len(value.dims) - len(small.dims)) + small.dims
+        if (inner.kind == "Expand" or only_adds_axes) and _keeps_shape(op, index, small.dims):
             rw.set_input(op, index, small)
             return op.output
     return None
+
+
+def _keeps_shape(op: Op, index: int, dims: Dims) -> bool:
+    """Whether the result keeps its shape if one operand gets these dims."""
+    return broadcast(dims, *(value.dims for place, value in enumerate(op.inputs) if place != index)) == op.output.dims
 
 
 @family.rule(*POINTWISE, *BROADCASTING, "Cast")

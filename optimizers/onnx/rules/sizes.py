@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import deque
 from collections.abc import Hashable
 
 import numpy as np
@@ -9,12 +11,15 @@ import numpy as np
 from progopt.optimizers.ir import Block, Op, Value
 from progopt.optimizers.ir.dims import Dim, static
 from progopt.optimizers.onnx import build, views
-from progopt.optimizers.onnx.operands import INT64_MAX, Window, elements, made_by, rank, windows_of
+from progopt.optimizers.onnx.operands import INT64_MAX, Window, elements, made_by, windows_of
 from progopt.optimizers.onnx.shapes.layout import clamped
+from progopt.optimizers.onnx.types import INT64
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("sizes", "onnx")
+
+_MOST_SOURCES = 16
 
 
 @family.rule("*")
@@ -36,12 +41,12 @@ def share_equal_sizes(rw: Rewriter) -> int:
         shared, seen = 0, outer.copy()
         for value in block.inputs:
             if value.content is not None:
-                seen.setdefault(content_key(value), value)
+                seen.setdefault(_content_key(value), value)
         for op in block.ops:
             shared += sum(share(body, seen) for body in op.blocks)
             for value in op.outputs:
                 if value.content is not None and value.uses and static(value.content.flat) is None:
-                    first = seen.get(key := content_key(value))
+                    first = seen.get(key := _content_key(value))
                     if first and (first.writers or first.is_input):
                         shared += rw.replace(value, first)
                     else:
@@ -51,7 +56,7 @@ def share_equal_sizes(rw: Rewriter) -> int:
     return sum(share(root, {}) for root in rw.program.roots)
 
 
-def content_key(value: Value) -> Hashable:
+def _content_key(value: Value) -> Hashable:
     assert value.content is not None
     return value.dtype, value.dims, tuple(value.content.flat)
 
@@ -97,26 +102,56 @@ def _fixed_bound(index: Dim, size: Dim) -> Dim:
 @family.rule("Gather", "Slice", "Unsqueeze", "Concat", "Reshape")
 def read_sizes_directly(op: Op, rw: Rewriter) -> Value | None:
     """Unsqueeze(Gather(Shape(x), 1)) -> Shape(x, start=1, end=2), or a single Gather before opset 15"""
-    if op.output.content is None or rank(op.output) != 1 or not (wanted := elements(op.output)):
+    if not (wanted := _size_vector(op.output)):
         return None
-    chain, pending = {op: None}, [op]
-    shapes = []
-    while pending and len(chain) < 16:
-        for value in pending.pop().inputs:
-            if shape := made_by(value, "Shape"):
-                shapes.append(shape)
-            if value.content is not None and not value.constant and (producer := value.producer):
-                if all(user in chain for user, _ in value.uses) and not producer.blocks:
-                    chain[producer] = None
-                if producer.kind != "Shape" and len(shapes) < 8:
-                    pending.append(producer)
-    for shape in shapes if op.output.dtype == np.int64 else ():
-        x, held = shape.inputs[0], elements(shape.output) or []
-        if x.dims is None or not set(wanted) <= set(x.dims):
-            continue
-        start = next((i for i in range(len(x.dims)) if list(x.dims[i : i + len(wanted)]) == wanted), None)
+    sources, chain = _size_arithmetic(op)
+    for shape in filter(None, (made_by(value, "Shape") for value in sources)):
+        dims, held = list(shape.inputs[0].dims or ()), elements(shape.output) or []
+        start = next((axis for axis in range(len(dims)) if dims[axis : axis + len(wanted)] == wanted), None)
         if start is not None and build.opset(rw) >= 15 and len(chain) > 1:
-            return rw.op("Shape", x, start=start, end=start + len(wanted))
-        if set(wanted) <= set(held) and len(chain.keys() - {shape}) > 1:
+            return rw.op("Shape", shape.inputs[0], start=start, end=start + len(wanted))
+        if set(wanted) <= set(held) and len(chain - {shape}) > 1:
             return rw.op("Gather", shape.output, rw.ints([held.index(size) for size in wanted]), axis=0)
     return None
+
+
+@family.rule("Reshape", "Slice", "Gather")
+def concat_sizes_in_order(op: Op, rw: Rewriter) -> Value | None:
+    """A chain that only reorders a Concat of sizes, as the pads of PyTorch's exporter are -> one Concat"""
+    if not (wanted := _size_vector(op.output)):
+        return None
+    sources, chain = _size_arithmetic(op)
+    single = {sizes[0]: value for value in sources if len(sizes := _size_vector(value)) == 1}
+    if not all(isinstance(size, int) or size in single for size in wanted):
+        return None
+    needed = [single[size].producer for size in wanted if not isinstance(size, int)]
+    kept = {each for piece in needed if piece in chain for each in _size_arithmetic(piece)[1]}
+    if len(chain - kept) < 2:
+        return None
+    parts: list[Value] = []
+    for _, group in itertools.groupby(wanted, lambda size: isinstance(size, int)):
+        numbers = static(run := list(group))
+        parts += [rw.ints(numbers)] if numbers else [single[size] for size in run]
+    return rw.op("Concat", *parts, axis=0)
+
+
+def _size_vector(value: Value) -> list[Dim]:
+    known = value.content
+    return list(known) if known is not None and known.ndim == 1 and value.dtype == INT64 else []
+
+
+def _size_arithmetic(op: Op) -> tuple[list[Value], set[Op]]:
+    """The nearest sizes that the op's result is made from, and the ops that would die with it, itself included."""
+    sources: dict[Value, None] = {}
+    chain, pending = {op}, deque([op])
+    while pending and len(sources) < _MOST_SOURCES:
+        reader = pending.popleft()
+        for value in () if reader.kind in ("Shape", "Size") else reader.inputs[:_MOST_SOURCES]:
+            if value.content is None or value.constant or (writer := value.producer) is None or writer.blocks:
+                continue
+            if len(writer.outputs) == 1 and all(user in chain for user, _ in value.uses):
+                chain.add(writer)
+            if value not in sources:
+                sources[value] = None
+                pending.append(writer)
+    return list(sources), chain

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from progopt.optimizers.ir import ABSENT, Op, Value, lazy
+from progopt.optimizers.ir.dims import Dim, Dims, product
 from progopt.optimizers.onnx import build
-from progopt.optimizers.onnx.operands import axis_of, made_by, perm_of, rank, reduced_axes
+from progopt.optimizers.onnx.operands import axis_of, made_by, perm_of, rank, reduced_axes, sole
 from progopt.optimizers.onnx.regions import in_dependency_order
 from progopt.optimizers.onnx.shapes.elementwise import BROADCASTING, POINTWISE
 from progopt.optimizers.onnx.shapes.network import REDUCTIONS
+from progopt.optimizers.onnx.shapes.reshape import when_not_empty
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -30,9 +32,40 @@ def merge_transposes(op: Op, rw: Rewriter) -> Value | None:
     x, perm = op.inputs[0], perm_of(op)
     if perm is None:
         return None
+    inner = made_by(x, "Transpose")
+    return _transposed(x, perm, rw) if list(perm) == sorted(perm) or (inner and perm_of(inner)) else None
+
+
+def _transposed(x: Value, perm: Sequence[int], rw: Rewriter) -> Value:
     if (inner := made_by(x, "Transpose")) and (first := perm_of(inner)) is not None:
         return build.transpose(rw, inner.inputs[0], [first[axis] for axis in perm])
-    return x if list(perm) == sorted(perm) else None
+    return build.transpose(rw, x, perm)
+
+
+@family.rule("Reshape")
+def transpose_without_reshapes(op: Op, rw: Rewriter) -> Value | None:
+    """Reshape(Transpose(Reshape(x))) -> Transpose(x), where the second Reshape splits the axes that the first merged"""
+    middle = sole(op.inputs[0], "Transpose")
+    first = middle and made_by(middle.inputs[0], "Reshape", "Flatten")
+    if not middle or not first or (dims := first.inputs[0].dims) is None or first.output.dims is None:
+        return None
+    groups = _merged_axes(dims, [when_not_empty(size) for size in first.output.dims])
+    if groups is None:
+        return None
+    perm = [axis for group in perm_of(middle) or () for axis in groups[group]]
+    return build.transpose(rw, first.inputs[0], perm) if op.output.dims == tuple(dims[axis] for axis in perm) else None
+
+
+def _merged_axes(dims: Dims, merged: Sequence[Dim]) -> list[range] | None:
+    """For each merged size, the run of axes whose product it is."""
+    groups, start = [], 0
+    for size in merged:
+        stop = next((end for end in range(start + 1, len(dims) + 1) if product(dims[start:end]) == size), None)
+        if stop is None:
+            return None
+        groups.append(range(start, stop))
+        start = stop
+    return groups if start == len(dims) else None
 
 
 @family.rule("Transpose")
@@ -62,17 +95,19 @@ def _cancel_around(last: Op, rw: Rewriter, *, has_reductions: bool) -> Value | N
     exits = []
     for op in in_dependency_order(region):
         rw.anchor = op
-        operands = [moved.get(value) or moved.setdefault(value, _moved(value, perm, rw)) for value in _data(op)]
+        operands = [moved.get(value) or _moved(value, perm, rw) for value in _data(op)]
         attrs = _moved_attrs(op, perm, rw, has_reductions) or {}
         if op.kind in REDUCTIONS:
             moved[op.output] = build.with_axes(rw, op.kind, operands[0], attrs["axes"])
         else:
             moved[op.output] = rw.rebuild(op, *operands, *op.inputs[len(operands) :], **attrs)
-        if any(user not in region for user in op.output.users):
-            exits.append((op.output, rw.op("Transpose", moved[op.output], perm=inverse(perm))))
-        moved = {old: new for old, new in moved.items() if old.producer in region}
-    for old, new in reversed(exits):
-        rw.replace(old, new)
+        outside = [user for user in op.output.users if user not in region]
+        if outside:
+            back = rw.op("Transpose", moved[op.output], perm=inverse(perm))
+            transposes = [user for user in outside if user.kind == "Transpose"]
+            exits += [(op.output, back)] if len(transposes) < len(outside) else []
+            exits += [(user.output, _transposed(back, perm_of(user) or (), rw)) for user in transposes]
+    rw.replace_all(exits[::-1])
     return result
 
 
@@ -88,11 +123,11 @@ def _moved_attrs(op: Op, perm: Sequence[int], rw: Rewriter, has_reductions: bool
     if op.kind in _UNARY:
         return {}
     if op.kind in BROADCASTING:
-        fits = all(value.constant or rank(value) == count or set(value.dims or ()) <= {1} for value in op.inputs)
+        fits = all(value.constant or rank(value) == count or _is_one_element(value) for value in op.inputs)
         return {} if fits else None
     if op.kind == "Concat" and (axis := axis_of(op, count)) is not None:
         return {"axis": perm.index(axis)}
-    if has_reductions and op.kind in REDUCTIONS and (axes := reduced_axes(op)):
+    if has_reductions and op.kind in REDUCTIONS and op.attrs.get("keepdims", 1) and (axes := reduced_axes(op)):
         return {"axes": sorted(perm.index(axis) for axis in axes)}
     return None
 
@@ -123,6 +158,8 @@ def _saving(region: dict[Op, None], perm: Sequence[int]) -> int:
             if not is_private and value.constant and value.constant.nbytes > 1024:
                 return 0
         elif inner := made_by(value, "Transpose"):
+            if inner.inputs[0].producer in region:
+                return 0
             saving += is_private - (perm_of(inner) != inverse(perm))
         else:
             saving -= 1
@@ -141,6 +178,6 @@ def _moved(value: Value, perm: Sequence[int], rw: Rewriter) -> Value:
     if value is ABSENT or _is_one_element(value):
         return value
     if (tensor := value.constant) is None:
-        return rw.op("Transpose", value, perm=tuple(perm))
+        return _transposed(value, perm, rw)
     padded = lazy.reshaped(tensor, (1,) * (len(perm) - len(tensor.shape)) + tensor.shape)
     return rw.constant(lazy.transposed(padded, perm))

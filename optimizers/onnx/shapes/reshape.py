@@ -31,7 +31,7 @@ def reshaped_dims(source: Dims | None, target: Sequence[Dim], allow_zero: bool) 
         return tuple(unknown_size() if size == -1 else size for size in sizes)
     if not allow_zero:
         for axis in _misread_axes(source, sizes, is_readable):
-            sizes[axis] = algebra.derived("nonzero_or", sizes[axis], source[axis])
+            sizes[axis] = algebra.derived("nonzero_or", sizes[axis], source[axis], low=int(differ(source[axis], 0)))
     if -1 in sizes:
         sizes[sizes.index(-1)] = _remaining(source, sizes)
     elif differ(product(source), product(sizes)):
@@ -50,7 +50,7 @@ def _remaining(source: Dims, sizes: list[Dim]) -> Dim:
     if (quotient := algebra.divide_exactly(total, divisor)) is not None:
         return quotient
     if not isinstance(divisor, int):
-        return algebra.derived("div", total, divisor)
+        return algebra.derived("quotient", total, divisor)
     if divisor and algebra.static(source) is not None and product(source) != 0:
         raise Impossible(f"{show(source)} cannot be reshaped to {show(sizes)}")
     return algebra.floor_divide(total, divisor) if divisor else unknown_size()
@@ -93,9 +93,21 @@ def _empty_factors(size: Dim) -> set[Dim]:
     factors: set[Dim] = set()
     for atom in algebra.atoms_of(size):
         while (rest := algebra.divide_exactly(size, atom.dim)) is not None:
-            factors.add(atom.dim)
+            factors |= _empty_factors(atom.args[0]) if atom.kind == "quotient" else {atom.dim}
             size = rest
     return {factor for factor in (*factors, size) if not differ(factor, 0)}
+
+
+def when_not_empty(size: Dim) -> Dim:
+    """What a dim that a Reshape gave is, if the tensor holds any element."""
+    if atom := algebra.atom_of(size, "nonzero_or"):
+        return when_not_empty(atom.args[0])
+    if atom := algebra.atom_of(size, "quotient"):
+        total, divisor = atom.args
+        for inner in algebra.atoms_of(divisor):
+            divisor = algebra.substitute(divisor, inner, when_not_empty(inner.dim))
+        return algebra.divide_exactly(total, divisor) or size
+    return size
 
 
 def constant_target(source: Dims | None, result: Dims | None, *, may_allow_zero: bool) -> tuple[list[int], bool] | None:

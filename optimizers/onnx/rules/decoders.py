@@ -1,0 +1,78 @@
+"""Shorter spellings of what decoders repeat in every layer: grouped heads and rotary embeddings."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir.dims import static
+from progopt.optimizers.onnx.operands import axis_of, other_input, rank, sole
+from progopt.optimizers.onnx.patterns import VIEWS, operand_orders
+from progopt.optimizers.onnx.regions import first_of
+from progopt.optimizers.onnx.types import is_float
+from progopt.optimizers.registry import Family, Phase
+from progopt.optimizers.rewriter import Rewriter
+
+family = Family("restructure", "onnx", Phase.RESTRUCTURE)
+
+_MOST_HEADS = 256
+_MOST_WIDTH = 1024
+_MOST_READERS = 1024
+
+
+@family.rule("Reshape")
+def gather_repeated_heads(op: Op, rw: Rewriter) -> Value | None:
+    """Reshape(Expand(Unsqueeze(kv))), which repeats each head -> Gather(kv, [0, 0, 1, 1])"""
+    expand = sole(op.inputs[0], "Expand")
+    view = expand and sole(expand.inputs[0], *VIEWS)
+    if not view or (dims := view.inputs[0].dims) is None or not (repeated := op.inputs[0].dims):
+        return None
+    for axis, heads in enumerate(dims[:-1]):  # On the last axis, Gather would copy one element at a time.
+        before, after = dims[:axis], dims[axis + 1 :]
+        if view.output.dims != (*before, heads, 1, *after) or len(repeated) != len(dims) + 1:
+            continue
+        times = repeated[axis + 1]
+        if not isinstance(heads, int) or not isinstance(times, int) or not 0 < heads * times <= _MOST_HEADS:
+            continue
+        if (repeated, op.output.dims) == ((*before, heads, times, *after), (*before, heads * times, *after)):
+            return rw.op("Gather", view.inputs[0], rw.constant(np.arange(heads).repeat(times)), axis=axis)
+    return None
+
+
+@family.rule("Mul")
+def negate_shared_factor_once(op: Op, rw: Rewriter) -> Value | None:
+    """Concat(-b, a) * sin -> Concat(b, a) * (sin * signs), where several products share sin"""
+    for rotated, factor in operand_orders(op):
+        signs = _signs(rotated, factor)
+        if signs is None or factor.constant or len(factor.uses) > _MOST_READERS:
+            continue
+        products = [user for user in factor.users if user.kind == "Mul" and user.block is op.block]
+        products = [user for user in products if _signs(other_input(user, factor), factor) == signs]
+        if len(products) < 2:
+            continue
+        result = op.output
+        rw.anchor = first_of(products)
+        signed = rw.op("Mul", factor, rw.constant(signs, factor.dtype))
+        for product in products:
+            concat = other_input(product, factor).writers[0]
+            rw.anchor = product
+            parts = [negation.inputs[0] if (negation := sole(part, "Neg")) else part for part in concat.inputs]
+            rw.replace(product.output, rw.rebuild(product, rw.rebuild(concat, *parts), signed))
+        return result
+    return None
+
+
+def _signs(rotated: Value, factor: Value) -> list[int] | None:
+    """For a Concat on the last axis of which some parts are negated, -1 or 1 for each column."""
+    concat, count = sole(rotated, "Concat"), rank(rotated)
+    if concat is None or not count or axis_of(concat, count) != count - 1 or not is_float(factor.dtype):
+        return None
+    widths = static(part.dims[-1] for part in concat.inputs if part.dims)
+    if widths is None or len(widths) < len(concat.inputs) or sum(widths) > _MOST_WIDTH:
+        return None
+    if not factor.dims or factor.dims[-1] != sum(widths):
+        return None
+    signs = [
+        -1 if sole(part, "Neg") else 1 for part, width in zip(concat.inputs, widths, strict=True) for _ in range(width)
+    ]
+    return signs if -1 in signs else None
