@@ -135,7 +135,7 @@ class PirDialect(PaddleDialect):
         return self.build(rw, "scale", x, multiplier, bias=shift, bias_after_scale=True)
 
     def build_elementwise(self, rw: Rewriter, kind: str, x: Value, constant: Array) -> Value:
-        is_vector = constant.ndim > 0 and constant.size == constant.shape[-1]
+        is_vector = constant.size == constant.shape[-1]
         shape = (-1,) if is_vector else (1,) * (len(x.dims or ()) - constant.ndim) + constant.shape
         return self.build(rw, kind, x, rw.constant(constant.reshape(shape)))
 

@@ -6,10 +6,11 @@ import pytest
 
 from tests.paddle.support import FORMATS, assert_close, assert_settled, export, noise
 
-SHAPE = [-1, 3, 4, -1]
+SHAPE = [-1, 3, -1, 4]
 # Each keeps the shape. `X` is its operand, and `Y` any earlier value.
 STEPS = [
     "tanh(X)",
+    "F.relu(X)",
     "assign(X)",
     "X + Y",
     "X * tanh(Y)",
@@ -17,7 +18,7 @@ STEPS = [
     "X + w(1)",
     "w(3, 1, 1) - X",
     "X / w(1, 3, 1, 1)",
-    "X * w(4, 1)",
+    "X * w(4)",
     "X + zeros([1])",
     "scale(X, 1.0)",
     "scale(X, 0.5)",
@@ -30,8 +31,11 @@ STEPS = [
     "F.conv2d(X, w(3, 3, 1, 1)) + w(3, 1, 1)",
     "F.conv2d(X, w(3, 1, 3, 3), padding=1, groups=3)",
     "F.conv2d_transpose(X, w(3, 3, 3, 3), padding=1)",
-    "(X.transpose([0, 1, 3, 2]) @ w(4, 4) + w(4)).transpose([0, 1, 3, 2])",
-    "X.reshape([shape(Y)[0], 12, shape(X)[3]]).reshape([0, 3, 4, shape(Y)[3]])",
+    "X @ w(4, 4)",
+    "X @ w(4, 4).transpose([1, 0]) + w(4)",
+    "X @ (tanh(Y).transpose([0, 1, 3, 2]) @ tanh(X))",
+    "(X.transpose([0, 2, 3, 1]) @ w(3, 3) + w(3)).transpose([0, 3, 1, 2])",
+    "X.reshape([shape(Y)[0], 3, shape(X)[2], 2, 2]).reshape([0, 3, shape(Y)[2], 4])",
     "stack([X[:, 1], scale(X[:, 2], 0.5), X[:, 0]], 1)",
 ]
 

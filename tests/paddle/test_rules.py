@@ -46,7 +46,8 @@ TABLES = {
         "negates":           (KEEPS, ROWS, "tanh(subtract(zeros([4]), x))"),
         "a weight":          (KEEPS, ROWS, "tanh(x + c([0, 0, 0, 0]))"),
     },
-    "store-reshaped-weight": {
+    "store-rearranged-weight": {
+        "transposed":        (FIRES, ROWS, "x @ w(4, 4).transpose([1, 0])"),
         "plain":             (FIRES, ROWS, "x @ w(8).reshape([4, 2])"),
         "shared":            (KEEPS, ROWS, "x @ (v := w(4)).reshape([4, 1]) + v"),
         "fetched":           (KEEPS, ROWS, "tanh(x), w(8).reshape([4, 2])"),
@@ -79,8 +80,9 @@ TABLES = {
     },
     "fold-transpose-into-matmul": {
         "right":             (FIRES, CUBE, "x @ tanh(x).transpose([0, 2, 1])"),
-        "flag is set":       (FIRES, CUBE, "matmul(x.transpose([0, 2, 1]), w(6, 2), transpose_x=True)"),
-        "batch axes":        (KEEPS, CUBE, "x.transpose([1, 0, 2]) @ w(6, 2)"),
+        "flag is set":       (FIRES, CUBE, "matmul(x.transpose([0, 2, 1]), w(1, 6, 2), transpose_x=True)"),
+        "one matrix":        (KEEPS, [-1, 4, 4], "x.transpose([0, 2, 1]) @ w(4, 4) + w(4)"),
+        "batch axes":        (KEEPS, CUBE, "x.transpose([1, 0, 2]) @ w(1, 6, 2)"),
         "shared":            (KEEPS, CUBE, "(t := x.transpose([0, 2, 1])), x @ t"),
     },
     "merge-slices-into-unstack": {
@@ -114,7 +116,7 @@ TABLES = {
         "transposed":        (FIRES, IMAGE, "bn(F.conv2d_transpose(x, w(3, 3, 2, 2), stride=2), 3)"),
         "depthwise transp.": (FIRES, IMAGE, "bn(F.conv2d_transpose(x, w(3, 1, 2, 2), groups=3), 3)"),
         "matmul":            (FIRES, ROWS, "bn(x @ w(4, 4) + w(4), 4)"),
-        "transposed weight": (FIRES, CUBE, "matmul(x, w(6, 6), transpose_y=True) * w(6)"),
+        "transposed weight": (KEEPS, CUBE, "matmul(x, w(6, 6), transpose_y=True) * w(6)"),
         "grouped transp.":   (KEEPS, IMAGE, "bn(F.conv2d_transpose(x, w(3, 2, 2, 2), groups=3), 6)"),
         "along the height":  (KEEPS, IMAGE, "F.conv2d(x, w(5, 3, 1, 1)) * w(5, 1)"),
         "shared filter":     (KEEPS, IMAGE, "bn(F.conv2d(x, v := w(4, 3, 1, 1)), 4), F.conv2d(tanh(x), v)"),
@@ -163,6 +165,26 @@ def test_rule(format, rule, fires, shape, expression, paddle, tmp_path):
         assert_settled(result, **options)
     else:
         assert contents(result) == contents(source)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x.transpose([0, 1, 3, 2]) @ w(4, 4) + w(4)",
+        "matmul(x, w(4, 4), transpose_y=True) * w(4) + w(4)",
+        "F.conv2d(x, w(3, 3, 1, 1)) * w(3, 1, 1) * w(1) + w(1, 1, 1, 4) + w(1)",
+        "F.conv2d(x, w(3, 3, 1, 1)) * w(3, 1, 1) + w(1)",
+        "bn(F.conv2d(x, w(3, 4, 1, 1), data_format='NHWC'), 3, data_format='NHWC')",
+        "bn(F.conv2d_transpose(x, w(3, 1, 2, 2)), 1)",
+    ],
+)
+def test_no_rule_makes_a_pattern_that_the_predictor_fuses_wrongly(format, expression, paddle, tmp_path):
+    shape = [-1, 3, 4, 4]
+    source = paddle.build(format, tmp_path / "source", expression, shape)
+    export(source, tmp_path / "result")
+    feeds = [noise(shape, 2)]
+    assert_close(paddle.run(tmp_path / "result", feeds, "predictor"), paddle.run(source, feeds))
 
 
 def test_every_rule_has_a_table():

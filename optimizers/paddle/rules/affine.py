@@ -15,7 +15,13 @@ from progopt.optimizers.paddle.family import PaddleFamily
 from progopt.optimizers.paddle.rules.no_ops import dropout_factor, is_shim
 from progopt.optimizers.paddle.shapes.images import is_channels_last
 from progopt.optimizers.paddle.shapes.tensors import aligned
-from progopt.optimizers.paddle.signatures import attribute, operand, optional_operand
+from progopt.optimizers.paddle.signatures import (
+    CONVOLUTIONS,
+    TRANSPOSED_CONVOLUTIONS,
+    attribute,
+    operand,
+    optional_operand,
+)
 from progopt.optimizers.rewriter import Rewriter
 
 family = PaddleFamily("affine")
@@ -147,7 +153,18 @@ def _per_channel(op: Op) -> Affine | None:
 def is_one_op(wanted: Affine, op: Op, rw: Rewriter) -> bool:
     if wanted.factor.size == wanted.shift.size == 1:
         return True
-    return not (wanted.scales and wanted.shifts) and paddle_dialect(rw).can_add_weights(op)
+    if wanted.shifts and (wanted.scales or is_false_bias(wanted.shift, wanted.x)):
+        return False
+    return paddle_dialect(rw).can_add_weights(op)
+
+
+def is_false_bias(shift: Array, x: Value) -> bool:
+    """Paddle's predictor takes any constant that is added to a convolution for its bias, and fails if it is none."""
+    op = x.producer
+    if op is None or op.kind not in (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS):
+        return False
+    axis = -1 if is_channels_last(op) else -3
+    return shift.ndim < -axis or shift.shape[axis] != shift.size
 
 
 def emit(wanted: Affine, rw: Rewriter) -> Value:

@@ -54,7 +54,10 @@ def merge_reshapes(op: Op, rw: Rewriter) -> Value | None:
 
 @family.rule("matmul", exact=False)
 def fold_transpose_into_matmul(op: Op, rw: Rewriter) -> Value | None:
-    """matmul(x, transpose(y, last two axes)) -> matmul(x, y, transpose_y)"""
+    """matmul(x, transpose(y, last two axes)) -> matmul(x, y, transpose_y), for a batch of matrices y"""
+    # Paddle's predictor fuses a product with a matrix and its bias into `fc`, and then ignores the flags.
+    if len(operand(op, "Y").dims or ()) < 3:
+        return None
     for role, flag in (("X", "transpose_x"), ("Y", "transpose_y")):
         inner = source_op(operand(op, role), "transpose")
         if inner is None or inner.block is not op.block or not inner.output.only_user:

@@ -18,6 +18,7 @@ from progopt.optimizers.paddle.rules.affine import (
     emit,
     follows,
     inner_affine,
+    is_false_bias,
     is_one_op,
     pay_for,
 )
@@ -89,8 +90,9 @@ def _linear(op: Op | None) -> Linear | None:
     data = weight.constant
     if data is None or not own_weight(weight) or data.dtype != np.float32 or not data.size:
         return None
-    if op.kind == "matmul":
-        return Linear(op, weight, data, 0 if attribute(op, "transpose_y") else 1, 0) if len(data.shape) == 2 else None
+    if op.kind == "matmul":  # With a bias right after it, Paddle's predictor would ignore a transpose flag.
+        is_plain = len(data.shape) == 2 and not (attribute(op, "transpose_x") or attribute(op, "transpose_y"))
+        return Linear(op, weight, data, 1, 0) if is_plain else None
     is_depthwise = data.shape[:2] == (attribute(op, "groups"), 1)
     output_axis = 0 if op.kind in CONVOLUTIONS or is_depthwise else 1
     return Linear(op, weight, data, output_axis, 0 if is_channels_last(op) else 2) if len(data.shape) == 4 else None
@@ -118,6 +120,9 @@ def fold_affine_into_producer(op: Op, rw: Rewriter) -> Value | None:
         return None
     bias = Affine(both.x, shift=both.shift)
     if not is_one_op(bias, op, rw) or not rw.dialect.can_replace(op.output, both.x):
+        return None
+    reader = None if bias.shifts else op.output.only_user
+    if reader and reader.kind == "add" and (added := affine(reader, rw)) and is_false_bias(added.shift, both.x):
         return None
     if (weight := linear.scaled_outputs(both.factor)) is None or not pay_for(bias, replaced, rw):
         return None

@@ -2,11 +2,13 @@
 
 import math
 
+from progopt.optimizers import limits
 from progopt.optimizers.ir import Op, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle import constants, shapes
 from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
+from progopt.optimizers.paddle.shapes.tensors import permutation
 from progopt.optimizers.paddle.signatures import operand
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -20,16 +22,21 @@ def own_weight(value: Value) -> bool:
     return value.constant is not None and len(value.uses) == 1
 
 
-@family.rule("reshape", "unsqueeze", "squeeze", "flatten")
-def store_reshaped_weight(op: Op, rw: Rewriter) -> Value | None:
-    """reshape(W) -> W, stored with the new shape"""
+@family.rule("reshape", "unsqueeze", "squeeze", "flatten", "transpose")
+def store_rearranged_weight(op: Op, rw: Rewriter) -> Value | None:
+    """reshape(W) or transpose(W) -> W, stored in that form"""
     weight, shape = operand(op), static(op.output.dims)
-    if not own_weight(weight) or not shape or any(result.uses for result in op.outputs[1:]):
+    data = weight.constant
+    if data is None or not own_weight(weight) or not shape or any(result.uses for result in op.outputs[1:]):
         return None
-    assert weight.data is not None
-    if not rw.dialect.can_replace(op.output, weight) or math.prod(shape) != weight.data.size:
+    if (
+        not rw.dialect.can_replace(op.output, weight)
+        or math.prod(shape) != data.size
+        or data.depth >= limits.RECIPE_DEPTH
+    ):
         return None
-    weight.store(lazy.reshaped(weight.data, shape))
+    perm = permutation(op) if op.kind == "transpose" else None
+    weight.store(lazy.reshaped(data, shape) if perm is None else lazy.transposed(data, perm))
     shapes.describe_weight(weight)
     return weight
 
