@@ -12,7 +12,7 @@ from typing import Any
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Op, Program, Value
-from progopt.optimizers.registry import Phase, Step
+from progopt.optimizers.registry import EVERY_DIALECT, Phase, Step
 from progopt.optimizers.rewriter import Rewriter, Settings
 
 _EDITS_PER_OP = 50
@@ -96,12 +96,18 @@ class _Driver:
         start = self.changes
         if any(step.phase is not Phase.NORMALIZE for step in self.steps):
             self._analyze()
+        rules: list[Step] = []
         for phase in sorted({step.phase for step in self.steps}):
-            active = [step for step in self.steps if step.phase <= phase]
-            self._run_passes([step for step in active if step.phase is phase and not step.roots])
-            self._run_rules([step for step in active if step.roots], phase)
+            new = [step for step in self.steps if step.phase is phase]
+            rules = [step for step in self.steps if step.roots and step.phase <= phase]
+            self._run_passes([step for step in new if not step.roots])
+            self._run_rules(rules, {root for step in new for root in step.roots})
             if phase is Phase.CLEAN and self.changes > start:
                 break  # Later phases look for whole patterns, so they wait for a clean graph and fresh facts.
+        if self.changes > start and rules:  # Sharing what the rules have just made spares a whole round.
+            shared = [step for step in self.steps if step.dialect == EVERY_DIALECT and step.phase is Phase.CLEAN]
+            self._run_passes([step for step in shared if not step.roots])
+            self._run_rules(rules, set())
         return self.changes > start
 
     def give_up(self) -> None:
@@ -125,9 +131,9 @@ class _Driver:
             if changed:
                 self._count(step, changed)
 
-    def _run_rules(self, rules: list[Step], phase: Phase) -> None:
+    def _run_rules(self, rules: list[Step], seeds: set[str]) -> None:
+        """Try the rules on the ops of the kinds in `seeds`, and on all that an edit has touched."""
         rw = self.rw
-        seeds = {root for rule in rules if rule.phase is phase for root in rule.roots}
         ops = list(rw.program.walk()) if seeds else []
         touched = list(rw.queue)
         rw.queue.clear()
@@ -185,8 +191,9 @@ def _upstream_of_quantizers(program: Program) -> set[Op]:
     ops = list(program.walk())
     pending = [op for op in ops if op.type in program.dialect.quantizers]
     if pending:  # A function's body may lie upstream, or hold the quantizer.
+        functions = {root.name for root in program.roots[1:]}
+        pending += [op for op in ops if op.type in functions]
         pending += [op for root in program.roots[1:] for op in root.ops]
-        pending += [op for op in ops if not op.kind] if len(program.roots) > 1 else []
     found: set[Op] = set()
     while pending:
         op = pending.pop()

@@ -67,7 +67,7 @@ class Rewriter:
             self.exact_ops.add(op)
         self.dialect.annotate(op)
         self.revisit(op)
-        return op.outputs
+        return list(op.outputs)
 
     def constant(self, data: Tensor | npt.ArrayLike, dtype: DType | None = None) -> Value:
         tensor = data if isinstance(data, Tensor) else ArrayTensor(np.asarray(data, dtype))

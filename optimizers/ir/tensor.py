@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
@@ -17,6 +18,7 @@ Box: TypeAlias = tuple[slice, ...]  # One slice for each axis, with a start, a s
 
 PIECE_BYTES = 1 << 20
 SMALL_BYTES = 1 << 12
+_HEAD_BYTES = 128
 
 
 class Tensor(ABC):
@@ -25,6 +27,7 @@ class Tensor(ABC):
     piece_bytes = PIECE_BYTES
     depth = 0  # How many recipes lie between this tensor and stored data.
     record: Any = None  # What the format stored beside the data.
+    _fingerprint: Hashable = None
 
     def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
         self.dtype = dtype
@@ -49,17 +52,24 @@ class Tensor(ABC):
     def boxes(self, piece_bytes: int = 0) -> Iterator[Box]:
         """Boxes of bounded size that cover the tensor in row-major order."""
         if not self.size:
-            return
-        room = max(1, (piece_bytes or self.piece_bytes) // self.dtype.itemsize)
-        steps = []
-        for size in reversed(self.shape):
-            steps.append(max(1, min(size, room)))
-            room //= size
+            return iter(())
+        steps = self._steps(piece_bytes or self.piece_bytes)
         cuts = [
             [slice(start, min(start + step, size)) for start in range(0, size, step)]
-            for size, step in zip(self.shape, reversed(steps), strict=True)
+            for size, step in zip(self.shape, steps, strict=True)
         ]
-        yield from itertools.product(*cuts)
+        return itertools.product(*cuts)
+
+    def _steps(self, piece_bytes: int) -> list[int]:
+        room, steps = max(1, piece_bytes // self.dtype.itemsize), []
+        for size in reversed(self.shape):
+            steps.append(max(1, min(size, room)))
+            room //= max(size, 1)
+        return steps[::-1]
+
+    def _head(self) -> Array:
+        """The first few elements, which settle most questions."""
+        return self.read(tuple(slice(0, step) for step in self._steps(_HEAD_BYTES)))
 
     def pieces(self) -> Iterator[Array]:
         if self.nbytes <= SMALL_BYTES:
@@ -76,9 +86,13 @@ class Tensor(ABC):
 
     def uniform(self) -> Any:
         """The value that every element has, or None."""
+        return self._uniform
+
+    @functools.cached_property
+    def _uniform(self) -> Any:
         if self.size <= 1:
             return self.item()
-        head = self.read(next(self.boxes(64)))
+        head = self._head()
         first = head.flat[0]
         if (head == first).all() and all((piece == first).all() for piece in self.pieces()):
             return head.item(0)
@@ -89,13 +103,18 @@ class Tensor(ABC):
 
     def fingerprint(self) -> Hashable:
         """Equal for tensors with the same bits. It holds all of a small tensor, and samples of a large one."""
+        if self._fingerprint is None:
+            self._fingerprint = self.dtype, self.shape, self._sample()
+        return self._fingerprint
+
+    def _sample(self) -> Hashable:
         if self.dtype.hasobject:
-            return self.shape, tuple(self.array().flat)
+            return tuple(self.array().flat)
         if self.nbytes <= SMALL_BYTES:
-            return self.dtype, self.shape, self.array().tobytes()
+            return self.array().tobytes()
         middle = tuple(slice(size // 2, size // 2 + 1) for size in self.shape[:-1])
         sample = self.read((*middle, slice(self.shape[-1] // 2, min(self.shape[-1], self.shape[-1] // 2 + 32))))
-        return self.dtype, self.shape, self.read(next(self.boxes(128))).tobytes(), sample.tobytes()
+        return self._head().tobytes() + sample.tobytes()
 
     def same_bits(self, other: Tensor) -> bool:
         if self.fingerprint() != other.fingerprint():

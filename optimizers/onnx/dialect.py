@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from onnx import ModelProto
 
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import Block, Dialect, Op, Program, Tensor, Value
+from progopt.optimizers.ir import Block, Dialect, DType, Op, Program, Tensor, Value
 from progopt.optimizers.ir.order import sort_ops
 from progopt.optimizers.onnx import schemas
 from progopt.optimizers.onnx.sensitivity import before_steps
 from progopt.optimizers.onnx.tidy import tidy
+from progopt.optimizers.onnx.types import is_float
 
 if TYPE_CHECKING:
     from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
@@ -46,6 +47,7 @@ class OnnxDialect(Dialect):
         self.opsets = _opsets(model) or {"": 1}
         self.functions: dict[tuple[str, str], Block] = {}  # By op type and overload.
         self.needed: set[Value] = set()  # Named by parts of the file that the IR does not enter.
+        self.failing: dict[Op, str] = {}  # Ops that fail on every input, and why.
         self.unfoldable: set[Op] = set()
         self.unsorted: list[Block] = []
         self.is_edited = False
@@ -161,11 +163,19 @@ class OnnxDialect(Dialect):
     def can_replace(self, old: Value, new: Value) -> bool:
         if old in self.needed:
             return False
-        if not old.is_output or self._can_take_name(new, old):
+        if not old.is_output:
+            return True
+        if new.data and not self.can_write_constant(new.dtype):
+            return False
+        if self._can_take_name(new, old):
             return True
         if old.dtype is None and self.opset < 16:  # It may be a sequence or an optional, which Identity cannot copy.
             return False
         return bool(old.producer and old.producer.kind not in ("Identity", "Constant"))
+
+    def can_write_constant(self, dtype: DType | None) -> bool:
+        """Whether a Constant op can hold this type. Before opset 9 it holds floats alone."""
+        return self.opset >= 9 or (self.opset > 0 and is_float(dtype))
 
     def _can_take_name(self, new: Value, old: Value) -> bool:
         return new.block is old.block and not (self.is_needed(new) or new.is_output)

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from progopt.optimizers.ir.dims import atoms_of
+from progopt.optimizers.onnx.shapes.control import taken_branch
 from tests.onnx.harness import load, parse
 from tests.onnx.inferred import assert_inferred_as_run
 from tests.onnx.rules.tables import model_text
@@ -20,7 +21,8 @@ CASES = {
     "reshape with -1": ("N,M,2,2", X, "", "y = Reshape(x, [0, 0, -1, 2])"),
     "reshape to rows": ("N*M,4", X, "", "y = Reshape(x, [-1, 4])"),
     "an empty size copies": (
-        "nonzero_or(M,N),nonzero_or(N,M),K", "float[N,M,K] x", "", "s = Shape(x)  t = Gather(s, [1, 0, 2])  y = Reshape(x, t)"
+        "nonzero_or(M,N),nonzero_or(N,M),K", "float[N,M,K] x", "",
+        "s = Shape(x)  t = Gather(s, [1, 0, 2])  y = Reshape(x, t)"
     ),
     "flatten": ("N,4*M", X, "", "y = Flatten(x)"),
     "squeeze without axes": ("2,3", "float[2,1,3] x", "", "y = Squeeze(x)"),
@@ -34,7 +36,8 @@ CASES = {
     "pad by a size": ("N,M+N+1,4", X, "", f"{SIZES}  p = Concat<axis=0>([0], n, [0, 0, 1, 0])  y = Pad(x, p)"),
     "range": ("floor(M+1,2)", X, "", "s = Shape(x)  m = Gather(s, #1)  r = Range(#0, m, #2)  y = Cast<to=1>(r)"),
     "size arithmetic": (
-        "M-2*floor(M,2),max(N,M)", X, "", f"{SIZES}  a = Mod(m, [2])  b = Max(n, m)  t = Concat<axis=0>(a, b)  y = ConstantOfShape(t)"
+        "M-2*floor(M,2),max(N,M)", X, "",
+        f"{SIZES}  a = Mod(m, [2])  b = Max(n, m)  t = Concat<axis=0>(a, b)  y = ConstantOfShape(t)"
     ),
     "through int32": ("N,M,4", X, "", "s = Shape(x)  a = Cast<to=6>(s)  t = Cast<to=7>(a)  y = ConstantOfShape(t)"),
     "gather": ("N,2,4", X, "", "y = Gather<axis=1>(x, [0, 0])"),
@@ -52,7 +55,8 @@ CASES = {
     "reduce nothing": ("N,M,4", X, "", "y = ReduceSum<noop_with_empty_axes=1>(x)"),
     "resize": ("N,2,2*M", IMAGE, "float[3] f = {1, 1, 2}", "y = Resize(x, , f)"),
     "resize by a rounded factor": ("N,2,?", IMAGE, "float[3] f = {1, 1, 1.7}", "y = Resize(x, , f)"),
-    "lstm": ("3,1,5,2", "float[3,5,4] x", "float[1,8,4] w = {...}, float[1,8,2] r = {...}", "y = LSTM<hidden_size=2>(x, w, r)"),
+    "lstm": ("3,1,5,2", "float[3,5,4] x", "float[1,8,4] w = {...}, float[1,8,2] r = {...}",
+        "y = LSTM<hidden_size=2>(x, w, r)"),
     "by onnx's inference": ("N,1,4,4", "float[N,4,2,2] x", "", "y = DepthToSpace<blocksize=2>(x)"),
     "branches that agree": ("N,M,4", f"{X}, bool c", "", IF.format("Neg(x)")),
     "branches that differ": ("?,M,4", f"{X}, bool c", "", IF.format("Concat<axis=0>(x, x)")),
@@ -81,6 +85,12 @@ def test_shapes_pass_through_functions_with_their_attributes():
         """)
     )
     assert [shown(value.dims) for value in program.main.outputs] == ["2*N,M", "N,2*M"]
+
+
+def test_a_branch_that_cannot_run_is_not_taken():
+    program = assert_inferred_as_run(parse(model_text("float[N,2] x, bool c", "", IF.format("Gather<axis=1>(x, [5])"))))
+    [branch] = program.main.ops
+    assert taken_branch(branch) is branch.attrs["then_branch"]
 
 
 def test_stale_value_info_is_not_believed():

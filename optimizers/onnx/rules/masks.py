@@ -118,15 +118,28 @@ def _end_of(indices: Value, start: Dim, rows: int, rw: Rewriter) -> Value | None
 @family.rule("And")
 def drop_true_comparison(op: Op, rw: Rewriter) -> Value | None:
     """(Range(0, n) >= 0) and m -> m, expanded if the comparison made it larger"""
-    for condition, mask in operand_orders(op):
-        if not _is_always_true(condition):
-            continue
-        if broadcasts_into(condition.dims, mask.dims):
-            return mask
-        compared = next((value for value in condition.writers[0].inputs if value.dims == condition.dims), None)
-        if compared and len(condition.uses) == 1 and build.has_op(rw, "Expand"):
-            return rw.op("Expand", mask, rw.op("Shape", compared))
-    return None
+    return next(filter(None, (_in_place_of_true(condition, mask, rw) for condition, mask in operand_orders(op))), None)
+
+
+@family.rule("Where")
+def drop_true_condition(op: Op, rw: Rewriter) -> Value | None:
+    """Where(Range(0, n) >= 0, a, b) -> a, expanded"""
+    condition, chosen = op.inputs[:2]
+    if len(condition.uses) > 1 or not broadcasts_into(op.inputs[2].dims, condition.dims):
+        return None
+    return _in_place_of_true(condition, chosen, rw)
+
+
+def _in_place_of_true(condition: Value, result: Value, rw: Rewriter) -> Value | None:
+    """`result`, broadcast with a condition that is always true."""
+    if not _is_always_true(condition):
+        return None
+    if broadcasts_into(condition.dims, result.dims):
+        return result
+    compared = next((value for value in condition.writers[0].inputs if value.dims == condition.dims), None)
+    if compared is None or len(condition.uses) > 1 or not build.has_op(rw, "Expand"):
+        return None
+    return rw.op("Expand", result, rw.op("Shape", compared))
 
 
 def _is_always_true(condition: Value) -> bool:

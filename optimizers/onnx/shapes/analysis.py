@@ -36,6 +36,7 @@ class Analysis:
         self.program, self.dialect = program, dialect
         self.failure: Failure | None = None  # The first op that must run and cannot, and why.
         self.forced: dict[Op, Block] = {}  # Branches that are supposed to be taken.
+        self.doomed: set[Block] = set()  # Blocks that cannot run to their end.
         self.sizes: dict[str, Sym] = {}  # Of the inputs.
         self._earlier_sizes = earlier.sizes if earlier else {}
         self._is_certain = False  # Whether the op at hand runs on every input.
@@ -77,13 +78,15 @@ class Analysis:
             if op.kind != "Constant" and (reason := self.infer(op)) and not failure:
                 failure = op, reason
         self._is_certain = before
+        if failure and not self._is_trial and any(value.uses for value in failure[0].outputs):
+            self.doomed.add(block)
         return failure
 
     def infer(self, op: Op) -> str | None:
         """Set the facts of the op's results. If it fails on every input, say why."""
         self._steps_left -= 1
         facts: Fact | list[Fact] = _NOTHING
-        reason = None
+        reason = self.dialect.failing.get(op)
         try:
             facts = self._facts(op)
         except Impossible as error:
@@ -93,6 +96,7 @@ class Analysis:
         if reason is not None:
             if not self._is_trial and not op.blocks:
                 op.kind = ""  # No rule may build on it.
+                self.dialect.failing[op] = reason
             if op.kind != "If" or not reason:
                 self._infer_opaque_blocks(op)
         if isinstance(facts, Fact):

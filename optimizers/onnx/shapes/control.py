@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from progopt.optimizers.ir import Block, Op
 from progopt.optimizers.ir.dims import unknown_size
+from progopt.optimizers.onnx.dialect import onnx_dialect
 from progopt.optimizers.onnx.operands import ints, rank
 from progopt.optimizers.onnx.shapes.facts import Fact, Impossible, fact_of, infers, join
 from progopt.optimizers.onnx.types import BOOL, INT64
@@ -19,8 +20,13 @@ def branches_of(op: Op) -> tuple[Block, Block]:
 
 
 def taken_branch(op: Op) -> Block | None:
+    """The branch that runs on every accepted input: by the condition, or because the other one fails."""
     condition = ints(op.inputs[0])
-    return branches_of(op)[0 if condition[0] else 1] if condition and len(condition) == 1 else None
+    if condition and len(condition) == 1:
+        return branches_of(op)[0 if condition[0] else 1]
+    analysis = onnx_dialect(op.block.program).analysis
+    viable = [body for body in branches_of(op) if not analysis or body not in analysis.doomed]
+    return viable[0] if len(viable) == 1 else None
 
 
 @infers("If")
@@ -50,12 +56,14 @@ def loop(op: Op, analysis: Analysis) -> list[Fact]:
     while True:  # Start from the first iteration's shapes, and give up each one that the body does not keep.
         if analysis.is_exhausted:
             carried = [Fact(fact.dtype) for fact in carried]
-        analysis.infer_block(body, counters + carried)
+        with analysis.trial():
+            analysis.infer_block(body, counters + carried)
         starts = [value.dims for value in initial]
         widened = list(map(_widened, starts, carried, map(fact_of, body.outputs[1:])))
         if all(new.dims == old.dims for new, old in zip(widened, carried, strict=True)):
             break
         carried = widened
+    analysis.infer_block(body, counters + carried)
     # A size that varies must not be mistaken for the one that the body saw.
     final = [join(fact_of(value), fact) for value, fact in zip(initial, carried, strict=True)]
     return final + [Fact(value.dtype) for value in body.outputs[1 + len(initial) :]]

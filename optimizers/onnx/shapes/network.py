@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from progopt.optimizers.ir import Op
+from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir import dims as algebra
 from progopt.optimizers.ir.dims import Dim, Dims, at_least, floor_divide, product, static, unknown_size
 from progopt.optimizers.onnx import operands
@@ -211,12 +211,19 @@ def typed_by_second_input(op: Op, analysis: Analysis) -> Fact:
 
 
 @infers("Attention")
-def attention(op: Op, analysis: Analysis) -> Fact:
-    query, value = op.inputs[0], op.inputs[2]
+def attention(op: Op, analysis: Analysis) -> list[Fact]:
+    query, key, value = op.inputs[:3]
     if not query.dims or not value.dims:
-        return Fact(query.dtype)
+        return [Fact(query.dtype), Fact(key.dtype), Fact(value.dtype)]
     width = value.dims[-1]
     if len(query.dims) == 3:
         head = algebra.divide_exactly(width, op.attrs.get("kv_num_heads", 0))
         width = unknown_size() if head is None else head * op.attrs.get("q_num_heads", 0)
-    return Fact(query.dtype, (*query.dims[:-1], width))
+    return [Fact(query.dtype, (*query.dims[:-1], width)), _cache(key, op.optional(4)), _cache(value, op.optional(5))]
+
+
+def _cache(new: Value, past: Value | None) -> Fact:
+    if not new.dims or not past or not past.dims:
+        return Fact(new.dtype)
+    batch, heads, length, width = past.dims
+    return Fact(new.dtype, (batch, heads, length + new.dims[-2], width))

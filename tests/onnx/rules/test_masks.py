@@ -4,10 +4,14 @@ from tests.onnx.harness import KEEPS
 from tests.onnx.rules.tables import check_row, rows
 
 X = "float[N,M] x"
-RANGES = "s = Shape(x)  n = Gather(s, #0)  m = Gather(s, #1)  r = Range(#0, n, #1)  j = Range(#0, m, #1)  b = Unsqueeze(r, [1])"
+RANGES = (
+    "s = Shape(x)  n = Gather(s, #0)  m = Gather(s, #1)  r = Range(#0, n, #1)  "
+    "j = Range(#0, m, #1)  b = Unsqueeze(r, [1])"
+)
 FLAT = f"{RANGES}  f = Reshape(x, [-1])  o = Mul(b, m)"
 GRID = f"{RANGES}  e = Expand(b, s)  g = Expand(j, s)  eb = Unsqueeze(e, [-1])  ej = Unsqueeze(g, [-1])"
 TABLE, LENGTH = "float[8,2] w = {...}", "s = Shape(x)  m = Gather(s, #1)"
+POSITIONS = f"{LENGTH}  j = Range(#0, m, #1)"
 STORED = f"{TABLE}, int64[1,8] p = {{0, 1, 2, 3, 4, 5, 6, 7}}"
 MASK = "c = Cast<to=9>(x)"
 COLUMN = (
@@ -33,7 +37,7 @@ CASES = {
         ),
     },
     "slice-instead-of-gather": {
-        "range": ("Shape Gather Unsqueeze Slice", X, TABLE, f"{LENGTH}  j = Range(#0, m, #1)  y = Gather(w, j)"),
+        "range": ("Shape Gather Unsqueeze Slice", X, TABLE, f"{POSITIONS}  y = Gather(w, j)"),
         "stored range": (
             "Shape Slice Unsqueeze",
             X,
@@ -46,7 +50,7 @@ CASES = {
             KEEPS,
             X,
             TABLE,
-            f"{LENGTH}  j = Range(#0, m, #1)  y = Gather(w, j)  y2 = Cast<to=1>(j)",
+            f"{POSITIONS}  y = Gather(w, j)  y2 = Cast<to=1>(j)",
         ),
         "shorter stored range": (
             KEEPS,
@@ -60,16 +64,21 @@ CASES = {
             "Cast Cast",
             X,
             "",
-            f"{LENGTH}  j = Range(#0, m, #1)  {MASK}  t = GreaterOrEqual(j, #0)  a = And(t, c)  y = Cast<to=1>(a)",
+            f"{POSITIONS}  {MASK}  t = GreaterOrEqual(j, #0)  a = And(t, c)  y = Cast<to=1>(a)",
         ),
         "widens": (
             "Shape Gather Range Unsqueeze Shape Expand Cast Cast",
             X,
             "",
-            f"{LENGTH}  j = Range(#0, m, #1)  u = Unsqueeze(j, [1, 2])  {MASK}  t = Greater(u, #-1)  a = And(c, t)  y = Cast<to=1>(a)",
+            f"{POSITIONS}  u = Unsqueeze(j, [1, 2])  {MASK} t = Less(#-1, u) a = And(c, t) y = Cast<to=1>(a)",
         ),
         "false at 0": (KEEPS, X, "", f"{RANGES}  {MASK}  t = Greater(j, #0)  a = And(t, c)  y = Cast<to=1>(a)"),
         "causal": (KEEPS, X, "", f"{RANGES}  {MASK}  t = LessOrEqual(j, b)  a = And(t, c)  y = Cast<to=1>(a)"),
+    },
+    "drop-true-condition": {
+        "fits": ("Relu", X, "float e = {-9}", f"{POSITIONS}  t = Less(#-1, j)  w = Where(t, x, e)  y = Relu(w)"),
+        "false at 0": (KEEPS, X, "float e = {-9}", f"{POSITIONS}  t = Less(#0, j)  y = Where(t, x, e)"),
+        "the other branch widens": (KEEPS, X, "float e = {0}", f"{POSITIONS}  t = Less(#-1, j)  y = Where(t, e, x)"),
     },
     "merge-wheres": {
         "one mask": ("Where", CHOICE, "", "t = Where(c, z, x)  y = Where(c, x, t)"),

@@ -6,7 +6,10 @@ from tests.onnx.rules.tables import check_row, rows
 X = "float[N,3,4] x"
 THERE, BACK = "t = Transpose<perm=[0,2,1]>(x)", "y = Transpose<perm=[0,2,1]>(u)"
 HEADS = "float[N,2,M,4] x"
-MERGED = "s = Shape(x)  m = Gather(s, [2])  a = Concat<axis=0>([-1], m, [4])  r = Reshape(x, a)  t = Transpose<perm=[0,2,1]>(r)"
+MERGED = (
+    "s = Shape(x)  m = Gather(s, [2])  a = Concat<axis=0>([-1], m, [4])  "
+    "r = Reshape(x, a)  t = Transpose<perm=[0,2,1]>(r)"
+)
 
 CASES = {
     "merge-transposes": {
