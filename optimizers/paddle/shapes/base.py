@@ -6,10 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from progopt.optimizers.ir import Op
-from progopt.optimizers.ir.dims import (
-    Dim,
-    Dims,
-)
+from progopt.optimizers.ir.dims import Dim, Dims
 
 ShapeRule: TypeAlias = Callable[[Op, Dims], "Dims | None"]  # Takes the op and the dims of its first operand.
 SHAPES: dict[str, ShapeRule] = {}

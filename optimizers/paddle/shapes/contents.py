@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from progopt.optimizers.ir import Op
-from progopt.optimizers.ir.dims import (
-    Dims,
-)
+from progopt.optimizers.ir.dims import Dims
 from progopt.optimizers.paddle import constants
 from progopt.optimizers.paddle.shapes.tensors import slice_bounds
 from progopt.optimizers.paddle.signatures import attribute, operand, operand_list

@@ -5,12 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from progopt.optimizers.ir import Op
-from progopt.optimizers.ir.dims import (
-    Dim,
-    Dims,
-    static,
-    unknown_size,
-)
+from progopt.optimizers.ir.dims import Dim, Dims, static, unknown_size
 from progopt.optimizers.paddle import constants, signatures
 from progopt.optimizers.paddle.shapes.base import Conflict, require_equal, shape_of, show
 from progopt.optimizers.paddle.signatures import attribute, operand, optional_operand

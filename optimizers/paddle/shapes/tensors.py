@@ -3,15 +3,7 @@
 from __future__ import annotations
 
 from progopt.optimizers.ir import Op
-from progopt.optimizers.ir.dims import (
-    Dim,
-    Dims,
-    broadcast_dim,
-    divide_exactly,
-    product,
-    static,
-    unknown_size,
-)
+from progopt.optimizers.ir.dims import Dim, Dims, broadcast_dim, divide_exactly, product, static, unknown_size
 from progopt.optimizers.paddle import constants, signatures
 from progopt.optimizers.paddle.shapes.base import Conflict, axis_of, require_equal, shape_of, show
 from progopt.optimizers.paddle.signatures import attribute, operand, operand_list
