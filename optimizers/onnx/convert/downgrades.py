@@ -109,6 +109,8 @@ def count_sliced_axes_from_the_front(edit: Edit) -> None:
 def bounds_to_attributes(edit: Edit) -> None:
     _number_to_attribute(edit, "min", 1)
     _number_to_attribute(edit, "max", 2)
+    if edit.attribute("min", -np.inf) > edit.attribute("max", np.inf):  # Then every element becomes `max`.
+        edit.op.attrs["min"] = edit.op.attrs["max"]
 
 
 @DOWNGRADES.at(11, "Gemm")
@@ -116,6 +118,12 @@ def add_zero_bias(edit: Edit) -> None:
     if edit.op.optional(2) is None:
         edit.set_input(2, edit.constant([0], edit.dtype()))
         edit.op.attrs.pop("beta", None)
+
+
+@DOWNGRADES.at(11, "OneHot")
+def refuse_negative_indices(edit: Edit) -> None:
+    indices = edit.op.inputs[0].constant
+    require(not indices or all((piece >= 0).all() for piece in indices.pieces()), "it has negative indices")
 
 
 @DOWNGRADES.at(11, "Pad")

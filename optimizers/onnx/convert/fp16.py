@@ -7,45 +7,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from progopt.optimizers import driver, limits, registry
+from progopt.optimizers import limits
 from progopt.optimizers.ir import DType, Note, Op, Program, Tensor, Value, lazy
 from progopt.optimizers.onnx.convert.precision import EXACT_REASONS, SIZE_READERS, Plan, Reason
 from progopt.optimizers.onnx.operands import made_by
 from progopt.optimizers.onnx.patterns import keeps_every_value
 from progopt.optimizers.onnx.records import declarations
 from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, code_of, same_dtype
-from progopt.optimizers.rewriter import Settings
 
 _WORTH_A_CAST_BYTES = 1 << 13
 _NAMES_SHOWN = 3
-_CLEANUP = ("drop-same-type-cast", "merge-casts", "share-equal-weights", "share-equal-ops")
 
 
 def convert_to_fp16(program: Program) -> None:
-    dialect = program.dialect
-    dialect.analyze(program)
+    program.dialect.analyze(program)
     plan = Plan(program)
-    floats = [
-        v
-        for block in program.blocks
-        if block.root is program.main
-        for v in block.vars.values()
-        if same_dtype(v.dtype, FLOAT32)
-    ]
+    values = [value for block in program.blocks if block.root is program.main for value in block.vars.values()]
+    floats = [value for value in values if same_dtype(value.dtype, FLOAT32)]
     stored = _stored_narrow([value for value in floats if value.constant], plan)
-    if not plan.narrow and not stored:
-        if not any(same_dtype(value.dtype, FLOAT16) for block in program.blocks for value in block.vars.values()):
-            reasons = "; ".join(dict.fromkeys(reason.value for reason in plan.kept.values()))
-            program.warnings.append(f"--fp16 changed nothing: {reasons or 'no op would gain by it'}")
-        return
-    notes = _notes(plan, len(stored))
-    for value in floats:
-        _convert(value, plan, value in stored)
-    _redeclare(program)
-    steps = [step for name in _CLEANUP for step in registry.find(dialect.name, name)]
-    driver.run(program, steps, Settings(), driver.History())
-    dialect.finish(program)
-    program.notes += notes
+    if plan.narrow or stored:
+        program.notes += _notes(plan, len(stored))
+        for value in floats:
+            _convert(value, plan, value in stored)
+        _redeclare(program)
+        program.dialect.finish(program)
+    elif not any(same_dtype(value.dtype, FLOAT16) for value in values):
+        reasons = [reason.value for reason, _ in Counter(plan.kept.values()).most_common(1)]
+        program.warnings.append(f"--fp16 changed nothing ({reasons[0] if reasons else 'no op would gain by it'})")
 
 
 def _stored_narrow(weights: Sequence[Value], plan: Plan) -> set[Value]:

@@ -106,7 +106,8 @@ def _convert(op: Op, source: int, target: int, containers: set[Value]) -> list[t
 
 def _step_up(edit: Edit) -> bool:
     op = edit.op
-    version = next((each for each in _versions()[op.type] if edit.opset < each <= edit.target), None)
+    later = range(edit.opset + 1, edit.target + 1)
+    version = next((each for each in later if each in _versions()[op.type] or (op.type, each) in UPGRADES), None)
     if version is None:
         return False
     edit.opset = version

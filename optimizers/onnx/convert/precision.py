@@ -17,8 +17,8 @@ from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, is_float, is_integer
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
 _WEIGHT_ELEMENTS = 1 << 10  # An op that reads a constant of this size is worth a Cast.
-_STEM_LAYER_ELEMENTS = 1 << 13
-_STEM_SHARE = 0.02
+_STEM_LAYER_ELEMENTS = 1 << 15
+_STEM_SHARE = 0.05
 
 SIZE_READERS = ("Shape", "Size")
 _HEAVY = frozenset([*PRODUCTS, "LSTM", "GRU", "RNN", "Attention", "DeformConv"])

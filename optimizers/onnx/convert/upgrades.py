@@ -270,6 +270,15 @@ def scale_each_channel(edit: Edit) -> None:
         edit.set_input(index, edit.before("Reshape", edit.before("Expand", column, spread), edit.constant([-1])))
 
 
+@UPGRADES.at(25, "Swish")
+def spell_out_swish(edit: Edit) -> None:
+    """Swish did not change, but onnxruntime can run it only at the opset that brought it."""
+    x, alpha = edit.op.inputs[0], edit.take("alpha", 1)
+    scaled = x if alpha == 1 else edit.before("Mul", x, edit.constant(alpha, edit.dtype()))
+    edit.set_input(1, edit.before("Sigmoid", scaled))
+    edit.rename("Mul")
+
+
 @UPGRADES.at(29, "HammingWindow")
 def keep_window_weights(edit: Edit) -> None:
     edit.op.attrs |= {"alpha": 25 / 46, "beta": 21 / 46}
