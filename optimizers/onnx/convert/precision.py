@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -17,8 +18,8 @@ from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, is_float, is_integer
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
 _WEIGHT_ELEMENTS = 1 << 10  # An op that reads a constant of this size is worth a Cast.
-_STEM_LAYER_ELEMENTS = 1 << 15
-_STEM_SHARE = 0.05
+_FEW_TERMS = 32
+_STEM_SHARE = 0.08
 
 SIZE_READERS = ("Shape", "Size")
 _HEAVY = frozenset([*PRODUCTS, "LSTM", "GRU", "RNN", "Attention", "DeformConv"])
@@ -144,18 +145,20 @@ class Plan:
 
 
 def _stem(program: Program) -> set[Op]:
-    """The convolutions that come before the first of some size, as far as their weights hardly count."""
+    """The leading convolutions whose weights hardly count, up to the last that sums only a few terms."""
     weights = (value.data for block in program.blocks for value in block.vars.values() if value.data)
     room = _STEM_SHARE * sum(weight.size for weight in weights)
-    stem = set()
+    leading: list[Op] = []
+    length = 0
     for op in program.main.ops:
         if op.kind in _HEAVY:
             weight = op.inputs[1].constant if op.kind == "Conv" else None
-            if weight is None or weight.size > min(room, _STEM_LAYER_ELEMENTS):
+            if weight is None or weight.size > room:
                 break
             room -= weight.size
-            stem.add(op)
-    return stem
+            leading.append(op)
+            length = len(leading) if math.prod(weight.shape[1:]) <= _FEW_TERMS else length
+    return set(leading[:length])
 
 
 def _touches_float32(op: Op) -> bool:
