@@ -1,0 +1,34 @@
+"""The figures in docs/benchmarks.md, between two markers. The text around them is written by hand."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+from benchmarks import chart, tables
+from benchmarks.environments import COMMON, PEERS
+from benchmarks.results import Row, Rows
+
+START, END = "<!-- Written by `python3 -m benchmarks`, from here -->", "<!-- to here. -->"
+
+
+def machine() -> Row:
+    named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return {
+        "hardware": f"{len(os.sched_getaffinity(0))} cores ({named[1] if named else platform.machine()}) "
+        f"with {memory / 1e9:.0f} GB of memory",
+        "software": ", ".join([f"Python {platform.python_version()}", *COMMON, *PEERS]).replace("==", " "),
+    }
+
+
+def write(page: Path, rows: Rows) -> None:
+    picture = page.with_suffix(".svg")
+    before, rest = page.read_text(encoding="utf-8").split(START)
+    figures = [
+        f"![Time, peak memory and ops left for each tool]({picture.name})",
+        "Measured under Linux on {hardware}.\nVersions: {software}.".format_map(rows["machine"]),
+        tables.render(rows),
+    ]
+    picture.write_text(chart.render(rows), encoding="utf-8")
+    page.write_text("\n\n".join([before + START, *figures, END + rest.split(END)[1]]), encoding="utf-8")

@@ -1,0 +1,72 @@
+"""Large weights under a memory cap, and ten times the ops."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.environments import Environment
+from benchmarks.processes import measure, size_of
+from benchmarks.results import MB, Results, Row
+
+CAP = 500 * MB
+OP_COUNTS = (10_000, 100_000)
+
+
+class Large(NamedTuple):
+    title: str
+    size: int
+    flags: tuple[str, ...] = ()
+    says: str = ""
+
+
+# By the name of the worker that writes the model.
+LARGE = {
+    "layers": Large("10 GB of external data", 10_000 * MB),
+    "batch_norm": Large("BatchNormalization folded into one weight", 800 * MB),
+    "transpose": Large("One weight transposed", 800 * MB),
+    "fp16": Large("One weight converted by `--fp16`", 800 * MB, ("--fp16",)),
+    "crossing": Large("A result that crosses 2 GB", 2**31, says="moved the weights to external data"),
+}
+GROWTH = {
+    "graphs.chain": "Long chain",
+    "graphs.fan_out": "Wide fan-out",
+    "graphs.transformer": "Stacked transformer layers",
+    "programs.program_desc": "Paddle ProgramDesc",
+    "programs.pir": "Paddle PIR",
+}
+
+
+def run_large(case: str, ours: Environment, work: Path, results: Results) -> None:
+    if not results.lacks(key := f"large/{case}"):
+        return
+    large = LARGE[case]
+    with tempfile.TemporaryDirectory(dir=work) as source, tempfile.TemporaryDirectory(dir=work) as scratch:
+        ours.call(f"large.{case}", source, large.size)
+        model, result = Path(source, "model.onnx"), Path(scratch, "result")
+        files = [model] if case == "crossing" else list(Path(source).iterdir())
+        os.sync()  # Or writing the source back would slow what comes first.
+        copy, _ = measure(["cp", "--reflink=never", *files, "."], result)
+        row, output = _export(ours, model, result, *large.flags, cap=CAP)
+        row |= {"copy_seconds": copy["seconds"], "source_size": sum(file.stat().st_size for file in files)}
+        fault = row.get("failure") or copy.get("failure") or ours.call("large.check", case, source, result)
+        if not fault and large.says not in " ".join(output.split()):
+            fault = f"it did not say '{large.says}'"
+        results.add(key, row | ({"failure": fault} if fault else {}))
+
+
+def run_growth(case: str, ours: Environment, work: Path, results: Results) -> None:
+    for ops in OP_COUNTS:
+        if results.lacks(key := f"growth/{case}/{ops}"):
+            with tempfile.TemporaryDirectory(dir=work) as source, tempfile.TemporaryDirectory(dir=work) as scratch:
+                ours.call(case, source, ops)
+                row, _ = _export(ours, Path(source), Path(scratch, "result"))
+                results.add(key, row | {"source_size": size_of(Path(source))})
+
+
+def _export(ours: Environment, model: Path, result: Path, *flags: str, cap: int | None = None) -> tuple[Row, str]:
+    row, output = measure([ours.progopt, "export", model, "-o", "./", "--no-verify", *flags], result, cap=cap)
+    if counts := re.search(r"^\s*ops\s+[\d,]+\s+([\d,]+)", output, re.MULTILINE):
+        row["ops"] = int(counts[1].replace(",", ""))
+    return row, output
