@@ -75,27 +75,27 @@ def reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 def scaled(weight: Tensor, factor: Array) -> Tensor | None:
     """`weight * factor`, or None if an element is not finite, or the product overflows or underflows."""
-    if weight.depth >= limits.RECIPE_DEPTH or not np.isfinite(factor).all() or not factor.all():
-        return None
-    wide = np.promote_types(weight.dtype, np.float32)
     with np.errstate(all="ignore"):
-        factors = ArrayTensor(factor.astype(wide))
-    if not factors.array().all():
+        factors = factor.astype(np.promote_types(weight.dtype, np.float32))
+    sizes = np.abs(factor[factor != 0])  # A factor of 0 is exact.
+    if weight.depth >= limits.RECIPE_DEPTH or not np.isfinite(factors).all() or np.count_nonzero(factors) < sizes.size:
         return None
-    product = elementwise(np.multiply, weight.dtype, weight, factors)
-    info = np.finfo(weight.dtype)
-    largest = 0.0
-    for piece in product.pieces() if factor.size > 1 else weight.pieces():
-        peak = max(float(piece.max(initial=0)), -float(piece.min(initial=0)))
-        if not math.isfinite(peak):
-            return None
-        largest = max(largest, peak)
+    product = elementwise(np.multiply, weight.dtype, weight, ArrayTensor(factors))
+    largest = _peak(product) if factor.size > 1 else _peak(weight) * abs(factor.item())
     if not largest:
-        return product if weight.is_all(0) else None
-    largest *= abs(factor.item()) if factor.size == 1 else 1
+        return product if not sizes.size or weight.is_all(0) else None
+    info = np.finfo(weight.dtype)
+    if not largest < float(info.max):  # Also true of NaN.
+        return None
     # An underflow errs by at most the smallest subnormal, which must be far below the weight's own rounding.
-    smallest = largest * float(np.abs(factor).min() / np.abs(factor).max()) if info.bits > 16 else largest
-    return product if float(info.smallest_normal) * 64 < smallest <= largest < float(info.max) else None
+    smallest = largest * float(sizes.min() / sizes.max()) if info.bits > 16 else largest
+    return product if smallest > float(info.smallest_normal) * 64 else None
+
+
+def _peak(tensor: Tensor) -> float:
+    """The largest magnitude, or NaN if an element is."""
+    ends = [(piece.max(initial=0), piece.min(initial=0)) for piece in tensor.pieces()]
+    return float(np.abs(ends).max(initial=0))
 
 
 class _Recipe(Tensor):

@@ -3,12 +3,14 @@
 from collections import defaultdict
 
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
+from progopt.optimizers.onnx.operands import made_by
 
 _STEPS = frozenset(
     ["Floor", "Ceil", "Round", "Sign", "Mod", "Range", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
 )
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 # Their results do not sit exactly on a step, as those of arithmetic on counts and sizes do.
-_LAYERS = frozenset(["Conv", "ConvTranspose", "MatMul", "Gemm", "LSTM", "GRU", "RNN", "Softmax", "Sigmoid", "Shape"])
+_LAYERS = frozenset([*_PRODUCTS, "LSTM", "GRU", "RNN", "Softmax", "Sigmoid", "Shape"])
 
 
 def before_steps(program: Program) -> set[Op]:
@@ -21,10 +23,16 @@ def before_steps(program: Program) -> set[Op]:
         value = pending.pop()
         pending += handovers.pop(value, ())
         op = value.producer
-        if op and op not in found and op.kind not in _LAYERS and not value.data:
+        if op and op not in found and not _ends_layer(op) and not value.data:
             found.add(op)
             pending += [*op.inputs, *(result for block in op.blocks for result in block.outputs)]
     return found
+
+
+def _ends_layer(op: Op) -> bool:
+    if op.kind in ("Add", "BatchNormalization"):
+        return any(made_by(value, *_PRODUCTS) for value in op.inputs)
+    return op.kind in _LAYERS
 
 
 def _stepped_operands(op: Op) -> list[Value]:

@@ -117,7 +117,9 @@ def test_nothing_is_all_of_an_empty_tensor():
 SCALINGS = {
     "ordinary": (True, np.float32, 2.0, 3.0),
     "zero weight": (True, np.float32, 0.0, 3.0),
-    "zero factor": (False, np.float32, 2.0, 0.0),
+    "zero factor": (True, np.float32, 2.0, 0.0),
+    "zero times infinity": (False, np.float32, np.inf, 0.0),
+    "factor beyond float32": (False, np.float32, 1e-10, 1e40),
     "infinite factor": (False, np.float32, 2.0, np.inf),
     "nan weight": (False, np.float32, np.nan, 3.0),
     "overflow": (False, np.float32, 1e30, 1e30),

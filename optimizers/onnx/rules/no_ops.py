@@ -137,7 +137,8 @@ def merge_clips(op: Op, rw: Rewriter) -> Value | None:
     return rw.op("Clip", inner.inputs[0], rw.constant(low, dtype), rw.constant(high, dtype))
 
 
-@family.rule("Dropout", "MaxPool", "LayerNormalization")
+# Not MaxPool: without its indices, onnxruntime takes another kernel, which treats NaN differently.
+@family.rule("Dropout", "LayerNormalization")
 def drop_unread_results(op: Op, rw: Rewriter) -> Value | None:
     """An optional result that nothing reads is not computed."""
     extras = op.outputs[1:]

@@ -49,7 +49,8 @@ _Plan = list[_Scaling] | None
 @family.rule("Mul", "Div", "Neg", exact=False)
 def fold_scale_into_weights(op: Op, rw: Rewriter) -> Value | None:
     """Transpose(Reshape(x @ W + b)) @ k * s -> the same with W * s and b * s, along any chain of linear ops"""
-    if not op.output.uses or not any(len(value.uses) == 1 and value.producer for value in op.inputs):
+    has_own_operand = any(len(value.uses) == 1 and value.producer for value in op.inputs)
+    if not op.output.uses or not (has_own_operand or _only_product(op.output)):
         return None
     found = affine_of(op)
     if found is None or not is_moderate(found.scale, op.output.dtype) or not rw.dialect.can_replace(op.output, found.x):
@@ -62,10 +63,15 @@ def fold_scale_into_weights(op: Op, rw: Rewriter) -> Value | None:
     return found.x if len(edits) == len(plan) and apply_edits(edits, op, rw) else None
 
 
+def _only_product(value: Value) -> Op | None:
+    reader = value.only_user
+    return reader if reader and reader.kind == "MatMul" else None
+
+
 def _through_partner(value: Value, factor: Array) -> _Plan:
     """(a * s) @ b is also a @ (b * s)."""
-    product = value.only_user
-    if factor.ndim or product is None or product.kind != "MatMul":
+    product = _only_product(value)
+    if factor.ndim or product is None:
         return None
     other = other_input(product, value)
     return None if other.constant else _through(other, factor, _REACH)

@@ -34,7 +34,8 @@ def share_transposed_weights(rw: Rewriter) -> int:
     for values in alike.values():
         originals = values[:_MOST_CANDIDATES]
         for copy in reversed(values):
-            if all(user.kind in ("MatMul", "Gemm") for user in copy.users):  # These can take it transposed.
+            # A runtime may sum in another order when the weight is not stored as it is read.
+            if all(user.kind in ("MatMul", "Gemm") and user not in rw.exact_ops for user in copy.users):
                 shared += any(_tie(copy, original, rw) for original in originals)
     return shared
 

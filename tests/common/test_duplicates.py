@@ -1,0 +1,85 @@
+import numpy as np
+from onnx import numpy_helper
+
+from tests.onnx.harness import KEEPS, check_rule, parse
+from tests.onnx.variants import Row, table
+
+SHARE_EQUAL_WEIGHTS = """
+g (float[N,2] x) => (float[] y) <float[2] a = {0, 2}, float[2] b = {0, 2}> {
+    t = Add(x, a)  y = Div(t, b)
+}
+"""
+SHARE_EQUAL_WEIGHTS_ROWS = {
+    "equal": Row("Add Div"),
+    "with a NaN": Row("Add Div", {"{0, 2}": "{nan, 2}"}),
+    "IR 3": Row("Add Div", opset=9, ir_version=3),
+    "a Constant": Row(
+        "Add Div", {", float[2] b = {0, 2}": "", "y = Div": "b = Constant<value_floats = [0.0, 2.0]>()  y = Div"}
+    ),
+    "a Constant in a branch": Row(
+        "Add If Div",
+        {", float[2] b = {0, 2}": "", "y = Div": "b = Constant<value_floats = [0.0, 2.0]>()  y = Div"},
+        nested=2,
+    ),
+    "one is an output": Row("Add Div", output="b"),
+    "the sign of a zero": Row(KEEPS, {"b = {0": "b = {-0.0"}),
+    "another shape": Row(KEEPS, {"[2] b": "[1,2] b"}),
+    "overridable": Row(KEEPS, {"x) =>": "x, float[2] b) =>"}),
+}
+
+
+@table(SHARE_EQUAL_WEIGHTS, SHARE_EQUAL_WEIGHTS_ROWS)
+def test_share_equal_weights(model, expected):
+    check_rule("share-equal-weights", model, expected)
+
+
+def test_large_weights_that_begin_alike_are_compared_in_full():
+    source = parse("g (float[N,1] x) => (float[] y) { y = Sum(x, a, b, c, d) }")
+    for name, last in zip("abcd", (1, 2, 1, 2), strict=True):
+        source.graph.initializer.append(numpy_helper.from_array(np.float32([0] * 4000 + [last]), name))
+    result = check_rule("share-equal-weights", source, "Sum")
+    assert result.graph.node[0].input == ["x", "a", "b", "a", "b"]
+
+
+SHARE_EQUAL_OPS = """
+g (float[N,2] x) => (float[] y) <float c = {2}, float d = {2}> {
+    a = Elu<alpha = 0.0>(x)  b = Elu<alpha = 0.0>(x)  y = Div(a, b)
+}
+"""
+SHARE_EQUAL_OPS_ROWS = {
+    "equal": Row("Elu Div"),
+    "constants by value": Row(
+        "Mul Div", {"a = Elu<alpha = 0.0>(x)": "a = Mul(x, c)", "Elu<alpha = 0.0>(x)": "Mul(x, d)"}
+    ),
+    "a chain at once": Row("Elu Neg Div", {"y = Div(a, b)": "p = Neg(a)  q = Neg(b)  y = Div(p, q)"}),
+    "other results": Row(
+        "Split Div",
+        {"a = Elu<alpha = 0.0>": "a, p = Split<axis = 1>", "b = Elu<alpha = 0.0>": "q, b = Split<axis = 1>"},
+    ),
+    "the second is in a branch": Row("Elu If Div", nested=2),
+    "the second is an output": Row("Elu Div", output="b"),
+    "both are outputs": Row("Elu Identity Div", {"float[] y": "float[] y, float[] a, float[] b"}),
+    "the sign of an attribute": Row(KEEPS, {"b = Elu<alpha = 0": "b = Elu<alpha = -0"}),
+    "an overridable constant": Row(
+        KEEPS,
+        {"a = Elu<alpha = 0.0>(x)": "a = Mul(x, c)", "Elu<alpha = 0.0>(x)": "Mul(x, d)", "x) =>": "x, float d) =>"},
+    ),
+    "another number of results": Row(
+        KEEPS, {"a = Elu<alpha = 0.0>": "a, p = Split<axis = 1>", "Elu<alpha = 0.0>": "Split<axis = 1>"}
+    ),
+    "random": Row(KEEPS, {"Elu<alpha = 0.0>": "RandomUniformLike"}),
+    "quantization pairs": Row(KEEPS, {"float[N,2] x": "int8[N,2] x", "Elu<alpha = 0.0>(x)": "DequantizeLinear(x, c)"}),
+}
+
+
+@table(SHARE_EQUAL_OPS, SHARE_EQUAL_OPS_ROWS)
+def test_share_equal_ops(model, expected):
+    check_rule("share-equal-ops", model, expected)
+
+
+def test_ops_of_two_branches_are_not_shared():
+    model = """g (float[N] x, bool c) => (float[] y) {
+        t = If(c) <then_branch = a () => (float[] p) { p = Neg(x) }, else_branch = b () => (float[] q) { q = Neg(x) }>
+        u = Neg(x)  y = Add(t, u)
+    }"""
+    check_rule("share-equal-ops", model, KEEPS)

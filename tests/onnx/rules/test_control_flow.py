@@ -1,0 +1,102 @@
+from tests.onnx.harness import KEEPS, assert_same_outputs, check_rule, optimize, parse
+from tests.onnx.variants import Row, table
+
+INLINE_DECIDED_IF = """
+g (float[N,3] x) => (float[] y, float[] z) <bool c = {1}> {
+    y, z = If(c) <
+        then_branch = a () => (float[] t, float[] u) <float w = {2}> { t = Mul(x, w)  u = Neg(t) },
+        else_branch = b () => (float[] t, float[] u) { t = Relu(x)  u = Abs(x) }
+    >
+}
+"""
+INLINE_DECIDED_IF_ROWS = {
+    "true": Row("Mul Neg"),
+    "false": Row("Relu Abs", {"c = {1}": "c = {0}"}),
+    "opset 11": Row("Mul Neg", opset=11),
+    "a result is unread": Row("Mul", {", float[] z": ""}),
+    "a result is a weight": Row("Mul", {"float[] u) <": "float[] w) <", "  u = Neg(t)": ""}),
+    "a later value has an inner name": Row("Mul Neg Exp", {"    >\n": "    >  t = Exp(y)\n"}, output="t"),
+    "the caller decides": Row(KEEPS, {"x) =>": "x, bool c) =>"}),
+}
+
+
+@table(INLINE_DECIDED_IF, INLINE_DECIDED_IF_ROWS)
+def test_inline_decided_if(model, expected):
+    check_rule("inline-decided-if", model, expected)
+
+
+def test_an_inlined_name_does_not_clash_with_another_branch():
+    model = """g (float[N] x, bool d) => (float[] y) <bool c = {1}> {
+        h = If(c) <
+            then_branch = a () => (float[] u) { t = Exp(x)  u = Neg(t) },
+            else_branch = b () => (float[] u) { u = Abs(x) }
+        >
+        y = If(d) <then_branch = a () => (float[] t) { t = Relu(h) }, else_branch = b () => (float[] u) { u = Abs(h) }>
+    }"""
+    check_rule("inline-decided-if", model, "Exp Neg If Relu Abs")
+
+
+def test_the_weights_of_a_branch_become_constants_in_a_function():
+    model = """g (float[N] x) => (float[] y) { y = local.f(x) }
+    <domain: "local", opset_import: ["" : 17]>
+    f (x) => (y) {
+        c = Constant<value = bool {1}>()
+        y = If(c) <
+            then_branch = a () => (float[] t) <float w = {2}> { t = Mul(x, w) },
+            else_branch = b () => (float[] u) { u = Abs(x) }
+        >
+    }"""
+    check_rule("inline-decided-if", model, "f Mul")
+
+
+SWAP_IF_BRANCHES = """
+g (float[N] x, bool c) => (float[] y) {
+    n = Not(c)
+    y = If(n) <then_branch = a () => (float[] t) { t = Neg(x) }, else_branch = b () => (float[] u) { u = Abs(x) }>
+}
+"""
+SWAP_IF_BRANCHES_ROWS = {
+    "negated": Row("If Neg Abs"),
+    "not negated": Row(KEEPS, {"Not(c)": "And(c, c)"}),
+}
+
+
+@table(SWAP_IF_BRANCHES, SWAP_IF_BRANCHES_ROWS)
+def test_swap_if_branches(model, expected):
+    check_rule("swap-if-branches", model, expected)
+
+
+INLINE_ONLY_VIABLE_BRANCH = """
+g (float[N,3] x, bool c) => (float[] y) <int64[1] axes = {0}> {
+    h = If(c) <
+        then_branch = a () => (float[] t) { t = Neg(x) },
+        else_branch = b () => (float[] u) { u = Unsqueeze(x, axes) }
+    >
+    r = Relu(h)  y = Transpose<perm = [1, 0]>(r)
+}
+"""
+INLINE_ONLY_VIABLE_BRANCH_ROWS = {
+    "the Transpose takes only a matrix": Row("Neg Relu Transpose"),
+    "both ranks work": Row(KEEPS, {"<perm = [1, 0]>": ""}),
+    "equal ranks": Row(KEEPS, {"Unsqueeze(x, axes)": "Abs(x)"}),
+    "the Transpose may not run": Row(KEEPS, nested=1),
+}
+
+
+@table(INLINE_ONLY_VIABLE_BRANCH, INLINE_ONLY_VIABLE_BRANCH_ROWS)
+def test_inline_only_viable_branch(model, expected):
+    check_rule("inline-only-viable-branch", model, expected)
+
+
+def test_trying_a_branch_does_not_fit_a_function_to_it():
+    source = parse("""g (float[2,3] x, bool c) => (int64[] y) <int64[1] axes = {0}> {
+        h = If(c) <
+            then_branch = a () => (float[] t) { t = Neg(x) },
+            else_branch = b () => (float[] u) { u = Unsqueeze(x, axes) }
+        >
+        y = local.size(h)
+    }
+    <domain: "local", opset_import: ["" : 17]>
+    size (x) => (y) { s = Shape(x)  y = Mul(s, s) }""")
+    result, _ = optimize(source, "inline-only-viable-branch", "sizes", "constants")
+    assert_same_outputs(source, result)

@@ -1,0 +1,60 @@
+from tests.onnx.harness import KEEPS, check_rule
+from tests.onnx.variants import Row, table
+
+
+def stream(layers=6):
+    """Layers of `x @ w + b`, with a Relu after the first."""
+    first = "p = MatMul(x, w)  h = Add(p, b)  h0 = Relu(h)"
+    rest = [f"p{n} = MatMul(h{n - 1}, w)  h{n} = Add(p{n}, b)" for n in range(1, layers)]
+    weights = "float[4,4] w = {...}, float[4] b = {...}, float[1,1,4] row = {...}"
+    return f"g (float[B,S,4] x) => (float[] y) <{weights}> {{ {first}  {'  '.join(rest)}  y = Neg(h{layers - 1}) }}"
+
+
+LAYERS = "MatMul Add " * 6 + "Neg Reshape Reshape"
+SIZED = f"{LAYERS} Shape Concat"
+ROWS = {
+    "dynamic": Row(f"{SIZED} Relu"),
+    "opset 14": Row(f"{SIZED} Gather Relu", opset=14),
+    "one dynamic dim": Row(f"{LAYERS} Relu", {"B,S": "2,S"}),
+    "one dynamic dim at opset 9": Row(f"{LAYERS} Relu", {"B,S": "B,3"}, opset=9, ir_version=3),
+    "three leading dims": Row(f"{SIZED} Relu", {"B,S": "B,2,S"}),
+    "a constant row": Row(f"{SIZED} Mul", {"Relu(h)": "Mul(h, row)"}),
+    "a residual": Row(f"{SIZED} Add", {"Relu(h)": "Add(h, x)"}),
+    "LayerNormalization": Row(f"{SIZED} LayerNormalization", {"Relu(h)": "LayerNormalization<axis = 2>(h, b)"}),
+    "Softmax": Row(f"{SIZED} Softmax", {"Relu(h)": "Softmax<axis = 2>(h)"}),
+    "a mean": Row(f"{SIZED} ReduceMean Sub", {"h0 = Relu(h)": "m = ReduceMean<axes = [2]>(h)  h0 = Sub(h, m)"}),
+    "a mean from the back": Row(
+        f"{SIZED} ReduceMean Sub", {"h0 = Relu(h)": "m = ReduceMean<axes = [-1]>(h)  h0 = Sub(h, m)"}
+    ),
+    "Split and Concat": Row(
+        f"{SIZED} Split Concat", {"h0 = Relu(h)": "l, r = Split<axis = 2>(h)  h0 = Concat<axis = 2>(r, l)"}
+    ),
+    "a value on the way is read": Row(f"{LAYERS} Relu Reshape", {"B,S": "2,S"}, output="h2"),
+    "in a branch": Row(f"{SIZED} Relu If", nested=14),
+    "an empty size would be copied": Row(KEEPS, opset=13),
+    "only the second size may be empty": Row(
+        KEEPS,
+        {
+            "p = MatMul(x, w)": "more = Pad(x, pads)  p = MatMul(more, w)",
+            "<float": "<int64[6] pads = {1, 0, 0, 0, 0, 0}, float",
+        },
+        opset=13,
+    ),
+    "a Softmax across rows": Row(KEEPS, {"Relu(h)": "Softmax<axis = 1>(h)"}),
+    "a mean across rows": Row(KEEPS, {"h0 = Relu(h)": "m = ReduceMean<axes = [1]>(h)  h0 = Sub(h, m)"}),
+    "a batched weight": Row(KEEPS, {"[4,4] w": "[1,4,4] w"}),
+    "before a quantizer": Row(KEEPS, quantized=True),
+}
+
+
+@table(stream(), ROWS)
+def test_flatten_residual_stream(model, expected):
+    check_rule("flatten-residual-stream", model, expected)
+
+
+def test_a_short_stream_saves_less_than_its_reshapes_cost():
+    check_rule("flatten-residual-stream", stream(layers=5), KEEPS)
+
+
+def test_every_layer_ends_as_one_gemm():
+    check_rule(["restructure", "matrices"], stream(), "Gemm " * 6 + "Relu Neg Reshape Reshape Shape Concat")

@@ -1,0 +1,113 @@
+from tests.onnx.harness import KEEPS, assert_same_outputs, check_rule, op_types, optimize, parse
+from tests.onnx.variants import Row, table
+
+INLINE_FUNCTIONS = """
+g (float[N,3] x) => (float[] y) { t = Neg(x)  y = local.f<slope = 0.5>(t) }
+<domain: "local", opset_import: ["" : 17]>
+f <slope: float = 0.25> (x) => (y) { t = LeakyRelu<alpha: float = @slope>(x)  y = Exp(t) }
+"""
+INLINE_FUNCTIONS_ROWS = {
+    "one call": Row("Neg LeakyRelu Exp"),
+    "the default": Row("Neg LeakyRelu Exp", {"<slope = 0.5>": ""}),
+    "no value at all": Row("Neg LeakyRelu Exp", {"<slope = 0.5>": "", "<slope: float = 0.25>": "<slope>"}),
+    "two calls": Row("LeakyRelu Exp LeakyRelu Exp", {"Neg(x)": "local.f<slope = 2.0>(x)"}),
+    "a constant from the call": Row(
+        "Neg Mul Exp",
+        {"t = LeakyRelu<alpha: float = @slope>(x)": "c = Constant<value_float: float = @slope>()  t = Mul(x, c)"},
+    ),
+    "a tensor from the call": Row(
+        "Neg Mul Exp",
+        {
+            "slope = 0.5": "slope = float[3] {1, 2, 3}",
+            "slope: float = 0.25": "slope",
+            "t = LeakyRelu<alpha: float = @slope>(x)": "c = Constant<value: tensor = @slope>()  t = Mul(x, c)",
+        },
+    ),
+    "an omitted argument": Row("Neg LeakyRelu Clip", {"(x) => (y)": "(x, low) => (y)", "Exp(t)": "Clip(t, low)"}),
+    "an unread result": Row("Neg LeakyRelu Exp", {"=> (y)": "=> (y, t)", "y = local": "y, unread = local"}),
+    "in a branch": Row("Neg If LeakyRelu Exp", nested=1),
+    "never called": Row("Neg Abs", {"local.f<slope = 0.5>": "Abs"}),
+    "three calls": Row(KEEPS, {"t = Neg(x)": "s = local.f(x)  t = local.f(s)"}),
+    "two calls would copy a weight": Row(
+        KEEPS,
+        {
+            "Neg(x)": "local.f(x)",
+            "y = Exp(t)": "c = Constant<value = float[100,1,3] {" + "1, " * 299 + "1}>()  y = Add(t, c)",
+        },
+    ),
+    "another opset": Row(KEEPS, {'"" : 17': '"" : 16'}),
+}
+
+
+@table(INLINE_FUNCTIONS, INLINE_FUNCTIONS_ROWS)
+def test_inline_functions(model, expected):
+    check_rule("inline-functions", model, expected)
+
+
+INLINE_NESTED_CALLS = """
+g (float[N,3] x) => (float[] y) { y = local.outer<a = 0.5>(x) }
+<domain: "local", opset_import: ["" : 17, "local" : 1]>
+outer <a> (x) => (y) { t = local.inner<b: float = @a>(x)  y = Neg(t) }
+<domain: "local", opset_import: ["" : 17]>
+inner <b> (x) => (y) { y = LeakyRelu<alpha: float = @b>(x) }
+"""
+INLINE_NESTED_CALLS_ROWS = {
+    "an attribute is handed on": Row("LeakyRelu Neg"),
+    "it is absent": Row("LeakyRelu Neg", {"<a = 0.5>": ""}),
+    "the inner function has a default": Row("LeakyRelu Neg", {"inner <b>": "inner <b: float = 0.25>"}),
+    "the outer function stays": Row(
+        "outer outer outer LeakyRelu Neg",
+        {"y = local.outer<a = 0.5>(x)": "s = local.outer<a = 0.5>(x)  t = local.outer<a = 2.0>(s)  y = local.outer(t)"},
+    ),
+}
+
+
+@table(INLINE_NESTED_CALLS, INLINE_NESTED_CALLS_ROWS)
+def test_inline_nested_calls(model, expected):
+    check_rule("inline-functions", model, expected)
+
+
+def test_an_absent_attribute_still_gets_the_inner_default():
+    model = Row("", {"<a = 0.5>": "", "inner <b>": "inner <b: float = 0.25>"}).model(INLINE_NESTED_CALLS)
+    result, _ = optimize(model, "inline-functions")
+    assert [attribute.f for node in result.graph.node for attribute in node.attribute] == [0.25]
+
+
+def test_inline_a_body_with_subgraphs():
+    model = """g (float[N,3] x, bool c) => (float[] y) { t = local.f<slope = 0.5>(x, c)  y = Add(t, x) }
+    <domain: "local", opset_import: ["" : 17]>
+    f <slope> (v, c) => (y) {
+        n = Constant<value = int64 {3}>()
+        y = Loop(n, "", v) <body = step (int64 i, bool go, float[] x) => (bool again, float[] t) {
+            again = Identity(go)
+            t = If(c) <
+                then_branch = a () => (float[] p) <float w = {2}> { s = Mul(x, w)  p = Add(s, v) },
+                else_branch = b () => (float[] q) { q = LeakyRelu<alpha: float = @slope>(x) }
+            >
+        }>
+    }"""
+    check_rule("inline-functions", model, "Loop Identity If Mul Add LeakyRelu Add")
+
+
+def test_a_function_that_stays_is_not_fitted_to_the_call_that_was_inlined_last():
+    source = parse("""g (float[2] x, float[3] z) => (int64[] a, int64[] b, int64[] c) {
+        a = local.size(x)  b = local.size(x)  c = local.wrapper(z)
+    }
+    <domain: "local", opset_import: ["" : 17, "local" : 1]>
+    wrapper (x) => (y) { y = local.size(x) }
+    <domain: "local", opset_import: ["" : 17]>
+    size (x) => (y) { s = Shape(x)  t = Mul(s, s)  y = Add(t, s) }""")
+    result, _ = optimize(source, "inline-functions", "sizes", "constants")
+    assert_same_outputs(source, result)
+
+
+def test_inlined_ops_stay_exact_before_a_quantizer():
+    source = Row("", quantized=True).model("""g (float[2,S,4] x, float[4,4] w) => (float[] y) { y = local.f(x, w) }
+    <domain: "local", opset_import: ["" : 17]>
+    f (x, w) => (y) {
+        flat = Constant<value_ints = [-1, 4]>()  back = Constant<value_ints = [2, -1, 4]>()
+        m = Reshape(x, flat)  p = Gemm(m, w)  y = Reshape(p, back)
+    }""")
+    result, _ = optimize(source)
+    assert not result.functions
+    assert "Gemm" in op_types(result)
