@@ -90,13 +90,13 @@ def test_inline_a_body_with_subgraphs():
 
 
 def test_a_function_that_stays_is_not_fitted_to_the_call_that_was_inlined_last():
-    source = parse("""g (float[2] x, float[3] z) => (int64[] a, int64[] b, int64[] c) {
-        a = local.size(x)  b = local.size(x)  c = local.wrapper(z)
+    source = parse("""g (float[2] x, float[3] z) => (float[] a, float[] b, float[] c) {
+        a = local.scale(x)  b = local.scale(x)  c = local.wrapper(z)
     }
     <domain: "local", opset_import: ["" : 17, "local" : 1]>
-    wrapper (x) => (y) { y = local.size(x) }
+    wrapper (x) => (y) { y = local.scale(x) }
     <domain: "local", opset_import: ["" : 17]>
-    size (x) => (y) { s = Shape(x)  t = Mul(s, s)  y = Add(t, s) }""")
+    scale (x) => (y) { s = Shape(x)  t = Cast<to = 1>(s)  y = Mul(x, t) }""")
     result, _ = optimize(source, "inline-functions", "sizes", "constants")
     assert_same_outputs(source, result)
 
