@@ -118,7 +118,7 @@ class _Driver:
         program = self.rw.program
         began = perf_counter()
         program.dialect.analyze(program)
-        self.rw.exact_ops = _upstream_of_quantizers(program) | program.dialect.rounding_sensitive(program)
+        self.rw.exact_ops = _upstream_of_magnifiers(program) | program.dialect.rounding_sensitive(program)
         self.history.tallies["(analysis)"].seconds += perf_counter() - began
 
     def _run_passes(self, passes: list[Step]) -> None:
@@ -187,10 +187,10 @@ class _Driver:
             raise _Stop
 
 
-def _upstream_of_quantizers(program: Program) -> set[Op]:
+def _upstream_of_magnifiers(program: Program) -> set[Op]:
     ops = list(program.walk())
-    pending = [op for op in ops if op.type in program.dialect.quantizers]
-    if pending:  # A function's body may lie upstream, or hold the quantizer.
+    pending = [op for op in ops if program.dialect.magnifies_rounding(op)]
+    if pending:  # A function's body may lie upstream, or hold the magnifier.
         functions = {root.name for root in program.roots[1:]}
         pending += [op for op in ops if op.type in functions]
         pending += [op for root in program.roots[1:] for op in root.ops]

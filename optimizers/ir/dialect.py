@@ -18,7 +18,7 @@ class Dialect:
 
     name = ""
     data_ops: frozenset[str] = frozenset()  # Types that only hold data, and are not counted as ops.
-    quantizers: frozenset[str] = frozenset()  # Types that magnify rounding: only exact rules fire upstream of them.
+    quantizers: frozenset[str] = frozenset()
 
     def describe(self, program: Program) -> str:
         """The format and its version, for people."""
@@ -43,8 +43,12 @@ class Dialect:
         """Whether a variable must stay declared though no op uses it."""
         return value.is_input
 
+    def magnifies_rounding(self, op: Op) -> bool:
+        """Whether only exact rules may fire anywhere upstream of the op, as of a quantizer."""
+        return op.type in self.quantizers
+
     def rounding_sensitive(self, program: Program) -> set[Op]:
-        """Ops at which only exact rules may fire, besides those upstream of a quantizer."""
+        """Ops at which only exact rules may fire, besides those upstream of one that magnifies rounding."""
         return set()
 
     def check(self, program: Program) -> None:

@@ -9,7 +9,8 @@ import weakref
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
-MAX_SIZE = (1 << 31) - 1  # No single dynamic dim is taken to be longer, so size arithmetic in int32 is exact.
+# No dynamic dim is taken to be longer. It fits int32, and TensorFlow conversions slice "to the end" with it.
+MAX_SIZE = 10**9
 _MOST_TERMS = 24
 _MOST_FACTORS = 8
 

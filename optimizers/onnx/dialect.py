@@ -12,6 +12,7 @@ from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Block, Dialect, DType, Op, Program, Tensor, Value
 from progopt.optimizers.ir.order import sort_ops
 from progopt.optimizers.onnx import schemas
+from progopt.optimizers.onnx.magnifiers import QUANTIZERS, magnifies_rounding
 from progopt.optimizers.onnx.sensitivity import before_steps
 from progopt.optimizers.onnx.tidy import tidy
 from progopt.optimizers.onnx.types import is_float
@@ -31,16 +32,7 @@ QUANTIZATION_PAIR = frozenset(["QuantizeLinear", "DequantizeLinear"])
 class OnnxDialect(Dialect):
     name = "onnx"
     data_ops = frozenset(["Constant"])
-    quantizers = frozenset(
-        [
-            "QuantizeLinear",
-            "DynamicQuantizeLinear",
-            "com.microsoft::QuantizeLinear",
-            "com.microsoft::DynamicQuantizeMatMul",
-            "com.microsoft::DynamicQuantizeLSTM",
-            "com.microsoft::MatMulNBits",
-        ]
-    )
+    quantizers = QUANTIZERS
 
     def __init__(self, model: ModelProto) -> None:
         self.model = model
@@ -129,6 +121,9 @@ class OnnxDialect(Dialect):
 
     def is_needed(self, value: Value) -> bool:
         return value.is_input or value in self.needed
+
+    def magnifies_rounding(self, op: Op) -> bool:
+        return magnifies_rounding(op)
 
     def rounding_sensitive(self, program: Program) -> set[Op]:
         return before_steps(program)

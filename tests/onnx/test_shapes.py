@@ -77,6 +77,24 @@ def test_inferred_shape(case):
     assert sorted(re.findall(r"\w+|\?", shown(program.main.outputs[0].dims))) == sorted(re.findall(r"\w+|\?", expected))
 
 
+CLASSICAL = {
+    "Scaler<offset=[1.0],scale=[2.0]>(x)": "N,4",
+    "Normalizer(x)": "N,4",
+    "Binarizer(x)": "N,4",
+    "Imputer<imputed_value_floats=[1.0]>(x)": "N,4",
+    "ArrayFeatureExtractor(x, [0, 2, 2])": "N,3",
+    "LinearRegressor<coefficients=[1.0,2.0,3.0,4.0],intercepts=[0.0],targets=1>(x)": "N,1",
+    "LinearClassifier<coefficients=[1.0,2.0,3.0,4.0],intercepts=[0.0],classlabels_ints=[0,1]>(x)": "N,?",
+}
+
+
+@pytest.mark.parametrize(("op", "expected"), CLASSICAL.items())
+def test_shapes_of_classical_ops(op, expected):
+    text = model_text("float[N,4] x", "", f"{'label, ' * ('Classifier' in op)}y = ai.onnx.ml.{op}")
+    program = assert_inferred_as_run(parse(f'<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3]> {text}'))
+    assert shown(program.main.outputs[0].dims) == expected
+
+
 def test_shapes_pass_through_functions_with_their_attributes():
     program = assert_inferred_as_run(
         parse("""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir import Op, Value, lazy
 from progopt.optimizers.ir.dims import Dims
 from progopt.optimizers.onnx import build, views
 from progopt.optimizers.onnx.operands import elements, ints, made_by, pads_of, reduced_axes, sole, windows_of
-from progopt.optimizers.onnx.patterns import VIEWS, keeps_order, uniform
+from progopt.optimizers.onnx.patterns import VIEWS, keeps_order, operand_orders, uniform
 from progopt.optimizers.onnx.shapes.elementwise import BROADCASTING, POINTWISE
 from progopt.optimizers.onnx.shapes.facts import broadcast, broadcasts_into
 from progopt.optimizers.onnx.shapes.network import REDUCTIONS
@@ -69,6 +69,22 @@ def merge_reshapes_around_pointwise(op: Op, rw: Rewriter) -> Value | None:
         return None
     x = views.view(rw, inner.inputs[0], op.output.dims)
     return rw.rebuild(middle, x, *middle.inputs[1:]) if x else None
+
+
+@family.rule("Add", "Sub", "Mul", "Div", phase=Phase.FOLD)
+def squeeze_after_channel_op(op: Op, rw: Rewriter) -> Value | None:
+    """Squeeze(Conv(x)) + b -> Squeeze(Conv(x) + b), so that the Conv can take b"""
+    for x, other in operand_orders(op):
+        view = sole(x, *VIEWS)
+        conv = view and sole(view.inputs[0], "Conv", "ConvTranspose")
+        if not view or not conv or not other.constant or not (dims := conv.output.dims) or not x.dims:
+            continue
+        shape = (1,) * (len(x.dims) - len(other.constant.shape)) + other.constant.shape
+        is_by_channel = len(x.dims) > 1 and shape == (1, dims[1], *(1,) * (len(x.dims) - 2))
+        if is_by_channel and x.dims[:2] == dims[:2] and len(other.uses) == 1:
+            channels = rw.constant(lazy.reshaped(other.constant, (shape[1], *(1,) * (len(dims) - 2))))
+            return rw.rebuild(view, rw.rebuild(op, conv.output, channels), *view.inputs[1:])
+    return None
 
 
 @family.rule("Expand")

@@ -21,7 +21,7 @@ from progopt.optimizers.ir.dims import Dim, Dims, Sym
 from progopt.optimizers.onnx.dialect import CALL, OnnxDialect
 from progopt.optimizers.onnx.operands import content
 from progopt.optimizers.onnx.records import decode_plain
-from progopt.optimizers.onnx.shapes import control, elementwise, layout, network  # noqa: F401  They fill INFERENCES.
+from progopt.optimizers.onnx.shapes import classical, control, elementwise, layout, network  # noqa: F401  They fill INFERENCES.
 from progopt.optimizers.onnx.shapes.facts import INFERENCES, Fact, Impossible, fact_of
 from progopt.optimizers.onnx.shapes.fallback import infer_with_onnx
 from progopt.optimizers.onnx.types import DTYPES, PACKED_BITS

@@ -34,8 +34,6 @@ _TRUSTED_SHAPES = frozenset(
         "NonMaxSuppression",
         "RoiAlign",
         "Compress",
-        "ai.onnx.ml::Scaler",
-        "ai.onnx.ml::Binarizer",
         "ai.onnx.ml::LabelEncoder",
         "ai.onnx.ml::CategoryMapper",
     ]

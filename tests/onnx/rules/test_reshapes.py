@@ -5,6 +5,8 @@ from tests.onnx.rules.tables import check_row, rows
 
 X, COLUMN = "float[N,3,4] x", "float[N,1] x"
 WIDE = "float[N,1] x, float[N,4] z"
+TALL, FILTER = "float[N,2,3,1] x", "float[3,2,1,1] w = {...}"
+SQUEEZED = "c = Conv(x, w)  t = Squeeze(c, [3])"
 SWAP = "s = Shape(x)  t = Gather(s, [1, 0])"
 
 CASES = {
@@ -41,6 +43,17 @@ CASES = {
         "relu": ("Reshape Relu", X, "", "t = Reshape(x, [0, 12])  r = Relu(t)  y = Reshape(r, [0, 6, 2])"),
         "softmax": (KEEPS, X, "", "t = Reshape(x, [0, 12])  r = Softmax(t)  y = Reshape(r, [0, 6, 2])"),
         "shared": (KEEPS, X, "", "t = Reshape(x, [0, 12])  y2 = Relu(t)  y = Reshape(y2, [0, 6, 2])"),
+    },
+    "squeeze-after-channel-op": {
+        "bias": ("Conv Add Squeeze", TALL, f"{FILTER}, float[3,1] b = {{...}}", f"{SQUEEZED}  y = Add(b, t)"),
+        "along the length": (KEEPS, TALL, f"{FILTER}, float[3] b = {{...}}", f"{SQUEEZED}  y = Add(t, b)"),
+        "shared": (KEEPS, TALL, f"{FILTER}, float[3,1] b = {{...}}", f"{SQUEEZED}  y = Add(t, b)  y2 = Neg(c)"),
+        "channels move": (
+            KEEPS,
+            TALL,
+            f"{FILTER}, float[3,1] b = {{...}}",
+            "c = Conv(x, w)  t = Reshape(c, [-1, 3, 1])  y = Add(t, b)",
+        ),
     },
     "merge-expands": {
         "second covers the first": ("Expand", COLUMN, "", "t = Expand(x, [1, 3])  y = Expand(t, [2, 1, 3])"),
