@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from benchmarks.corpus import MODELS, PEERS
 from benchmarks.results import MB, Rows
 
-LABELS = {"progopt": "progopt --no-verify", "verified": "progopt"} | {tool: tool for tool in [*PEERS, "cp"]}
+LABELS = {"progopt": "progopt --no-verify", "verified": "progopt --verify"} | {tool: tool for tool in [*PEERS, "cp"]}
 PANELS = [
     ("Time", "seconds", "{:.2f} s", 1),
     ("Peak memory", "peak", "{:,.0f} MB", MB),

@@ -50,9 +50,9 @@ def run_help(ours: Environment, work: Path, results: Results) -> None:
         return
     with tempfile.TemporaryDirectory(dir=work) as scratch:
         row, _ = measure([ours.progopt, "--help"], Path(scratch, "help"), runs=10)
-        _, log = measure([ours.python, "-X", "importtime", ours.progopt, "--help"], Path(scratch, "help"), runs=1)
+        traced, log = measure([ours.python, "-X", "importtime", ours.progopt, "--help"], Path(scratch, "help"), runs=1)
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines() if line.startswith("import time:")}
-    results.add("help", row | {"heavy_imports": len(imported & {"numpy", "onnx"})})
+    results.add("help", traced | row | {"heavy_imports": len(imported & {"numpy", "onnx"})})
 
 
 def _command(tool: str, source: Path, ours: Environment, peers: Path) -> Command:

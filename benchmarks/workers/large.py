@@ -75,7 +75,7 @@ def check(case: str, source: str, result: str) -> str | None:
     random = np.random.default_rng(0)
     for old, new in zip(wanted, found, strict=True):
         old = old.T if case == "transpose" else old
-        if (new.dtype, new.shape) != (np.float16 if case == "fp16" else np.float32, old.shape):
+        if (new.dtype, new.shape) != (np.dtype("float16" if case == "fp16" else "float32"), old.shape):
             return f"a weight is {new.dtype}{list(new.shape)}"
         rows, columns = (np.append(random.integers(side, size=SAMPLES), [0, side - 1]) for side in old.shape)
         expected, tolerance = old[rows, columns].astype(new.dtype), 0.0

@@ -1,5 +1,7 @@
 """The twelve real models: where each comes from, and two valid sets of inputs, a small and a larger one."""
 
+# mypy: disable-error-code="import-not-found"
+
 import shutil
 import subprocess
 import sys

@@ -1,5 +1,7 @@
 """The peers that have no command of their own, each with its defaults: `python peers.py NAME SRC DST`."""
 
+# mypy: disable-error-code="import-not-found"
+
 import sys
 
 peer, source, result = sys.argv[1:]
