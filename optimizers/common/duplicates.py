@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Hashable
 from typing import Any
 
-from progopt.optimizers.ir import ABSENT, Block, Op, Tensor, Value
+from progopt.optimizers.ir import ABSENT, Block, Dialect, Op, Tensor, Value
 from progopt.optimizers.ir.tensor import SMALL_BYTES
 from progopt.optimizers.registry import EVERY_DIALECT, Family
 from progopt.optimizers.rewriter import Rewriter
@@ -67,7 +67,7 @@ def _share_ops(block: Block, outer: list[dict[Hashable, Op]], rw: Rewriter) -> i
             continue
         if not op.is_alive or op.type in rw.dialect.data_ops or not rw.dialect.is_repeatable(op):
             continue
-        key = _signature(op)
+        key = _signature(op, rw.dialect)
         first = next((table[key] for table in outer if key in table), None) or seen.setdefault(key, op)
         if first is not op and first.is_alive and rw.replace_op(op, first.outputs):
             shared += 1
@@ -76,10 +76,19 @@ def _share_ops(block: Block, outer: list[dict[Hashable, Op]], rw: Rewriter) -> i
     return shared
 
 
-def _signature(op: Op) -> Hashable:
-    attributes = frozenset((name, _attribute_key(value)) for name, value in op.attrs.items()) if op.attrs else None
-    results = tuple(value is ABSENT for value in op.outputs)
-    return op.type, tuple(map(_operand_key, op.inputs)), results, op.input_slots, op.output_slots, attributes
+def _signature(op: Op, dialect: Dialect) -> Hashable:
+    attrs = dialect.telling_attrs(op)
+    attributes = frozenset((name, _attribute_key(value)) for name, value in attrs.items()) if attrs else None
+    keys = map(_operand_key, op.inputs)
+    operands = frozenset(keys) if op.kind in dialect.commutative_ops else tuple(keys)
+    return (
+        op.type,
+        operands,
+        tuple(value is ABSENT for value in op.outputs),
+        op.input_slots,
+        op.output_slots,
+        attributes,
+    )
 
 
 def _operand_key(value: Value) -> Hashable:

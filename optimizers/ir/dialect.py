@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir.graph import Block, Op, Value
@@ -18,6 +18,7 @@ class Dialect:
 
     name = ""
     data_ops: frozenset[str] = frozenset()  # Types that only hold data, and are not counted as ops.
+    commutative_ops: frozenset[str] = frozenset()  # Kinds whose two operands may swap places.
     quantizers: frozenset[str] = frozenset()
 
     def describe(self, program: Program) -> str:
@@ -38,6 +39,10 @@ class Dialect:
     def is_repeatable(self, op: Op) -> bool:
         """Whether an earlier op with the same operands and attributes can stand in for it."""
         return False
+
+    def telling_attrs(self, op: Op) -> dict[str, Any]:
+        """The op's attributes, without those that only spell out a default."""
+        return op.attrs
 
     def is_needed(self, value: Value) -> bool:
         """Whether a variable must stay declared though no op uses it."""

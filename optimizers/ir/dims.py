@@ -13,6 +13,8 @@ from typing import Any, TypeAlias
 MAX_SIZE = 10**9
 _MOST_TERMS = 24
 _MOST_FACTORS = 8
+_DEEPEST_NESTING = 8
+_LARGEST_BOUND = 1 << 63
 
 Dim: TypeAlias = "int | Sym"
 Dims: TypeAlias = "tuple[Dim, ...]"
@@ -25,10 +27,14 @@ _derived: weakref.WeakValueDictionary[Hashable, Atom] = weakref.WeakValueDiction
 class Atom:
     """An integer that polynomials cannot take apart: an input's size, or `kind` applied to `args`."""
 
-    __slots__ = ("__weakref__", "args", "high", "kind", "low", "serial")
+    __slots__ = ("__weakref__", "args", "depth", "high", "kind", "low", "serial")
 
     def __init__(self, kind: str, args: tuple[Any, ...], low: float, high: float) -> None:
-        self.kind, self.args, self.low, self.high = kind, args, low, high
+        self.kind, self.args = kind, args
+        self.low = -math.inf if abs(low) > _LARGEST_BOUND else low
+        self.high = math.inf if abs(high) > _LARGEST_BOUND else high
+        inner = (atom for arg in args if isinstance(arg, Sym) for monomial in arg.terms for atom in monomial)
+        self.depth: int = max((atom.depth + 1 for atom in inner), default=0)
         self.serial = next(_serials)
 
     def __lt__(self, other: Atom) -> bool:
@@ -140,7 +146,10 @@ def derived(kind: str, *args: Any, low: float = 0, high: float = MAX_SIZE) -> Sy
     """The result of a function that we do not model further. It is equal for equal arguments."""
     atom = _derived.get((kind, args))
     if atom is None:
-        atom = _derived[kind, args] = Atom(kind, args, low, high)
+        atom = Atom(kind, args, low, high)
+        if atom.depth > _DEEPEST_NESTING:  # Only its bounds are kept, so that proofs and messages stay short.
+            atom = Atom("size", (), low, high)
+        _derived[kind, args] = atom
     return atom.dim
 
 
@@ -192,7 +201,7 @@ def at_least(dim: Dim, bound: Dim, effort: int = 3) -> bool:
     if low >= 0 or high < 0 or not effort or isinstance(gap, int):
         return low >= 0
     atoms = atoms_of(gap)
-    if any(len(monomial) > 1 for monomial in gap.terms) and all(atom.low >= 0 for atom in atoms):
+    if 1 < max(map(len, gap.terms)) <= 3 and all(atom.low >= 0 for atom in atoms):
         shifted: Dim = gap  # Counted from their lower bounds, the atoms may leave no negative term.
         for atom in atoms:
             shifted = substitute(shifted, atom, atom.dim + int(atom.low))

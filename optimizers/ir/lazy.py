@@ -35,7 +35,8 @@ def transposed(tensor: Tensor, perm: Sequence[int]) -> Tensor:
     if not tensor.shape:
         return tensor
     recipe = _Recipe(tensor.dtype, tuple(tensor.shape[axis] for axis in perm), [tensor], read)
-    recipe.piece_bytes = 8 << 20  # Each piece visits every row of the source, so take few.
+    # Each piece visits every row of the source, so take few.
+    recipe.piece_bytes = min(max(8 << 20, tensor.nbytes // 32), 64 << 20)
     return _settled(recipe)
 
 

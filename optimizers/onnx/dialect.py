@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
@@ -32,6 +32,7 @@ QUANTIZATION_PAIR = frozenset(["QuantizeLinear", "DequantizeLinear"])
 class OnnxDialect(Dialect):
     name = "onnx"
     data_ops = frozenset(["Constant"])
+    commutative_ops = frozenset(["Add", "Mul", "And", "Or", "Xor", "Equal"])
     quantizers = QUANTIZERS
 
     def __init__(self, model: ModelProto) -> None:
@@ -118,6 +119,12 @@ class OnnxDialect(Dialect):
         # Quantizers give each reader a pair of its own on purpose. Overloads share a type.
         is_overload = op.kind == CALL and bool(op.record and op.record.node.overload)
         return op.kind not in QUANTIZATION_PAIR and not is_overload and self.is_deterministic(op)
+
+    def telling_attrs(self, op: Op) -> dict[str, Any]:
+        expected = self.signature(op.type) if op.attrs else None
+        if expected is None or not expected.defaults:
+            return op.attrs
+        return {name: value for name, value in op.attrs.items() if expected.defaults.get(name) != value}
 
     def is_needed(self, value: Value) -> bool:
         return value.is_input or value in self.needed

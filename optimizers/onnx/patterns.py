@@ -14,7 +14,18 @@ from progopt.optimizers.onnx.types import is_float, same_dtype
 
 VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")  # They keep the elements in their order.
 _MOVES = (*VIEWS, "Identity", "Expand", "Tile", "Transpose", "Slice", "Gather")
-_NEUTRAL = {"Add": 0, "Sub": 0, "Or": 0, "Xor": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1}
+_NEUTRAL = {
+    "Add": 0,
+    "Sub": 0,
+    "Or": 0,
+    "Xor": 0,
+    "Mul": 1,
+    "Div": 1,
+    "Pow": 1,
+    "And": 1,
+    "Max": -np.inf,
+    "Min": np.inf,
+}
 _COMMUTATIVE = frozenset(["Add", "Mul", "And", "Or", "Xor", "Min", "Max", "Equal", "Sum"])
 _LOOK_BACK = 8
 
@@ -58,9 +69,10 @@ def passed_through(op: Op) -> Value | None:
     if op.kind in ("Cast", "CastLike"):
         return x if x and same_dtype(x.dtype, op.output.dtype) and _is_plain(x.dtype) else None
     for x, other in operand_orders(op) if op.kind in _NEUTRAL else ():
+        if uniform(other) != _NEUTRAL[op.kind]:
+            continue
         # An integer Pow goes through floats, and ones can still make the result larger.
-        may_pass = (op.kind != "Pow" or is_float(x.dtype)) and broadcasts_into(other.dims, x.dims)
-        if may_pass and uniform(other) == _NEUTRAL[op.kind]:
+        if (op.kind != "Pow" or is_float(x.dtype)) and broadcasts_into(other.dims, x.dims):
             return x
     return None
 

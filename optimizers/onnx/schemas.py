@@ -24,6 +24,7 @@ class Signature:
     required_inputs: tuple[int, ...]
     attribute_types: dict[str, int]
     required_attributes: tuple[str, ...]
+    defaults: dict[str, int]  # Of the integer attributes.
 
 
 @functools.cache
@@ -44,6 +45,7 @@ def signature(op_type: str, opset: int) -> Signature | None:
         tuple(index for index, formal in enumerate(schema.inputs) if formal.option != optional),
         {name: cast(enum.Enum, attribute.type).value for name, attribute in attributes.items()},
         tuple(name for name, attribute in attributes.items() if attribute.required),
+        {name: a.default_value.i for name, a in attributes.items() if a.default_value.type == AttributeProto.INT},
     )
 
 

@@ -51,6 +51,12 @@ SHARE_EQUAL_OPS_ROWS = {
     "constants by value": Row(
         "Mul Div", {"a = Elu<alpha = 0.0>(x)": "a = Mul(x, c)", "Elu<alpha = 0.0>(x)": "Mul(x, d)"}
     ),
+    "swapped factors": Row("Mul Div", {"a = Elu<alpha = 0.0>(x)": "a = Mul(x, c)", "Elu<alpha = 0.0>(x)": "Mul(c, x)"}),
+    "swapped terms": Row(KEEPS, {"a = Elu<alpha = 0.0>(x)": "a = Sub(x, c)", "Elu<alpha = 0.0>(x)": "Sub(c, x)"}),
+    "a default spelled out": Row(
+        "Flatten Div", {"a = Elu<alpha = 0.0>": "a = Flatten", "Elu<alpha = 0.0>": "Flatten<axis = 1>"}
+    ),
+    "not the default": Row(KEEPS, {"a = Elu<alpha = 0.0>": "a = Flatten", "Elu<alpha = 0.0>": "Flatten<axis = 0>"}),
     "a chain at once": Row("Elu Neg Div", {"y = Div(a, b)": "p = Neg(a)  q = Neg(b)  y = Div(p, q)"}),
     "other results": Row(
         "Split Div",

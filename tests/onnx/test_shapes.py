@@ -116,6 +116,24 @@ def test_stale_value_info_is_not_believed():
     assert shown(program.main.outputs[0].dims) == "N"
 
 
+def test_nested_loops_do_not_take_exponential_effort():
+    body = "e0 = Concat<axis=0>(a0, a0)"
+    for n in range(20):
+        graph = f"b{n} (int64 i{n}, bool c{n}, float[] a{n}) => (bool d{n}, float[] e{n})"
+        body = f"e{n + 1} = Loop(m, , a{n + 1}) <body = {graph} {{ d{n} = Identity(c{n})  {body} }}>"
+    program = load(parse(f"g (float[N,M] a20, int64 m) => (float[] e20) {{ {body} }}"))
+    program.dialect.analyze(program)
+    assert program.dialect.analysis.is_exhausted
+    assert program.main.outputs[0].dims is None
+
+
+def test_sizes_that_square_again_and_again_stay_small():
+    steps = "  ".join(f"w{i} = Mul(v{i}, v{i})  u{i} = Max(w{i}, n)  v{i + 1} = Sub(u{i}, m)" for i in range(40))
+    program = load(parse(model_text(X, "", f"{SIZES}  v0 = Add(n, m)  {steps}  y = ConstantOfShape(v40)")))
+    program.dialect.analyze(program)
+    assert len(str(program.main.outputs[0].dims)) < 10_000
+
+
 FAILURES = {
     "broadcast": ("do not broadcast", "float[2] x, float[3] z", "", "y = Add(x, z)"),
     "reshape": ("cannot be reshaped", "float[2,3] x", "", "y = Reshape(x, [4, -1])"),

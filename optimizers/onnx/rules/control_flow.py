@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from progopt.optimizers.ir import Block, Op, Value
+from progopt.optimizers.ir import ABSENT, Block, Op, Value
 from progopt.optimizers.onnx.dialect import CALL, onnx_dialect
 from progopt.optimizers.onnx.operands import made_by, rank
 from progopt.optimizers.onnx.shapes.control import branches_of, taken_branch
@@ -29,6 +29,23 @@ def swap_if_branches(op: Op, rw: Rewriter) -> Value | None:
         return None
     op.attrs["else_branch"], op.attrs["then_branch"] = branches_of(op)
     rw.set_input(op, 0, negation.inputs[0])
+    return op.output
+
+
+@family.rule("If")
+def drop_unread_if_results(op: Op, rw: Rewriter) -> Value | None:
+    """A result of an If that nothing reads is not computed by its branches."""
+    kept = [index for index, value in enumerate(op.outputs) if value.uses]
+    if len(kept) in (0, len(op.outputs)) or any(len(body.outputs) != len(op.outputs) for body in op.blocks):
+        return None
+    unread = [value for value in op.outputs if not value.uses]
+    for index in set(range(len(op.outputs))).difference(kept):
+        op.set_output(index, ABSENT)
+    op.outputs = [op.outputs[index] for index in kept]
+    for body in op.blocks:
+        unread += body.outputs
+        body.exit.set_inputs([body.outputs[index] for index in kept])
+    rw.release(unread)
     return op.output
 
 

@@ -40,6 +40,16 @@ def fuse_gemm(op: Op, rw: Rewriter) -> Value | None:
     return None
 
 
+@family.rule("BatchNormalization", exact=False)
+def gemm_before_batch_norm(op: Op, rw: Rewriter) -> Value | None:
+    """BatchNormalization(a @ W) -> BatchNormalization(Gemm(a, W)), which has a bias to fold into"""
+    inner = sole(op.inputs[0], "MatMul")
+    if inner is None or not _is_matrix_product(inner) or not inner.inputs[1].constant or build.opset(rw) < 11:
+        return None
+    rw.set_input(op, 0, _in_place_of(inner, "Gemm", inner.inputs, {}, rw))
+    return op.output
+
+
 @family.rule("MatMul", "Gemm", exact=False)
 def fold_transpose_into_gemm(op: Op, rw: Rewriter) -> Value | None:
     """a @ Transpose(b) -> Gemm(a, b, transB=1), and the same for a"""

@@ -27,9 +27,9 @@ def drop_dropout(op: Op, rw: Rewriter) -> Value | None:
     return op.inputs[0] if onnx_dialect(rw).is_deterministic(op) else None
 
 
-@family.rule("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor")
+@family.rule("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Max", "Min")
 def drop_neutral_operand(op: Op, rw: Rewriter) -> Value | None:
-    """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, x or false -> x"""
+    """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, x or false, Max(x, -inf) -> x"""
     return passed_through(op)
 
 
@@ -75,6 +75,15 @@ def drop_double_negation(op: Op, rw: Rewriter) -> Value | None:
     """-(-x), not not x -> x"""
     inner = made_by(op.inputs[0], op.kind)
     return inner.inputs[0] if inner else None
+
+
+@family.rule("Add", "Sub")
+def absorb_negation(op: Op, rw: Rewriter) -> Value | None:
+    """x + (-y) -> x - y, and x - (-y) -> x + y"""
+    for x, negated in operand_orders(op):
+        if inner := sole(negated, "Neg"):
+            return rw.op("Sub" if op.kind == "Add" else "Add", x, inner.inputs[0])
+    return None
 
 
 @family.rule("Abs", "Floor", "Ceil", "Round", "Sign", "Relu")
@@ -129,9 +138,12 @@ def merge_clips(op: Op, rw: Rewriter) -> Value | None:
     if first is None or second is None:
         return None
     low, high = max(first[0], second[0]), min(first[1], second[1])
-    # A bound that is left out is the largest finite number, which would change an infinity.
-    if low > high or math.isinf(low) or math.isinf(high):
+    if low > high or math.isinf(low):
         return None
+    if math.isinf(high):  # A bound that is left out is the largest finite number, so it must stay left out.
+        clips = [each for each in (inner, op) if each.kind == "Clip"]
+        is_left_out = clips and not any(each.optional(2) for each in clips) and build.opset(rw) >= 11
+        return rw.op("Clip", inner.inputs[0], rw.constant(low, dtype)) if is_left_out else None
     if build.opset(rw) < 11:
         return rw.op("Clip", inner.inputs[0], min=float(low), max=float(high))
     return rw.op("Clip", inner.inputs[0], rw.constant(low, dtype), rw.constant(high, dtype))

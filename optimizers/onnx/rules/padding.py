@@ -1,8 +1,8 @@
 """Padding that another op can do."""
 
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.ir.dims import static
-from progopt.optimizers.onnx.operands import pads_of, pads_with_zeros, sole
+from progopt.optimizers.ir.dims import differ, static
+from progopt.optimizers.onnx.operands import made_by, pads_of, pads_with_zeros, sole
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
@@ -16,26 +16,40 @@ def _zero_padding(op: Op | None) -> tuple[int, ...] | None:
     return amounts if amounts and min(amounts) >= 0 else None
 
 
-@family.rule("Conv", exact=False)
-def fold_pad_into_conv(op: Op, rw: Rewriter) -> Value | None:
-    """Conv(Pad(x, zeros)) -> Conv(x, pads)"""
-    inner = op.inputs[0].producer
-    if inner is None or inner.kind != "Pad" or op.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+def _pads_with_those_before(op: Op) -> tuple[Value, tuple[int, ...]] | None:
+    """The input of a Pad of zeros in front of a windowed op, and the op's own pads with that padding added."""
+    inner, mode = made_by(op.inputs[0], "Pad"), op.attrs.get("auto_pad", "NOTSET")
+    if inner is None or (mode != "NOTSET" and (mode != "VALID" or "pads" in op.attrs)):
         return None
     amounts = _zero_padding(inner)
-    if amounts is None or any(user.kind != "Conv" for user in inner.output.users):
+    if amounts is None or any(user.kind != op.kind for user in inner.output.users):
         return None
     front, back = amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]
     added = front[2:] + back[2:]
     own = op.attrs.get("pads") or (0,) * len(added)
-    if (
-        any(front[:2] + back[:2])
-        or len(own) != len(added)
-        or ("pads" in op.attrs and op.attrs.get("auto_pad") == "VALID")
-    ):
+    if any(front[:2] + back[:2]) or len(own) != len(added):
         return None
-    pads = tuple(a + b for a, b in zip(own, added, strict=True))
-    return rw.rebuild(op, inner.inputs[0], *op.inputs[1:], pads=pads, auto_pad=None)
+    return inner.inputs[0], tuple(a + b for a, b in zip(own, added, strict=True))
+
+
+@family.rule("Conv", exact=False)
+def fold_pad_into_conv(op: Op, rw: Rewriter) -> Value | None:
+    """Conv(Pad(x, zeros)) -> Conv(x, pads)"""
+    found = _pads_with_those_before(op)
+    return rw.rebuild(op, found[0], *op.inputs[1:], pads=found[1], auto_pad=None) if found else None
+
+
+@family.rule("AveragePool", exact=False)
+def fold_pad_into_average_pool(op: Op, rw: Rewriter) -> Value | None:
+    """AveragePool(Pad(x, zeros)) -> AveragePool(x, pads, count_include_pad=1)"""
+    skips_own_pads = any(op.attrs.get("pads", ())) and not op.attrs.get("count_include_pad")
+    if skips_own_pads or op.attrs.get("ceil_mode") or not (found := _pads_with_those_before(op)):
+        return None
+    x, pads = found
+    # A pool takes no empty image, and no padding as wide as its window.
+    if not x.dims or not all(differ(size, 0) for size in x.dims[2:]) or max(pads) >= min(op.attrs["kernel_shape"]):
+        return None
+    return rw.rebuild(op, x, pads=pads, auto_pad=None, count_include_pad=1)
 
 
 @family.rule("Pad")

@@ -57,7 +57,8 @@ def _tie(copy: Value, original: Value, rw: Rewriter) -> bool:
         return False
     if not all(is_visible(original, user.block) for user in copy.users):
         return False
-    if not stored.same_bits(lazy.transposed(weight, (1, 0))):
+    wide, tall = sorted([stored, weight], key=lambda matrix: matrix.shape[0])
+    if not tall.same_bits(lazy.transposed(wide, (1, 0))):  # This way round, both are read in long runs.
         return False
     if original.producer:  # A Constant op, which must now come before the copy's readers too.
         original.block.move(original.producer, original.block.exit.next)

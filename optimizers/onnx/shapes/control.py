@@ -53,16 +53,16 @@ def loop(op: Op, analysis: Analysis) -> list[Fact]:
         raise Impossible("its body does not fit its inputs and outputs")
     counters = [Fact(INT64, () if body.inputs[0].shape == () else None), Fact(BOOL)]
     carried = [Fact(value.dtype, value.dims) for value in initial]
-    while True:  # Start from the first iteration's shapes, and give up each one that the body does not keep.
-        if analysis.is_exhausted:
-            carried = [Fact(fact.dtype) for fact in carried]
+    starts = [value.dims for value in initial]
+    while not analysis.is_exhausted:  # Start from the first iteration's shapes, and give up each that the body changes.
         with analysis.trial():
             analysis.infer_block(body, counters + carried)
-        starts = [value.dims for value in initial]
         widened = list(map(_widened, starts, carried, map(fact_of, body.outputs[1:])))
         if all(new.dims == old.dims for new, old in zip(widened, carried, strict=True)):
             break
         carried = widened
+    else:
+        carried = [Fact(fact.dtype) for fact in carried]
     analysis.infer_block(body, counters + carried)
     # A size that varies must not be mistaken for the one that the body saw.
     final = [join(fact_of(value), fact) for value, fact in zip(initial, carried, strict=True)]

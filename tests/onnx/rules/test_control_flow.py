@@ -100,3 +100,15 @@ def test_trying_a_branch_does_not_fit_a_function_to_it():
     size (x) => (y) { s = Shape(x)  y = Mul(s, s) }""")
     result, _ = optimize(source, "inline-only-viable-branch", "sizes", "constants")
     assert_same_outputs(source, result)
+
+
+DROP_UNREAD_IF_RESULTS_ROWS = {
+    "the first": Row("If Mul Neg Abs", {"float[] y, ": ""}),
+    "the last": Row("If Mul Relu", {", float[] z": ""}),
+    "all are read": Row(KEEPS),
+}
+
+
+@table(INLINE_DECIDED_IF, DROP_UNREAD_IF_RESULTS_ROWS)
+def test_drop_unread_if_results(model, expected):
+    check_rule("drop-unread-if-results", model, expected)

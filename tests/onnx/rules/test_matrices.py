@@ -68,3 +68,22 @@ UNFLATTEN_GEMM_ROWS = {
 @table(UNFLATTEN_GEMM, UNFLATTEN_GEMM_ROWS)
 def test_unflatten_gemm(model, expected):
     check_rule("unflatten-gemm", model, expected)
+
+
+GEMM_BEFORE_BATCH_NORM = """
+g (float[N,3] x) => (float[] y) <float[3,3] w = {...}, float[3] c = {+...}> {
+    t = MatMul(x, w)  y = BatchNormalization(t, c, c, c, c)
+}
+"""
+GEMM_BEFORE_BATCH_NORM_ROWS = {
+    "matrix": Row("Gemm BatchNormalization"),
+    "rank 3": Row(KEEPS, {"[N,3] x": "[N,3,3] x"}),
+    "fed weight": Row(KEEPS, {"x) =>": "x, float[3,3] w) =>"}),
+    "Gemm needs a bias": Row(KEEPS, opset=9),
+    "the product is read": Row(KEEPS, output="t"),
+}
+
+
+@table(GEMM_BEFORE_BATCH_NORM, GEMM_BEFORE_BATCH_NORM_ROWS)
+def test_gemm_before_batch_norm(model, expected):
+    check_rule("gemm-before-batch-norm", model, expected)

@@ -44,6 +44,8 @@ DROP_NEUTRAL_OPERAND_ROWS = {
     "before a quantizer": Row("Relu DynamicQuantizeLinear", quantized=True),
     "IR 3": Row("Relu", opset=9, ir_version=3),
     "an output of an input": Row("Identity Relu", output="t"),
+    "never below -inf": Row("Relu", {"Mul(x, c)": "Max(c, x)", "{1}": "{-inf}"}),
+    "never above -inf": Row(KEEPS, {"Mul": "Min", "{1}": "{-inf}"}),
     "nearly one": Row(KEEPS, {"{1}": "{1.000001}"}),
     "one entry is two": Row(KEEPS, {"float c = {1}": "float[3] c = {1, 2, 1}"}),
     "adds an axis": Row(KEEPS, {"float c = {1}": "float[1,1,3] c = {1, 1, 1}"}),
@@ -196,6 +198,21 @@ def test_swap_where_branches(model, expected):
     check_rule("swap-where-branches", model, expected)
 
 
+ABSORB_NEGATION = "g (float[N,3] x, float[3] z) => (float[] y) { t = Neg(z)  y = Add(x, t) }"
+ABSORB_NEGATION_ROWS = {
+    "added": Row("Sub"),
+    "added on the left": Row("Sub", {"(x, t)": "(t, x)"}),
+    "subtracted": Row("Add", {"Add": "Sub"}),
+    "subtracted from": Row(KEEPS, {"Add(x, t)": "Sub(t, x)"}),
+    "the negation is read": Row(KEEPS, output="t"),
+}
+
+
+@table(ABSORB_NEGATION, ABSORB_NEGATION_ROWS)
+def test_absorb_negation(model, expected):
+    check_rule("absorb-negation", model, expected)
+
+
 MERGE_CLIPS = """
 g (float[N,3] x) => (float[] y) <float a = {-1}, float b = {2}, float c = {0.5}, float d = {3}> {
     t = Clip(x, a, b)  y = Clip(t, c, d)
@@ -209,7 +226,9 @@ MERGE_CLIPS_ROWS = {
     "float16": Row("Clip", half=True),
     "opset 9": Row("Clip", {"Clip(x, a, b)": "Clip<min = -1.0, max = 2.0>(x)", "Clip(t, c, d)": "Relu(t)"}, opset=9),
     "apart": Row(KEEPS, {"c = {0.5}": "c = {2.5}"}),
-    "no upper bound": Row(KEEPS, {"a, b)": "a)", "c, d)": "c)"}),
+    "no upper bound": Row("Clip", {"a, b)": "a)", "c, d)": "c)"}),
+    "infinite upper bounds": Row(KEEPS, {"b = {2}": "b = {inf}", "d = {3}": "d = {inf}"}),
+    "no lower bound": Row(KEEPS, {"a, b)": '"", b)', "c, d)": '"", d)'}),
     "unknown bound": Row(KEEPS, {"x) =>": "x, float a) =>"}),
     "the first is read": Row(KEEPS, output="t"),
 }

@@ -4,6 +4,7 @@ from tests.onnx.harness import KEEPS
 from tests.onnx.rules.tables import check_row, rows
 
 X, W = "float[N,2,5] x", "float[2,2,3] w = {...}"
+POOL = "AveragePool<kernel_shape=[3]"
 RING = "p = Pad(x, [0, 0, 1, 0, 0, 2])"
 
 CASES = {
@@ -18,6 +19,14 @@ CASES = {
         "crop": (KEEPS, X, W, "p = Pad(x, [0, 0, -1, 0, 0, 1])  y = Conv(p, w)"),
         "channels": (KEEPS, "float[N,1,5] x", W, "p = Pad(x, [0, 1, 0, 0, 0, 0])  y = Conv(p, w)"),
         "another reader": (KEEPS, X, W, f"{RING}  y = Conv(p, w)  y2 = Relu(p)"),
+    },
+    "fold-pad-into-average-pool": {
+        "zeros": ("AveragePool", X, "", f"{RING}  y = AveragePool<kernel_shape=[3]>(p)"),
+        "own pads that count": ("AveragePool", X, "", f"{RING}  y = {POOL},pads=[1,0],count_include_pad=1>(p)"),
+        "own pads that do not": (KEEPS, X, "", f"{RING}  y = {POOL},pads=[1,0]>(p)"),
+        "rounds up": (KEEPS, X, "", f"{RING}  y = {POOL},strides=[2],ceil_mode=1>(p)"),
+        "as wide as the window": (KEEPS, X, "", f"{RING}  y = AveragePool<kernel_shape=[2]>(p)"),
+        "the image may be empty": (KEEPS, "float[N,2,M] x", "", f"{RING}  y = {POOL}>(p)"),
     },
     "merge-pads": {
         "zeros": ("Pad", X, "", f"{RING}  y = Pad(p, [0, 1, 1, 0, 0, 0])"),
