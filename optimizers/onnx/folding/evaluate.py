@@ -10,7 +10,6 @@ from progopt.optimizers.ir import ABSENT, ArrayTensor, Op, Tensor, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.dialect import CALL, QUANTIZATION_PAIR, onnx_dialect
 from progopt.optimizers.onnx.folding.kernels import KERNELS, ROUNDED
-from progopt.optimizers.onnx.types import is_float
 from progopt.optimizers.rewriter import Rewriter
 
 _MOST_RECIPE_STEPS = 12  # A recipe that is read twice at each step doubles its cost each time.
@@ -22,14 +21,9 @@ def is_foldable(op: Op, rw: Rewriter) -> bool:
     dialect = onnx_dialect(rw)
     if op.blocks or op.kind in _NOT_FOLDED or op in dialect.unfoldable:
         return False
-    if dialect.opset < 9 and any(value.is_output and not _fits_early_constant(value, rw) for value in op.outputs):
+    if any(not dialect.can_write_constant(value.dtype) and value.is_output for value in op.outputs):
         return False
     return not op.kind.startswith(_ON_CONTAINERS) and dialect.is_deterministic(op)
-
-
-def _fits_early_constant(output: Value, rw: Rewriter) -> bool:
-    """A folded output is written by a Constant, which first held only floats and needs the default domain."""
-    return onnx_dialect(rw).opset > 0 and is_float(output.dtype)
 
 
 def planned_bytes(value: Value) -> int | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, Op, Tensor, Value
+from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.folding.evaluate import evaluate, is_foldable, planned_bytes
 from progopt.optimizers.onnx.growth import OP_BYTES
 from progopt.optimizers.onnx.rules.weights import is_tied_transpose
@@ -29,6 +30,8 @@ def fold_constants(op: Op, rw: Rewriter) -> list[Value] | None:
             return None
     if not data or not is_foldable(op, rw):
         return None
+    if static(op.output.dims) is None:  # Its operands may have become constants since the analysis.
+        rw.dialect.annotate(op)
     room = OP_BYTES + sum(tensor.nbytes for value, tensor in data.items() if _is_read_only_by(value, {op}))
     read = [value for value in op.outputs if value.uses]
     if not read or sum(planned_bytes(value) or 0 for value in read) > room:
