@@ -39,6 +39,7 @@ class WriteError(ProgoptError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """A hint for a mistyped name: the closest known one, or the first few of them."""
     names = list(dict.fromkeys(known))
-    if close := difflib.get_close_matches(name, names, n=1, cutoff=0.5):
-        return f"Did you mean '{close[0]}'?"
+    by_folded = {each.casefold(): each for each in names}
+    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5):
+        return f"Did you mean '{by_folded[close[0]]}'?"
     return f"Choose from: {', '.join(names[:8])}{', ...' if len(names) > 8 else ''}" if names else ""

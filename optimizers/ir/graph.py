@@ -266,6 +266,8 @@ class Block:
 
     def remove_op(self, op: Op) -> None:
         """Remove an op with its sub-blocks. No variable of this block goes with it."""
+        if not isinstance(op, Op):
+            raise UsageError(f"remove_op takes an op, not {op!r}", "Pass one of `block.ops`.")
         if not op.is_alive or op.block is not self:
             raise UsageError(f"cannot remove {op.label}: it is not in this block")
         for block in op.blocks:
@@ -281,6 +283,8 @@ class Block:
                 value.writers.remove(op)
 
     def var(self, name: str) -> Value:
+        if not isinstance(name, str):
+            raise UsageError(f"a variable is given by its name, not by {name!r}", "Pass `value.name`.")
         if name not in self.vars:
             raise UsageError(f"the block has no variable '{name}'", suggest(name, self.vars))
         return self.vars[name]
@@ -304,7 +308,9 @@ class Block:
         value = self.var(name)
         if new_name == name:
             return
-        if not new_name or (new_name in self.program.names and any(new_name in b.vars for b in self.program.blocks)):
+        if not new_name:
+            raise UsageError(f"cannot rename '{name}': the new name is empty")
+        if new_name in self.program.names and any(new_name in block.vars for block in self.program.blocks):
             raise UsageError(f"cannot rename '{name}' to '{new_name}': that name is taken", "Choose another name.")
         self.program.dialect.check_rename(value, new_name)
         self.rename(value, new_name)
