@@ -13,7 +13,7 @@ from pathlib import Path
 
 from progopt.exporter.formats.base import Layout
 from progopt.exporter.formats.detect import PREFIX_SUFFIXES, SUFFIXES
-from progopt.exporter.neighbours import Neighbours, PlacedLayout
+from progopt.exporter.neighbours import Neighbours
 from progopt.exporter.swap import entry
 from progopt.optimizers.errors import UsageError, WriteError
 from progopt.optimizers.ir import Program
@@ -45,7 +45,7 @@ def resolve(
         folder, name, into_folder = _beside_source(program, Path(source or program.files[0]))
     else:
         folder, name, into_folder = _named(program, os.fspath(target))
-    layout = PlacedLayout(name, external_data, into_folder, is_taken=Neighbours(folder / name, program.files).is_taken)
+    layout = Layout(name, external_data, into_folder, Neighbours(folder / name, program.files).is_taken)
     destination = Destination(folder, layout, tuple(program.files))
     check_writable(destination.path)
     if any(entry(destination.path) in (entry(data), data.resolve()) for data in program.files[1:]):
@@ -95,7 +95,7 @@ def _beside_source(program: Program, source: Path) -> tuple[Path, str, bool]:
 
 
 def _named(program: Program, target: str) -> tuple[Path, str, bool]:
-    if not target or "\0" in target:
+    if target in ("", "-") or "\0" in target:
         raise UsageError(f"the destination {target!r} is not a path", "Name a file, or a folder that ends in '/'.")
     path, model, suffix = Path(target), program.files[0], SUFFIXES[program.format]
     with write_errors(path):

@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from progopt.exporter import formats
-from progopt.exporter.formats.base import Layout
 from progopt.exporter.formats.detect import models_in
 from progopt.exporter.swap import entry
 from progopt.optimizers.errors import WriteError
-
-
-@dataclass(frozen=True)
-class PlacedLayout(Layout):
-    """A layout for a known folder. A format that is free to name its data files avoids those that are taken."""
-
-    is_taken: Callable[[str], bool] = field(kw_only=True, compare=False)
 
 
 class Neighbours:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
@@ -35,6 +35,8 @@ class Layout:
     name: str  # Of the model file.
     external_data: bool | None = None  # None: as the source, and external past 2 GB.
     into_folder: bool = False  # The user named a folder, which also receives the deployment config.
+    # A format that is free to name its data files avoids the names that are taken in the folder.
+    is_taken: Callable[[str], bool] = field(default=lambda _: False, compare=False)
 
 
 class Format(ABC):
@@ -47,7 +49,7 @@ class Format(ABC):
         """The files of the program, the model file first."""
 
 
-def companion(model: Path, location: str) -> Path:
+def companion(model: Path, location: str, kind: str) -> Path:
     """The file that a model names, which must not lie outside the model's folder."""
     parts = PureWindowsPath(location)  # It knows both kinds of separator.
     advice = "A model may only name files in its own folder. Save it again with its data beside it."
@@ -58,10 +60,10 @@ def companion(model: Path, location: str) -> Path:
         target = path.resolve(strict=True)
     except (OSError, RuntimeError) as error:
         raise ModelError(
-            f"the data file {path} of {model.name} is missing",
+            f"the {kind} file {path} of {model.name} is missing",
             f"Copy '{location}' beside the model, from the same export.",
         ) from error
     # In a download cache, the model and its data are links into one other folder.
     if not (target.is_relative_to(model.parent.resolve()) or target.is_relative_to(model.resolve().parent)):
-        raise ModelError(f"the data file {path} of {model.name} is a link that leads out of its folder", advice)
+        raise ModelError(f"the {kind} file {path} of {model.name} is a link that leads out of its folder", advice)
     return path

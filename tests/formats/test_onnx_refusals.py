@@ -106,7 +106,7 @@ def test_a_file_cut_anywhere_is_called_truncated(tmp_path):
 @pytest.mark.parametrize(
     ("data", "entries", "message"),
     [
-        (None, {}, "is missing"),
+        (None, {}, "the external data file"),
         (b"", {}, "too short"),
         (bytes(4095), {}, "ends after 4,095"),
         (bytes(4096), {"offset": "4"}, "too short"),

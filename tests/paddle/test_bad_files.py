@@ -46,7 +46,7 @@ def test_a_wrong_parameter_file(case, change, message, tmp_path):
 )
 def test_a_missing_parameter_file(case, name, tmp_path):
     (copy_of(case, tmp_path) / name).unlink()
-    assert_refused(tmp_path / case, f"{name}.*is missing|is missing.*{name}")
+    assert_refused(tmp_path / case, f"parameter file.*{name}.*is missing|is missing.*{name}")
 
 
 def test_a_combined_file_may_have_any_name_unless_two_could_be_it(tmp_path):

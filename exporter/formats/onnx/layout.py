@@ -13,7 +13,6 @@ from progopt.exporter.formats.base import Layout, OutputFile
 from progopt.exporter.formats.onnx import wire
 from progopt.exporter.formats.onnx.tensors import EXTERNAL, clear_data, inline_data, set_external_data, set_inline_data
 from progopt.exporter.formats.onnx.writer import encode
-from progopt.exporter.neighbours import PlacedLayout
 from progopt.optimizers.errors import WriteError
 from progopt.optimizers.ir import Note, Program, Tensor
 from progopt.optimizers.ir.files import FileTensor
@@ -49,8 +48,8 @@ class _Sidecar:
     @cached_property
     def name(self) -> str:
         layout = self._layout
-        names = (name for name in _sidecar_names(self._program, layout.name) if name != layout.name)
-        return next(name for name in names if not (isinstance(layout, PlacedLayout) and layout.is_taken(name)))
+        names = _sidecar_names(self._program, layout.name)
+        return next(name for name in names if name != layout.name and not layout.is_taken(name))
 
     def place(self, tensor: Tensor) -> int:
         """The offset of a tensor's data. Tied weights, which share a range of the source, still share one."""

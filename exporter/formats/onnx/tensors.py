@@ -121,7 +121,7 @@ class TensorReader:
         return file, offset, length
 
     def _open(self, location: str) -> SourceFile:
-        file = SourceFile(companion(self._path, location))
+        file = SourceFile(companion(self._path, location, "external data"))
         if file.read(0, min(file.size, len(LFS_POINTER))) == LFS_POINTER:  # It may be long enough to pass for data.
             raise ModelError(f"the external data file {file.path} is a Git LFS pointer", LFS_FIX)
         return file

@@ -55,14 +55,14 @@ class Storage:
 
     def read_separate(self, values: Sequence[Value]) -> None:
         for value in values:
-            self.separate.append(companion(self.model, value.name))
+            self.separate.append(self._parameter_file(value.name))
             file = SourceFile(self.separate[-1])
             records.attach(file, list(islice(records.scan(file), 2)), [value], self.model.name)
 
     def open_combined(self) -> tuple[SourceFile, list[FileTensor]]:
-        self.combined = companion(self.model, self._combined_name())
+        self.combined = self._parameter_file(self._combined_name())
         if _exists(Path(f"{self.combined}.info")):
-            path = companion(self.model, f"{self.combined.name}.info")
+            path = self._parameter_file(f"{self.combined.name}.info")
             self.info = Info(path, read_bytes(path))
         file = SourceFile(self.combined)
         return file, list(islice(records.scan(file), limits.OPS))
@@ -80,12 +80,15 @@ class Storage:
             )
         return names[0] if names else _PLAIN_PARAMS if self.model.name == _PLAIN_MODEL else own
 
+    def _parameter_file(self, name: str) -> Path:
+        return companion(self.model, name, "parameter")
+
     def _files_of_records(self) -> list[str]:
         """In a 1.x folder, the name of the combined file is the user's choice."""
         names = []
         for path in sorted(self.model.parent.iterdir()):
             try:
-                if path.is_file() and next(records.scan(SourceFile(companion(self.model, path.name))), None):
+                if path.is_file() and next(records.scan(SourceFile(self._parameter_file(path.name))), None):
                     names.append(path.name)
             except ModelError:
                 continue
@@ -122,7 +125,7 @@ class Storage:
         for path in sorted(self.model.parent.glob("*.y*ml")):
             if path.suffix not in (".yml", ".yaml") or not path.is_file():
                 continue
-            text = read_bytes(companion(self.model, path.name))
+            text = read_bytes(companion(self.model, path.name, "config"))
             files.append(OutputFile(path.name, [text], is_model=False))
             for note in program.notes:
                 if note.kind == "renamed-output" and _mentions(text, note.before):
