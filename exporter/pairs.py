@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from progopt.exporter.failures import MismatchError, UnverifiedError
 from progopt.exporter.run import Run
-from progopt.exporter.verify import Verification
+from progopt.exporter.verify import RUNTIME_NAMES, Verification
+from progopt.optimizers import driver
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Program
 
@@ -22,7 +23,9 @@ def verify(run: Run, new: str, given: Mapping[str, object]) -> None:
     old = run.report.source
     with run.recording(given, None, old, new), run.verifier() as verifier:
         first, second = _read_both(run, new)
-        if (first.dialect.name == "onnx") != (second.dialect.name == "onnx"):
+        for program in (first, second):
+            driver.require_ops(program)
+        if RUNTIME_NAMES.get(first.format) != RUNTIME_NAMES.get(second.format):
             kinds = " and ".join(program.dialect.describe(program) for program in (first, second))
             raise UsageError(f"cannot verify models that need different runtimes: {kinds}", "Use `progopt diff`.")
         verification = run.verify(verifier, second.files[0])

@@ -2,6 +2,6 @@
 
 from progopt.exporter.verify.bisection import blame
 from progopt.exporter.verify.verdict import Verification
-from progopt.exporter.verify.verifier import RuntimeCrash, Verifier
+from progopt.exporter.verify.verifier import RUNTIME_NAMES, RuntimeCrash, Verifier
 
-__all__ = ["RuntimeCrash", "Verification", "Verifier", "blame"]
+__all__ = ["RUNTIME_NAMES", "RuntimeCrash", "Verification", "Verifier", "blame"]

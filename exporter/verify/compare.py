@@ -51,7 +51,7 @@ def measure(found: Any, expected: Any, tolerance: Tolerance, least_scale: float 
     worst = Difference()
     for index, pair in enumerate(zip(_items(found), _items(expected), strict=True)):
         part = measure(*pair, tolerance)
-        if (bool(part.mismatch), part.largest) > (bool(worst.mismatch), worst.largest):
+        if (bool(part.mismatch), part.largest, part.rtol) > (bool(worst.mismatch), worst.largest, worst.rtol):
             mismatch = part.mismatch and f"(item {index}) {part.mismatch}"
             worst = Difference(part.largest, part.mean, part.rtol, mismatch, part.is_continuous)
     return worst

@@ -18,7 +18,6 @@ from progopt.exporter.verify.interface import Interface
 from progopt.exporter.verify.jitter import Jitter
 from progopt.exporter.verify.probes import Probe, find_probes
 from progopt.exporter.verify.reference import Reference
-from progopt.exporter.verify.runtimes import runtime_for
 from progopt.exporter.verify.runtimes.base import CannotRun, Run, TooNew
 from progopt.exporter.verify.verdict import Status, Verification
 from progopt.optimizers.errors import ProgoptError
@@ -30,6 +29,8 @@ _RESULT_MEMORY_SHARE = 2.25  # The source's outputs are still held, and comparin
 _LEAST_BOUNDED_SCALE = 1e-2  # Runtimes compute a sigmoid to an absolute precision, however small it is.
 _NOISE_MARGIN = 3
 _CHAOTIC_NOISE = 0.05
+_LARGEST_EXCUSED = 0.1  # Past this, a fault could hide behind the rounding.
+_TOO_SENSITIVE = " Rounding alone changes it as much; try real inputs with --sample."
 
 
 class Judge:
@@ -48,8 +49,6 @@ class Judge:
             program = formats.load(result)
         except ProgoptError as error:
             return Verification("failed", reason=f"The result cannot be read: {error.message}.")
-        if runtime_for(program) is not reference.runtime:
-            return Verification("failed", reason="The two models are of different formats.")
         if difference := Interface.of(program, reference.runtime).difference(reference.interface):
             return Verification("failed", reason=difference)
         if reference.obstacle:
@@ -115,6 +114,7 @@ class Judge:
         """A difference past the tolerance counts, unless rounding alone moves the source as far."""
         caveats: list[str] = []
         chaotic: dict[Subject, list[int]] = {}
+        doubts: list[Verification] = []
         largest = 0.0
         for number, found in enumerate(differences):
             for subject, difference in found.items():
@@ -122,18 +122,25 @@ class Judge:
                     noise = self._noise(number, subject, shares_seed)
                     if noise.mean >= _CHAOTIC_NOISE:
                         chaotic.setdefault(subject, []).append(number)
-                        continue
-                    if not self._is_noise(difference, noise):
+                    elif not self._is_noise(difference, noise):
                         return self._mismatch(number, subject, difference)
-                    if isinstance(subject, int):
+                    elif isinstance(subject, int):
                         caveats.append(f"{self._label(subject)} is past the tolerance, but rounding moves it as far")
-                if isinstance(subject, int):
+                    if isinstance(subject, int) and difference.is_continuous and difference.largest > _LARGEST_EXCUSED:
+                        doubts.append(self._mismatch(number, subject, difference, _TOO_SENSITIVE))
+                if isinstance(subject, int) and (difference.is_continuous or number not in chaotic.get(subject, ())):
                     largest = max(largest, difference.largest if difference.is_continuous else difference.mean)
         for subject, numbers in chaotic.items():
             if len(numbers) == len(differences):
-                advice = " Rounding alone changes it as much; try real inputs with --sample."
-                return self._mismatch(numbers[0], subject, differences[numbers[0]][subject], advice)
+                return self._mismatch(numbers[0], subject, differences[numbers[0]][subject], _TOO_SENSITIVE)
             caveats.append(f"{self._label(subject)} is left out where rounding decides it ({len(numbers)} of the sets)")
+        if doubts:
+            return replace(doubts[0], status="unavailable")
+        return self._agreement(differences, caveats, largest)
+
+    def _agreement(
+        self, differences: list[dict[Subject, Difference]], caveats: list[str], largest: float
+    ) -> Verification:
         probes = [subject for subject in differences[0] if isinstance(subject, Probe)]
         verdict = self._verdict("passed")
         verdict.caveats = [*dict.fromkeys(caveats), *self._coverage_caveats(probes)]

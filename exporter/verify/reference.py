@@ -11,7 +11,7 @@ from progopt.exporter.options import Options
 from progopt.exporter.transform import adapt
 from progopt.exporter.verify.budget import Budget
 from progopt.exporter.verify.compare import FP16_RTOL, RTOL_BY_BYTES, Tolerance, weakness
-from progopt.exporter.verify.inputs.ports import Feed, assign_roles
+from progopt.exporter.verify.inputs.ports import Feed, Port, assign_roles
 from progopt.exporter.verify.inputs.samples import read_sample
 from progopt.exporter.verify.inputs.search import Bounds, Case, Search
 from progopt.exporter.verify.inputs.sizes import size_hints
@@ -94,21 +94,24 @@ class Reference:
         return program, bool(changes or options.inputs or options.outputs or options.dim or options.input_shape)
 
     def _run(self, program: Program, samples: list[Path]) -> None:
+        if (self.options.inputs or self.options.outputs) and self.runtime.can_watch_any_value and not self.random_ops:
+            # What was cut away may be what cannot run, and samples may be for the new inputs.
+            with contextlib.suppress(CannotRun, ProgoptError):
+                self.cases = self._run_uncut(program, samples)
+        if not self.cases:
+            self.cases = self._find_cases(program, samples)
+
+    def _find_cases(self, program: Program, samples: list[Path]) -> list[Case]:
         ports = self.runtime.ports(program)
         feeds = [read_sample(sample, ports) for sample in samples]
         self.runtime.start()
         self.setup.budget.limit_memory()
-        if feeds:
-            session = self._open(program)
-            self.cases = [_run_sample(session, *pair) for pair in zip(samples, feeds, strict=True)]
-            return
-        if (self.options.inputs or self.options.outputs) and self.runtime.can_watch_any_value and not self.random_ops:
-            with contextlib.suppress(CannotRun, ProgoptError):  # What was cut away may be what cannot run.
-                self.cases = self._run_uncut(program)
-        if not self.cases:
-            self.cases = self._search(program)
+        if not feeds:
+            return self._search(program, ports)
+        session = self._open(program)
+        return [_run_sample(session, *pair) for pair in zip(samples, feeds, strict=True)]
 
-    def _run_uncut(self, cut: Program) -> list[Case]:
+    def _run_uncut(self, cut: Program, samples: list[Path]) -> list[Case]:
         """Take both sides of a cut from the whole source, so that the cut itself is checked, and on real tensors."""
         whole, _ = self._read(replace(self.options, inputs=(), outputs=()))
         inputs = [name for name, _ in cut.dialect.inputs(cut)]
@@ -119,7 +122,7 @@ class Reference:
             if not any(value.uses for value in op.outputs):
                 whole.main.remove_op(op)
         cases = []
-        for case in self._search(whole):
+        for case in self._find_cases(whole, samples):
             values = case.feed | dict(zip(names, case.run.outputs, strict=True))
             outputs = [values[name] for name in self.output_names]
             cases.append(
@@ -127,8 +130,7 @@ class Reference:
             )
         return cases
 
-    def _search(self, program: Program) -> list[Case]:
-        ports = self.runtime.ports(program)
+    def _search(self, program: Program, ports: list[Port]) -> list[Case]:
         assign_roles(program, ports)
         hints = size_hints(program)
         session = self._open(program)

@@ -22,6 +22,7 @@ from progopt.optimizers.errors import ModelError, ProgoptError, UsageError
 
 REPAIR_STEP = "repair-weights"
 _PADDLE = "Paddle"
+RUNTIME_NAMES = {"onnx": "onnxruntime", "programdesc": _PADDLE, "pir": _PADDLE}  # By format.
 _FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 _CHILD_ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
@@ -43,7 +44,7 @@ class Verifier:
     def __init__(self, source: Path, format: str, options: Options) -> None:
         self._source = source
         self._options = options
-        self._runtime = {"onnx": "onnxruntime", "graphengine": ""}.get(format, _PADDLE)
+        self._runtime = RUNTIME_NAMES.get(format, "")
         self._child: subprocess.Popen[str] | None = None
         self._cleanup = contextlib.ExitStack()
 

@@ -34,3 +34,10 @@ def test_damaged_declarations_are_repaired_in_the_source(tmp_path):
     text = "g (float[2] x) => (float[2] y) <float[2] w = {1, 2}, int64[7] w> { y = Add(x, w) }"
     source, result = save(tmp_path / "source.onnx", text), save(tmp_path / "r.onnx", text.replace(", int64[7] w", ""))
     assert verify(source, result).status == "passed"
+
+
+@pytest.mark.parametrize(("name", "fed"), [("x", 0.5), ("a", 0)])
+def test_a_sample_for_a_cut_holds_the_old_inputs_or_the_new(tmp_path, name, fed):
+    np.savez(sample := tmp_path / "sample.npz", **{name: np.zeros((1, 3), np.float32)})
+    [case] = reference_of(save(tmp_path / "source.onnx", WHOLE), inputs=["a"], sample=[sample]).cases
+    assert case.feed["a"].tolist() == [[fed] * 3]

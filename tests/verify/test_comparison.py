@@ -52,6 +52,7 @@ def test_a_mismatch_names_the_worst_element_of_a_large_tensor():
 def test_sequences_and_maps():
     tolerance = Tolerance(0, 1e-4, True)
     assert not measure([{"a": 0.5}], [{"a": 0.500001}], tolerance).mismatch
+    assert measure([np.ones(1, "f4")], [np.ones(1, "f4")], tolerance).rtol == 1e-4
     assert "is 0.7, expected 0.5" in measure([{"a": 0.7}], [{"a": 0.5}], tolerance).mismatch
     assert measure([], [np.ones(1)], tolerance).mismatch == "is a sequence of 0, expected a sequence of 1"
     assert measure(None, np.ones(1), tolerance).mismatch == "is absent, expected float64[1]"
@@ -181,7 +182,7 @@ def test_failed_tries_do_not_advance_the_random_numbers(tmp_path):
 
 
 MAGNIFIERS = {
-    "quantizer": "q, s, z = DynamicQuantizeLinear(t)  d = DequantizeLinear(q, s, z)  y = Sin(d)",
+    "quantizer": "q, s, z = DynamicQuantizeLinear(t)  d = DequantizeLinear(q, s, z)  y = Neg(d)",
     "rounding": "k = Constant<value_float=100.0>()  m = Mul(t, k)  y = Cast<to=7>(m)",
     "cancellation": "k = Constant<value_float=1.00001>()  u = MatMul(x, fixed)  m = Mul(u, k)  y = Sub(t, m)",
 }
@@ -224,3 +225,15 @@ def test_large_constants_in_subgraphs_and_functions(tmp_path):
     source = model("source.onnx", "2", "3")
     assert verify(source, model("same.onnx", "3", "2")).status == "passed"
     assert "is 8, expected 6" in verify(source, model("other.onnx", "2", "4")).reason
+
+
+@pytest.mark.parametrize(("jump", "status"), [(0.05, "passed"), (5, "unavailable")])
+def test_rounding_excuses_no_large_error(tmp_path, jump, status):
+    text = f"""g (float[N,512,64] x) => (float[] y) <float k = {{100}}, float two = {{2}}, float jump = {{{jump}}}> {{
+        t = MatMul(x, w)  m = Mul(t, k)  whole = Cast<to=7>(m)  n = Cast<to=1>(whole)  odd = Mod<fmod=1>(n, two)
+        step = Mul(odd, jump)  wave = Sin(t)  y = Add(wave, step) }}"""
+    w = weights(64, 256)
+    source = save(tmp_path / "source.onnx", text, w=w)
+    verdict = verify(source, save(tmp_path / "rounded.onnx", text, w=np.nextafter(w, 2 * w)))
+    assert verdict.status == status
+    assert (verdict.largest_error > 0.1) == ("Rounding alone" in verdict.reason) == (status == "unavailable")
