@@ -6,10 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from progopt.exporter.parsing import PARSERS, parse_value
+from progopt.exporter.parsing import PARSERS, option_name, parse_value
 from progopt.optimizers.errors import UsageError, suggest
-
-_NEGATIONS = {"no_verify": "verify", "no_external_data": "external_data"}
 
 
 def find_config() -> Path | None:
@@ -26,14 +24,15 @@ def read_config(path: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in _read_table(path).items():
         spelled = key.replace("-", "_")
-        name = _NEGATIONS.get(spelled, spelled)
+        name = option_name(spelled)
         if name not in PARSERS:
+            if isinstance(value, dict) and any(inner.replace("-", "_") in PARSERS for inner in value):
+                raise UsageError(f"unknown table [{key}] in {path}", "Remove that heading, and keep its keys.")
             known = (option.replace("_", "-") for option in PARSERS)
             raise UsageError(f"unknown key '{key}' in {path}", suggest(key.lower(), known))
         if name in values:
             raise UsageError(f"{path} sets '{name.replace('_', '-')}' twice", f"Remove '{key}'.")
-        parsed = parse_value(name, value, f"'{key}' in {path}")
-        values[name] = not parsed if spelled in _NEGATIONS else _rebase(name, parsed, path.parent)
+        values[name] = _rebase(name, parse_value(spelled, value, f"'{key}' in {path}"), path.parent)
     return values
 
 

@@ -30,7 +30,7 @@ def inspect_model(source: str, *, with_program: bool, with_hashes: bool) -> Insp
     for block in program.blocks:
         for value in block.vars.values():
             if value.data:
-                weights[dtype_name(value) or "?"] += value.data.nbytes
+                weights[dtype_name(value.data.dtype) or "?"] += value.data.nbytes
     summary = summarize_stored(program, with_hashes=with_hashes)
     listing = list(program_lines(program)) if with_program else []
     return Inspection(summary, dict(weights.most_common()), _problems(program), listing)

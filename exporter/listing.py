@@ -26,7 +26,7 @@ def program_lines(program: Program) -> Iterator[str]:
 def _variable(value: Value) -> str:
     flags = [flag for flag, is_set in (("input", value.is_input), ("persistable", value.persistable)) if is_set]
     content = _elements(value.data) if value.data and not value.writers and not value.is_mutable else ""
-    return ", ".join([f"{value.name}: {type_text(dtype_name(value), value.shape)}", *flags]) + content
+    return ", ".join([f"{value.name}: {type_text(dtype_name(value.dtype), value.shape)}", *flags]) + content
 
 
 def _op(op: Op, numbers: dict[Block, int]) -> str:

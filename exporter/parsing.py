@@ -16,6 +16,7 @@ from progopt.optimizers.errors import UsageError, suggest
 
 _LARGEST_INTEGER = (1 << 63) - 1
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_RIVALS = {"only": "normalize_only", "normalize_only": "only"}  # Given one, the config's other one is dropped.
 
 
 def _switch(value: object) -> bool:
@@ -142,23 +143,28 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def parse_value(name: str, value: object, label: str = "") -> Any:
-    """One option's value. Messages call the option by its `label`, by default its flag."""
-    if name not in PARSERS:
-        raise UsageError(f"unknown option '{name}'", suggest(name, PARSERS))
+def option_name(key: str) -> str:
+    """Each switch also has a negation, such as `no_verify`."""
+    return name if PARSERS.get(name := key.removeprefix("no_")) is _switch else key
+
+
+def parse_value(key: str, value: object, label: str = "") -> Any:
+    """The value of the option that `key` sets. Messages call it by its `label`, by default its flag."""
+    if (name := option_name(key)) not in PARSERS:
+        raise UsageError(f"unknown option '{key}'", suggest(key, PARSERS))
     try:
-        return PARSERS[name](value)
+        return PARSERS[name](value) if name == key else not _switch(value)
     except ValueError as error:
         shown = " ".join(map(str, _items(value)))
-        raise UsageError(f"invalid value '{shown}' for {label or '--' + name.replace('_', '-')}", str(error)) from error
+        raise UsageError(f"invalid value '{shown}' for {label or '--' + key.replace('_', '-')}", str(error)) from error
 
 
 def parse_options(given: Mapping[str, object], defaults: Mapping[str, Any]) -> Options:
     """`given` wins over `defaults`, which are parsed already; pinned sizes do so name by name. None means not given."""
-    values = dict(defaults)
-    for name, value in given.items():
-        if value is not None or name not in PARSERS:
-            parsed = parse_value(name, value)
+    values = {name: value for name, value in defaults.items() if not given.get(_RIVALS.get(name, ""))}
+    for key, value in given.items():
+        if value is not None or key not in PARSERS:
+            name, parsed = option_name(key), parse_value(key, value)
             values[name] = values.get(name, {}) | parsed if isinstance(parsed, dict) else parsed
     options = Options(**values)
     if options.normalize_only and options.only:

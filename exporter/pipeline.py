@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from traceback import walk_tb
 
 from progopt.exporter import destination as destinations
 from progopt.exporter import formats, gates
 from progopt.exporter.destination import Destination
-from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError
+from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError, explain
 from progopt.exporter.formats.base import Layout, OutputFile
 from progopt.exporter.reports.report import RuleUse
 from progopt.exporter.reports.text import count_text
@@ -23,8 +24,10 @@ from progopt.optimizers import registry
 from progopt.optimizers.driver import History
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
+from progopt.optimizers.registry import Phase, Step
 
 _OUR_FAULT = "This is a bug in progopt; please report it."
+_SKIP_ADVICE = "To export without that rule, add: --skip {}"
 
 
 def export(run: Run, given: Mapping[str, object], config: Path | None) -> None:
@@ -67,18 +70,29 @@ def _export(run: Run, baseline: Summary | None) -> None:
 
 def _transform(run: Run, program: Program, layout: Layout, history: History) -> list[OutputFile]:
     report = run.report
+    steps = {step.name: step for step in registry.steps(program.dialect.name)}
     try:
         with run.stage("optimize"):
             transform(program, run.options, history)
         with run.stage("encode"):
             return formats.get(program.format).plan(program, layout)
+    except Exception as failure:
+        error, rule = explain(failure), _running_rule(failure, steps.values())
+        if rule and isinstance(error, InternalError):
+            raise InternalError(error.message, *error.hints, _SKIP_ADVICE.format(rule)) from failure
+        raise
     finally:
         report.notes += program.notes
         report.warnings += program.warnings
-        steps = {step.name: step for step in registry.steps(program.dialect.name)}
         for name, tally in sorted(history.tallies.items(), key=lambda item: (-item[1].hits, item[0])):
             family, equation = (steps[name].family, steps[name].equation) if name in steps else ("", "")
             report.rules.append(RuleUse(name, family, equation, tally.hits, tally.seconds))
+
+
+def _running_rule(failure: Exception, steps: Iterable[Step]) -> str | None:
+    """The built-in rule in which an exception arose."""
+    names = {step.function.__code__: step.name for step in steps if step.phase is not Phase.ON_REQUEST}
+    return next((names[frame.f_code] for frame, _ in walk_tb(failure.__traceback__) if frame.f_code in names), None)
 
 
 def _read_back(run: Run, draft: Path, target: Destination) -> Summary:
@@ -128,7 +142,7 @@ def _mismatch_advice(run: Run, rule: str | None) -> list[str]:
         fault = "Check --atol and --rtol: rules may change float rounding." if is_custom else _OUR_FAULT
         return [
             f"{fault} The outputs first differ after rule '{rule}'.",
-            f"To export without that rule, add: --skip {rule}",
+            _SKIP_ADVICE.format(rule),
         ]
     if options.fp16:
         return ["This model loses too much in float16. Leave out --fp16, or accept the error with a larger --rtol."]

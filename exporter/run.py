@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
@@ -39,12 +39,11 @@ class Run:
         """Parse the options, and on any failure complete the report and write it. `models` are paths as typed."""
         try:
             self._adopt(parse_options({"json": given.get("json")}, {}))
-            defaults = read_config(config) if config else {}
-            self._adopt(parse_options(_early(given), _early(defaults)))
-            self.report_files = ReportFiles(self.options.report, self.options.baseline)
-            for model in models:
-                with suppress(ModelError):  # Reading it will say so.
-                    self.report_files.keep_off([detect.model_file(Path(model))])
+            defaults = {}
+            try:
+                defaults = read_config(config) if config else {}
+            finally:  # A faulty config still gets the reports that the flags ask for.
+                self._plan_reports(parse_options(_early(given), _early(defaults)), models)
             self._adopt(parse_options(given, defaults))
             yield self.options
         except BaseException as failure:
@@ -55,6 +54,13 @@ class Run:
             if isinstance(failure, RejectedError):
                 failure.report = self.report
             raise
+
+    def _plan_reports(self, options: Options, models: Sequence[str]) -> None:
+        self._adopt(options)
+        self.report_files = ReportFiles(options.report, options.baseline)
+        for model in models:
+            with suppress(ModelError):  # Reading it will say so.
+                self.report_files.keep_off([detect.model_file(Path(model))])
 
     def _adopt(self, options: Options) -> None:
         self.options = options

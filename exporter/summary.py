@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from progopt.exporter.formats.base import OutputFile
-    from progopt.optimizers.ir import Program, Value
+    from progopt.optimizers.ir import DType, Program, Value
 
 Dims = Sequence[int | str | None]
 
@@ -21,10 +21,10 @@ def type_text(dtype: object, shape: Dims | None) -> str:
     return f"{'?' if dtype is None else dtype}{dims}"
 
 
-def dtype_name(value: Value) -> str | None:
-    if value.dtype is None:
+def dtype_name(dtype: DType | None) -> str | None:
+    if dtype is None:
         return None
-    return "string" if value.dtype.hasobject else str(value.dtype)
+    return "string" if dtype.hasobject else str(dtype)
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,9 @@ def _hash_pieces(pieces: Iterable[bytes | memoryview]) -> str:
 
 
 def _ports(named: list[tuple[str, Value]]) -> list[Port]:
-    return [Port(name, dtype_name(value), None if value.shape is None else list(value.shape)) for name, value in named]
+    return [
+        Port(name, dtype_name(value.dtype), None if value.shape is None else list(value.shape)) for name, value in named
+    ]
 
 
 def interface_changes(before: Summary, after: Summary) -> list[str]:

@@ -11,6 +11,7 @@ from progopt.optimizers.paddle.dialect import PaddleDialect
 
 
 def cut(program: Program, dialect: PaddleDialect, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    count = program.op_counts().total()
     is_training = not dialect.fetches(program) or any(map(dialect.is_training_op, program.main.ops))
     if is_training:
         _switch_to_inference(program)
@@ -48,6 +49,7 @@ def cut(program: Program, dialect: PaddleDialect, inputs: Sequence[str], outputs
     program.main.vars = {name: value for name, value in program.main.vars.items() if value.uses or value.writers}
     dialect.survey(program)
     dialect.finish(program)
+    program.notes.append(Note("cut", f"kept {program.op_counts().total()} of {count} ops"))
 
 
 def _require_tensor(name: str, names: dict[str, Value]) -> None:

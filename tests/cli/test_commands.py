@@ -14,6 +14,7 @@ from progopt.exporter.parsing import PARSERS
 from progopt.optimizers import registry
 from tests.cli.support import (
     CUSTOM,
+    FIXTURES,
     LEAN,
     PADDLE,
     ROOT,
@@ -162,3 +163,24 @@ def test_completion_offers_flags_and_rules(monkeypatch, words, offer):
     monkeypatch.setenv("COMP_WORDS", f"progopt {words}")
     monkeypatch.setenv("COMP_CWORD", str(len(words.split())))
     assert run().stdout == f"plain,{offer}\n"
+
+
+def test_verify_refuses_an_empty_model():
+    empty = write_model("g (float[2] x) => (float[2] x) {}")
+    assert "must not be empty" in run("verify", empty, empty, exit_code=3).stderr
+
+
+def test_verify_refuses_a_dump_beside_a_model():
+    Path("dump.pbtxt").write_text('graph { node { name: "data" op_type: "ge:Data" } }')
+    assert "different runtimes" in run("verify", "dump.pbtxt", PADDLE, exit_code=2).stderr
+
+
+def test_inspect_counts_damaged_weights_by_their_data():
+    assert list(json.loads(run("inspect", ROOT / "samples/paddle_damaged", "--json").stdout)["weight_bytes"]) == [
+        "float32"
+    ]
+
+
+def test_a_paddle_cut_is_reported():
+    result = run("export", FIXTURES / "pir33_train_adam", "out/", "--outputs", "%29", "--no-verify")
+    assert re.search(r"^Cut +kept 11 of 61 ops$", result.stdout, re.MULTILINE)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.support import WASTEFUL, run, run_json, write_model
+from tests.cli.support import WASTEFUL, read_report, run, run_json, write_model
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +62,7 @@ def test_other_tools_broken_pyproject_is_ignored():
         (b"max-size = 50MB", "line 1"),
         (b"max-ops = 1\n[tool.progopt]", "outside its [tool.progopt] table"),
         (b"[tool.progpot]\nmax-ops = 1", "unknown key 'tool'"),
+        (b"[export]\nmax-ops = 1", "unknown table [export]"),
         ("seed = 1".encode("utf-16"), "not UTF-8"),
         (None, "cannot read the config own.toml"),
     ],
@@ -69,5 +70,19 @@ def test_other_tools_broken_pyproject_is_ignored():
 def test_bad_config_is_named(content, words):
     if content:
         Path("own.toml").write_bytes(content)
-    assert words in run("export", "model.onnx", "--config", "own.toml", exit_code=2).stderr
+    assert words in run("export", "model.onnx", "--config", "own.toml", "--report", "r.json", exit_code=2).stderr
+    assert read_report("r.json", exit_code=2)["error"]
     assert not Path("model.opt.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("key", "flag", "chosen"),
+    [
+        ("only = 'no-ops'", "--normalize-only", (True, [])),
+        ("normalize-only = true", "--only=no-ops", (False, ["no-ops"])),
+    ],
+)
+def test_a_flag_wins_over_the_key_that_it_excludes(key, flag, chosen):
+    Path("progopt.toml").write_text(f"no-fp16 = true\n{key}")
+    options = run_json("export", "model.onnx", "--no-verify", flag)["options"]
+    assert (options["normalize_only"], options["only"]) == chosen

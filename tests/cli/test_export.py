@@ -174,3 +174,18 @@ def test_unexpected_ending_leaves_nothing_and_shows_no_traceback(monkeypatch, fa
     assert words in result.stderr
     assert "Traceback" not in result.output
     assert list(files_here()) == ["model.onnx"]
+
+
+def test_a_rule_that_crashes_is_named_and_the_advice_works():
+    @Family("planted", "onnx").rule("Tanh")
+    def stumble(op, rw):
+        return op.inputs[5]
+
+    stderr = run("export", write_model(LEAN), "--no-verify", exit_code=70).stderr
+    assert "IndexError" in stderr
+    assert stderr.endswith("add: --skip stumble\n")
+    run("export", "model.onnx", "--no-verify", "--skip", "stumble")
+
+
+def test_a_dash_is_no_destination():
+    assert "not a path" in run("export", write_model(LEAN), "-o", "-", "--no-verify", exit_code=2).stderr

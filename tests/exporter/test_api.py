@@ -152,3 +152,15 @@ def test_wrong_user_pass_is_caught_and_named():
 def test_pass_names_that_are_refused(name):
     with pytest.raises(progopt.UsageError):
         progopt.register_pass(name)
+
+
+def test_a_negated_flag_is_a_keyword_too():
+    assert progopt.export(write_model(LEAN), no_verify=True).verification.status == "skipped"
+
+
+@pytest.mark.parametrize("graph", [LEAN, CUSTOM])
+def test_a_changed_op_type_is_saved(graph):
+    program = progopt.load(write_model(graph))
+    program.blocks[0].ops[0].type = "Sin"
+    node = onnx.load(progopt.save(program, "out.onnx")).graph.node[0]
+    assert (node.domain, node.op_type) == ("", "Sin")

@@ -10,7 +10,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import ABSENT, Block, Op, Program, Tensor, Value
 from progopt.optimizers.onnx.dialect import onnx_dialect
-from progopt.optimizers.onnx.records import encode_plain, set_op_type
+from progopt.optimizers.onnx.records import encode_plain, qualified, set_op_type
 from progopt.optimizers.onnx.types import code_of, type_proto
 
 # Gives a TensorProto its data. It comes with its type and shape, and as a copy of `Tensor.record` if there is one.
@@ -120,7 +120,8 @@ def write_node(node: NodeProto, op: Op, nested: Callable[[AttributeProto, Any], 
     """Fill an empty node. `nested` fills each attribute that holds tensors or blocks."""
     if op.record:
         node.CopyFrom(op.record.node)
-    else:
+    if op.type != node.op_type and op.type != qualified(node.domain, node.op_type):
+        node.ClearField("domain")
         set_op_type(node, op.type)
     if op.name != node.name:
         node.name = op.name
