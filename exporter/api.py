@@ -6,6 +6,8 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
@@ -59,7 +61,7 @@ def save(program: Program, destination: StrPath, *, external_data: bool | None =
         return staging.commit()[0]
 
 
-def apply_pass(program: Program, name: str, **options: Any) -> int:
+def apply_pass(program: Program, name: str, /, **options: Any) -> int:
     """Run a pass once, or a rule or a family until nothing changes. Returns how much it changed."""
     steps = registry.find(program.dialect.name, name)
     is_pass = len(steps) == 1 and not steps[0].roots
@@ -67,7 +69,8 @@ def apply_pass(program: Program, name: str, **options: Any) -> int:
     settings = Settings(**{key: options.pop(key) for key in _SETTINGS if key in options and is_own})
     _check_options(name, steps[0].function if is_pass else lambda _: None, options)
     if is_pass:
-        return driver.run_once(program, steps[0], settings, driver.History(), **options)
+        step = replace(steps[0], function=functools.partial(steps[0].function, **options))
+        return driver.run_once(program, step, settings, driver.History())
     return driver.run(program, steps, settings, driver.History())
 
 
@@ -80,10 +83,10 @@ def register_pass(name: str) -> Callable[[UserPass], UserPass]:
 
     def register(function: UserPass) -> UserPass:
         @functools.wraps(function)
-        def run(rewriter: Rewriter, **options: Any) -> int:
+        def run(rewriter: Rewriter, /, **options: Any) -> int:
             _check_options(name, function, options)
             changed = function(rewriter.program, **options)
-            return 1 if changed is None else int(changed)  # One that does not say may have changed anything.
+            return int(changed) if isinstance(changed, Integral) else 1  # Otherwise it may have changed anything.
 
         registry.register(Step(name, USER_FAMILY, EVERY_DIALECT, Phase.ON_REQUEST, run))
         return function

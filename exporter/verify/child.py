@@ -22,8 +22,10 @@ def main() -> None:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Runtimes print.
         try:
             _serve(json.loads(sys.stdin.readline()), channel)
-        except Exception:
-            print(json.dumps({"bug": traceback.format_exc()}), file=channel)
+        except Exception as error:
+            print(
+                json.dumps({"bug": f"{type(error).__name__}: {error}", "trace": traceback.format_exc()}), file=channel
+            )
 
 
 def _die_with_parent(lifeline: int) -> None:

@@ -70,8 +70,8 @@ class Verifier:
                     return Verification(**fields, runtime=self._runtime)
                 case {"error": [exit_code, *lines]}:
                     raise (UsageError if exit_code == UsageError.exit_code else ModelError)(*lines)
-                case {"bug": trace}:
-                    raise RuntimeError(f"the verifier failed; --no-verify avoids it\n{trace}")
+                case {"bug": cause, "trace": trace}:
+                    raise RuntimeError(f"the verifier failed; --no-verify avoids it. {cause}") from Exception(trace)
                 case _:
                     has_reached_result = True
         code = child.wait()

@@ -59,7 +59,8 @@ class PirDialect(PaddleDialect):
 
     def names(self, program: Program) -> dict[str, Value]:
         by_id = {f"%{self.result(value).id}": value for value in program.main.vars.values()}
-        return super().names(program) | by_id
+        fetched = {result.name: op.inputs[0] for op in self.fetches(program) for result in op.outputs}
+        return super().names(program) | by_id | fetched
 
     def result(self, value: Value) -> Result:
         if value.record is None:

@@ -1,7 +1,9 @@
 """`progopt export`, as a user sees it."""
 
+import os
 import re
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import onnx
@@ -9,7 +11,7 @@ import pytest
 
 from progopt.exporter import pipeline
 from progopt.optimizers.registry import Family
-from tests.cli.support import CUSTOM, LEAN, WASTEFUL, files_here, parse_model, run, run_json, write_model
+from tests.cli.support import CUSTOM, LEAN, ROOT, WASTEFUL, files_here, parse_model, run, run_json, write_model
 
 BRANCHING = """g (float[N,3] x, bool c) => (float[N,3] y) {
     k = Constant<value = float {2}>()  dead = Cos(x)  a = Sin(x)  b = Sin(x)
@@ -189,3 +191,11 @@ def test_a_rule_that_crashes_is_named_and_the_advice_works():
 
 def test_a_dash_is_no_destination():
     assert "not a path" in run("export", write_model(LEAN), "-o", "-", "--no-verify", exit_code=2).stderr
+
+
+@pytest.mark.parametrize("source", ["samples/classifier.onnx", "samples/paddle_damaged"])
+def test_paths_that_are_not_utf8_are_verified(source):
+    if "paddle" in source and not find_spec("paddle"):
+        pytest.skip("Paddle is not installed")
+    latin1 = os.fsdecode(b"caf\xe9")
+    assert run_json("export", ROOT / source, f"{latin1}/{latin1}")["verification"]["status"] == "passed"

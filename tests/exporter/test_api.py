@@ -164,3 +164,14 @@ def test_a_changed_op_type_is_saved(graph):
     program.blocks[0].ops[0].type = "Sin"
     node = onnx.load(progopt.save(program, "out.onnx")).graph.node[0]
     assert (node.domain, node.op_type) == ("", "Sin")
+
+
+def test_a_pass_may_name_its_options_freely_and_return_no_count():
+    @progopt.register_pass("label")
+    def label(program, name, step):
+        program.blocks[0].rename_var("y", f"{name}{step}")
+        return program
+
+    program = progopt.load(write_model(LEAN))
+    assert progopt.apply_pass(program, "label", name="out", step=2) == 1
+    assert "out2" in program.blocks[0].vars

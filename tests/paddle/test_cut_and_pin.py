@@ -192,3 +192,9 @@ def test_pinning_folds_the_sizes(format, paddle, tmp_path):
     assert first(program, program.dialect.fetch_type).inputs[0].shape == (3, 2, 6)
     feeds = [noise([2, 3, 6], 0)]
     assert_close(paddle.run(tmp_path / "out", feeds, "predictor"), paddle.run(source, feeds))
+
+
+def test_the_result_of_a_fetch_stands_for_what_it_fetches(tmp_path):
+    [fetch] = [op for op in progopt.load(FIXTURES / "pir33_mlp_jit").walk() if op.type == "1.fetch"]
+    export(FIXTURES / "pir33_mlp_jit", tmp_path, outputs=[fetch.output.name])
+    assert interface(tmp_path) == interface(FIXTURES / "pir33_mlp_jit")

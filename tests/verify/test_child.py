@@ -129,3 +129,11 @@ def test_a_tiny_model_cannot_take_gigabytes(tmp_path, text):
     assert verdict.status == "unavailable"
     assert "memory limit" in verdict.reason
     assert int(status.partition("VmHWM:")[2].split()[0]) < 1 << 20
+
+
+def test_a_bug_in_the_child_is_named_without_its_traceback(tmp_path):
+    source = save(tmp_path / "source.onnx", PLAIN)
+    with Verifier(source, "onnx", Options(seed="no number")) as verifier, pytest.raises(RuntimeError) as caught:
+        verifier.check(source)
+    assert "--no-verify avoids it. TypeError" in str(caught.value)
+    assert "Traceback" not in str(caught.value)

@@ -94,7 +94,7 @@ class _Session(Session):
         options.intra_op_num_threads = min(_MOST_THREADS, _usable_cores())
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(self._folder))
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", bytes(self._folder))
         with self._runtime.guarded(self._budget):
             return onnxruntime.InferenceSession(
                 self._graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
@@ -120,9 +120,12 @@ class _Session(Session):
             if isinstance(item, Tensor)
         }
         locations = {file: str(file.resolve().relative_to(self._folder)) for file in program.files}
+        # A location must be UTF-8, which a file's name need not be.
+        locations = {file: location for file, location in locations.items() if location.isprintable()}
 
         def store(proto: TensorProto, tensor: Tensor) -> None:
-            if isinstance(tensor, FileTensor) and tensor.nbytes >= wire.LARGE_BYTES and id(tensor) not in attributes:
+            may_map = tensor.nbytes >= wire.LARGE_BYTES and id(tensor) not in attributes
+            if may_map and isinstance(tensor, FileTensor) and tensor.file.path in locations:
                 set_external_data(proto, locations[tensor.file.path], tensor.offset, tensor.nbytes)
             elif isinstance(tensor, FileTensor) or tensor.record is None:
                 clear_data(proto)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import re
 import shutil
 import signal
@@ -116,7 +117,7 @@ class _Predictor:
     def _load(self, *, uses_onednn: bool) -> Any:
         inference = self._runtime.paddle.inference
         with self._on_disk() as paths, self._runtime.guarded(self._setup.budget):
-            config = inference.Config(*map(str, paths))
+            config = inference.Config(*map(os.fsencode, paths))
             config.disable_glog_info()
             config.switch_ir_optim(False)
             if not uses_onednn:
