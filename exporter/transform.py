@@ -6,7 +6,7 @@ from progopt.exporter.options import Options
 from progopt.optimizers import driver, registry
 from progopt.optimizers.driver import History
 from progopt.optimizers.ir import Program
-from progopt.optimizers.registry import Phase
+from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
 
 
@@ -21,7 +21,7 @@ def adapt(program: Program, options: Options) -> None:
 def transform(program: Program, options: Options, history: History) -> None:
     dialect = program.dialect
     steps = registry.select(dialect.name, skip=options.skip, only=options.only)
-    extra = [step for name in options.passes for step in registry.find(dialect.name, name)]
+    extra = _requested(dialect.name, options)
     settings = Settings(options.keep_output_names, options.keep_stack_traces, options.opset is not None)
 
     def optimize() -> None:
@@ -42,3 +42,11 @@ def transform(program: Program, options: Options, history: History) -> None:
     if options.fp16:
         dialect.convert_to_fp16(program)
         optimize()
+
+
+def _requested(dialect: str, options: Options) -> list[Step]:
+    """The passes that run once, before the rules: those in `passes`, and the user's own that `only` names."""
+    named = [step for name in options.passes for step in registry.find(dialect, name)]
+    own = [step for step in registry.steps(dialect) if step.phase is Phase.ON_REQUEST and step not in named]
+    chosen = named + [step for step in own if step.name in options.only]
+    return [step for step in chosen if step.name not in options.skip]

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
 
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
@@ -51,9 +50,9 @@ def normalize(program: Program, steps: Sequence[Step], settings: Settings, histo
     run(program, [step for step in steps if step.phase is Phase.NORMALIZE], settings, history)
 
 
-def run(program: Program, steps: Sequence[Step], settings: Settings, history: History, **options: Any) -> int:
-    """Run `steps` to a fixed point, and return how much they changed. `options` go to the passes."""
-    driver = _Driver(program, steps, settings, history, options)
+def run(program: Program, steps: Sequence[Step], settings: Settings, history: History) -> int:
+    """Run `steps` to a fixed point, and return how much they changed."""
+    driver = _Driver(program, steps, settings, history)
     with driver.running():
         for _ in range(limits.ROUNDS):
             if not driver.round():
@@ -63,22 +62,19 @@ def run(program: Program, steps: Sequence[Step], settings: Settings, history: Hi
     return driver.changes
 
 
-def run_once(program: Program, step: Step, settings: Settings, history: History, **options: Any) -> int:
+def run_once(program: Program, step: Step, settings: Settings, history: History) -> int:
     """Run one pass a single time."""
-    driver = _Driver(program, [step], settings, history, options)
+    driver = _Driver(program, [step], settings, history)
     with driver.running():
         driver.round()
     return driver.changes
 
 
 class _Driver:
-    def __init__(
-        self, program: Program, steps: Sequence[Step], settings: Settings, history: History, options: dict[str, Any]
-    ) -> None:
+    def __init__(self, program: Program, steps: Sequence[Step], settings: Settings, history: History) -> None:
         self.rw = Rewriter(program, settings)
         self.steps = steps
         self.history = history
-        self.options = options
         self.changes = 0
 
     @contextmanager
@@ -125,7 +121,7 @@ class _Driver:
         for step in passes:
             self._check_fuel()
             began = perf_counter()
-            changed = step.function(self.rw, **self.options)
+            changed = step.function(self.rw)
             self.rw.settle()
             self.history.tallies[step.name].seconds += perf_counter() - began
             if changed:

@@ -135,6 +135,12 @@ class OnnxDialect(Dialect):
     def rounding_sensitive(self, program: Program) -> set[Op]:
         return before_steps(program)
 
+    def check(self, program: Program) -> None:
+        if not program.main.outputs:
+            raise ModelError(
+                "the model has no outputs", "Name them with --outputs. `progopt inspect --program` lists the names."
+            )
+
     def check_rename(self, value: Value, name: str) -> None:
         if value in self.needed:
             raise ModelError(f"cannot rename '{value.name}': a sparse tensor or an annotation of the model names it")

@@ -105,6 +105,17 @@ def test_shapes_pass_through_functions_with_their_attributes():
     assert [shown(value.dims) for value in program.main.outputs] == ["2*N,M", "N,2*M"]
 
 
+def test_a_constant_in_a_function_has_the_shape_that_the_call_gives():
+    program = assert_inferred_as_run(
+        parse("""
+        g (float[N,1] x) => (float[] y) { y = local.Times<by=[1.0, 2.0]>(x) }
+        <domain: "local", opset_import: ["" : 17]>
+        Times <by> (a) => (b) { c = Constant<value_floats: floats = @by>()  b = Mul(a, c) }
+        """)
+    )
+    assert shown(program.main.outputs[0].dims) == "N,2"
+
+
 def test_a_branch_that_cannot_run_is_not_taken():
     program = assert_inferred_as_run(parse(model_text("float[N,2] x, bool c", "", IF.format("Gather<axis=1>(x, [5])"))))
     [branch] = program.main.ops

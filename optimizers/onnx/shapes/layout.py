@@ -13,6 +13,7 @@ from progopt.optimizers.ir import dims as algebra
 from progopt.optimizers.ir.dims import MAX_SIZE, Dim, Dims, at_least, product, static, unknown_size
 from progopt.optimizers.onnx import operands
 from progopt.optimizers.onnx.operands import MOST_CONTENT, Window, as_content, content, elements, rank
+from progopt.optimizers.onnx.records import constant_data
 from progopt.optimizers.onnx.shapes.elementwise import is_bounded
 from progopt.optimizers.onnx.shapes.facts import (
     Fact,
@@ -139,6 +140,15 @@ def tile(op: Op, analysis: Analysis) -> Fact:
         return Fact(x.dtype, unknown_dims(rank(x)))
     agreed(len(x.dims), len(repeats), "its rank and its number of repeats")
     return Fact(x.dtype, tuple(dim * count for dim, count in zip(x.dims, repeats, strict=True)))
+
+
+@infers("Constant")
+def constant(op: Op, analysis: Analysis) -> Fact:
+    """One in a function, whose data comes from the call."""
+    tensor = constant_data(op.attrs)
+    if tensor is None or (holder := analysis.holder_of(tensor)).constant is None:
+        return Fact()
+    return _moved(holder, tensor.shape)
 
 
 @infers("ConstantOfShape")
