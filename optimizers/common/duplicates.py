@@ -1,6 +1,5 @@
 """Weights that are stored twice, and ops that are computed twice."""
 
-import hashlib
 from collections import ChainMap
 from collections.abc import Hashable
 from typing import Any
@@ -45,6 +44,8 @@ def _share_weight(value: Value, seen: ChainMap[Hashable, Value], rw: Rewriter) -
 
 
 def _digest(tensor: Tensor) -> Hashable:
+    import hashlib
+
     digest = hashlib.sha256()
     for piece in tensor.stream():
         digest.update(piece)

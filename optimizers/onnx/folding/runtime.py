@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Mapping
 from multiprocessing.connection import Connection, Pipe
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper
 
 from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, ArrayTensor, Op, Tensor, Value
@@ -33,10 +34,8 @@ class RuntimeFolder:
         began = time.monotonic()
         answer = self._ask(self._model(op, data).SerializeToString())
         self._seconds_left -= time.monotonic() - began
-        results = {proto.name: proto for proto in GraphProto.FromString(answer).initializer}
-        if not results or any(proto.data_type in PACKED_BITS for proto in results.values()):
-            return None
-        return [_tensor(results[name]) if (name := f"y{i}") in results else None for i in range(len(op.outputs))]
+        results = _decoded(answer) if answer else None
+        return [results.get(f"y{index}") for index in range(len(op.outputs))] if results else None
 
     def close(self) -> None:
         if self._child:
@@ -100,7 +99,13 @@ def _proto(tensor: Tensor, name: str) -> TensorProto:
     return proto
 
 
-def _tensor(proto: TensorProto) -> Tensor:
-    if DTYPES[proto.data_type].hasobject:
-        return ArrayTensor(np.array(list(proto.string_data), object).reshape(proto.dims))
-    return ArrayTensor(numpy_helper.to_array(proto))
+def _decoded(answer: bytes) -> dict[str, Tensor] | None:
+    header, _, data = answer.partition(b"\n")
+    results: dict[str, Tensor] = {}
+    for name, (code, shape, size, texts) in json.loads(header).items():
+        if code in PACKED_BITS:
+            return None
+        dtype, raw, data = DTYPES[code], data[:size], data[size:]
+        flat = np.array([text.encode() for text in texts], object) if dtype.hasobject else np.frombuffer(raw, dtype)
+        results[name] = ArrayTensor(flat.reshape(shape))
+    return results

@@ -1,14 +1,18 @@
-"""The child process of `RuntimeFolder`. It answers each model with a graph of its outputs, or with nothing."""
+"""The child process of `RuntimeFolder`. It does without onnx, which would add a third to its memory and start-up.
+
+It answers each model with one message: a line of JSON that describes the outputs, then their raw data. An empty
+message means that the model could not be run.
+"""
 
 import contextlib
 import ctypes
+import json
 import resource
 import signal
 import sys
 from multiprocessing.connection import Connection
 
 import onnxruntime
-from onnx import GraphProto, TensorProto
 
 from progopt.optimizers import limits
 
@@ -19,19 +23,17 @@ def evaluate(model: bytes) -> bytes:
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    graph = GraphProto()
+    described, data = {}, []
     for output, value in zip(session.get_outputs(), session.run_with_ort_values(None, {}), strict=True):
         if not output.type.startswith("tensor") or not value.is_tensor():
             return b""
-        proto = graph.initializer.add(name=output.name, dims=value.shape(), data_type=value.element_type())
-        if proto.data_type == TensorProto.STRING:
-            proto.string_data[:] = [text.encode() for text in value.numpy().flat]
-        elif value.tensor_size_in_bytes() > limits.FOLD_BYTES:
+        texts = list(value.numpy().flat) if output.type == "tensor(string)" else []
+        size = 0 if output.type == "tensor(string)" else value.tensor_size_in_bytes()
+        if size > limits.FOLD_BYTES:
             return b""
-        else:  # numpy has no type for some of these.
-            size = value.tensor_size_in_bytes()
-            proto.raw_data = ctypes.string_at(value.data_ptr(), size) if size else b""
-    return graph.SerializeToString()
+        described[output.name] = value.element_type(), value.shape(), size, texts
+        data.append(ctypes.string_at(value.data_ptr(), size) if size else b"")  # numpy lacks some of the types.
+    return b"".join([json.dumps(described).encode(), b"\n", *data])
 
 
 def serve(connection: Connection) -> None:

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from progopt.optimizers.ir import Op, Tensor, Value, lazy
+import numpy as np
+
+from progopt.optimizers.ir import Op, Tensor, Value
 from progopt.optimizers.ir.dialect import is_visible
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
@@ -11,6 +13,7 @@ from progopt.optimizers.rewriter import Rewriter
 family = Family("weights", "onnx")
 
 _WORTH_AN_OP_BYTES = 1 << 15
+_COMPARED_BYTES = 8 << 20
 _MOST_CANDIDATES = 4
 
 
@@ -57,8 +60,7 @@ def _tie(copy: Value, original: Value, rw: Rewriter) -> bool:
         return False
     if not all(is_visible(original, user.block) for user in copy.users):
         return False
-    wide, tall = sorted([stored, weight], key=lambda matrix: matrix.shape[0])
-    if not tall.same_bits(lazy.transposed(wide, (1, 0))):  # This way round, both are read in long runs.
+    if not _is_transpose(stored, weight):
         return False
     if original.producer:  # A Constant op, which must now come before the copy's readers too.
         original.block.move(original.producer, original.block.exit.next)
@@ -66,3 +68,13 @@ def _tie(copy: Value, original: Value, rw: Rewriter) -> bool:
         rw.anchor = user
         rw.set_input(user, index, rw.op("Transpose", original, perm=(1, 0)))
     return True
+
+
+def _is_transpose(first: Tensor, second: Tensor) -> bool:
+    wide, tall = sorted([first, second], key=lambda matrix: matrix.shape[0])  # So that both are read in long runs.
+    bits = np.dtype(f"u{tall.dtype.itemsize}" if tall.dtype.itemsize <= 8 else "V16")
+    corner = (slice(0, min(wide.shape[0], 8)),) * 2
+    return all(
+        np.array_equal(tall.read(box).view(bits), wide.read(box[::-1]).view(bits).T)
+        for box in (corner, *tall.boxes(_COMPARED_BYTES))
+    )
