@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from progopt.optimizers.ir import ABSENT, Op, Value
-from progopt.optimizers.ir.dims import Dims
+from progopt.optimizers.ir.dims import Dims, product, terms_of
 from progopt.optimizers.onnx.operands import rank, reduced_axes
 from progopt.optimizers.onnx.shapes.elementwise import BROADCASTING, POINTWISE
 from progopt.optimizers.onnx.shapes.network import REDUCTIONS
 from progopt.optimizers.onnx.types import is_float
 
 ON_AN_AXIS = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax", "Concat", "Split")
+_MOST_ROWS = 512  # On longer sequences, the copies that a Split or a Gemm makes cost more than the ops saved.
 
 
 def leading_dims(value: Value) -> Dims | None:
@@ -72,3 +73,8 @@ def connected_groups(ops: Collection[Op]) -> list[list[Op]]:
                 pending += [other for value in (*row_operands(op), *op.outputs) for other in touching.pop(value, ())]
         groups[leaders[seed]].append(seed)
     return list(groups.values())
+
+
+def is_long(rows: Dims) -> bool:
+    """Whether the fixed part of these sizes alone makes many rows."""
+    return max(terms_of(product(rows)).values(), default=0) > _MOST_ROWS

@@ -7,7 +7,14 @@ from progopt.optimizers.ir.dims import Dims, differ, product, static
 from progopt.optimizers.onnx import build, views
 from progopt.optimizers.onnx.operands import axes_of, made_by, rank, sole
 from progopt.optimizers.onnx.patterns import VIEWS
-from progopt.optimizers.onnx.rows import ON_AN_AXIS, connected_groups, leading_dims, row_operands, works_on_rows
+from progopt.optimizers.onnx.rows import (
+    ON_AN_AXIS,
+    connected_groups,
+    is_long,
+    leading_dims,
+    row_operands,
+    works_on_rows,
+)
 from progopt.optimizers.onnx.shapes.network import REDUCTIONS
 from progopt.optimizers.onnx.shapes.reshape import constant_target
 from progopt.optimizers.registry import Family, Phase
@@ -28,7 +35,7 @@ def flatten_residual_stream(rw: Rewriter) -> int:
             continue
         for ops in connected_groups(_stream_ops(block, rw)):
             stream = _Stream(ops, rw)
-            if stream.can_flatten() and stream.saving() > 0:
+            if not is_long(stream.lead) and stream.can_flatten() and stream.saving() > 0:
                 stream.flatten()
                 flattened += 1
     return flattened

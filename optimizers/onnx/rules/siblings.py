@@ -10,7 +10,8 @@ from progopt.optimizers.onnx.affine_forms import MOST_ELEMENTS
 from progopt.optimizers.onnx.growth import can_afford
 from progopt.optimizers.onnx.operands import rank, sole
 from progopt.optimizers.onnx.regions import first_of
-from progopt.optimizers.onnx.rules.split_branches import MOST_BRANCHES, bias_of, is_long
+from progopt.optimizers.onnx.rows import is_long
+from progopt.optimizers.onnx.rules.split_branches import MOST_BRANCHES, bias_of
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 

@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, Value, lazy
-from progopt.optimizers.ir.dims import Dims, product, static, terms_of
+from progopt.optimizers.ir.dims import Dims, static
 from progopt.optimizers.onnx import build, views
 from progopt.optimizers.onnx.affine_forms import MOST_ELEMENTS
 from progopt.optimizers.onnx.growth import can_afford
 from progopt.optimizers.onnx.operands import axis_of, other_input, perm_of, sole
 from progopt.optimizers.onnx.patterns import constant_operand
 from progopt.optimizers.onnx.regions import first_of
+from progopt.optimizers.onnx.rows import is_long
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("restructure", "onnx", Phase.RESTRUCTURE)
 
 MOST_BRANCHES = 64
-_MOST_ROWS = 512  # On longer sequences, the copy that a Split makes costs more time than fewer ops save.
-
-
-def is_long(rows: Dims) -> bool:
-    """Whether the fixed part of these sizes alone makes many rows."""
-    return max(terms_of(product(rows)).values(), default=0) > _MOST_ROWS
 
 
 def bias_of(value: Value) -> Value | None:
@@ -38,8 +33,7 @@ def bias_of(value: Value) -> Value | None:
     return bias if bias.constant and bias.dims == value.dims[-1:] and len(bias.uses) == 1 else None
 
 
-@dataclass(frozen=True)
-class _Branches:
+class _Branches(NamedTuple):
     """A Split with parts of fixed sizes."""
 
     split: Op
@@ -126,8 +120,7 @@ def dequantize_before_split(op: Op, rw: Rewriter) -> Value | None:
     return branches.replace([each.output for each in products], parts, rw)
 
 
-@dataclass(frozen=True)
-class _Scaling:
+class _Scaling(NamedTuple):
     """`product` multiplies by `shared * constant`: one number times a constant `row`."""
 
     product: Op
