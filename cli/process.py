@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_REUSED_BYTES = 31 << 20
 
 interrupted = threading.Event()
 
@@ -29,6 +30,7 @@ def tuned() -> Iterator[None]:
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _interrupt)
     gc.disable()  # The graph is one large cycle that lives to the end, so every collection is wasted.
+    bytes(_REUSED_BYTES)  # Once glibc has freed a block this large, it reuses smaller ones without page faults.
     exit_codes: list[int] = []
     if Path(getattr(sys.modules["__main__"], "__file__", "")).name == "progopt":  # Not another program that calls us.
         # It runs after all later exit handlers, and skips the slow teardown. Output is flushed as it is printed.

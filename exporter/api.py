@@ -6,7 +6,6 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -69,7 +68,7 @@ def apply_pass(program: Program, name: str, /, **options: Any) -> int:
     settings = Settings(**{key: options.pop(key) for key in _SETTINGS if key in options and is_own})
     _check_options(name, steps[0].function if is_pass else lambda _: None, options)
     if is_pass:
-        step = replace(steps[0], function=functools.partial(steps[0].function, **options))
+        step = steps[0]._replace(function=functools.partial(steps[0].function, **options))
         return driver.run_once(program, step, settings, driver.History())
     return driver.run(program, steps, settings, driver.History())
 

@@ -7,9 +7,9 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
+from typing import NamedTuple
 
 from progopt.exporter.formats.base import Layout
 from progopt.exporter.formats.detect import PREFIX_SUFFIXES, SUFFIXES
@@ -21,8 +21,7 @@ from progopt.optimizers.ir import Program
 _ELSEWHERE = "Choose another destination."
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(NamedTuple):
     folder: Path  # It need not exist yet.
     layout: Layout
     source_files: tuple[Path, ...] = ()  # The model file first.

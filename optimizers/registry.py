@@ -5,8 +5,7 @@ from __future__ import annotations
 import enum
 import importlib
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from progopt.optimizers.errors import UsageError, suggest
 
@@ -41,8 +40,7 @@ class Phase(enum.IntEnum):
     ON_REQUEST = 6
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """A rule, which is tried on the op kinds in `roots` ("*" for all), or a pass, which has no roots."""
 
     name: str
@@ -65,8 +63,7 @@ def register(step: Step) -> None:
     _STEPS[step.dialect, step.name] = step
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(NamedTuple):
     """Its decorators register a function under its name, with dashes. The docstring's first line is the equation."""
 
     name: str

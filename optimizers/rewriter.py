@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -14,8 +13,7 @@ from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, ArrayTensor, DType, Note, Op, Program, Tensor, Value
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """The options of an export that rules heed."""
 
     keep_output_names: bool = False

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from progopt.exporter.reports.text import change_text, count_text, percent_text, size_text
 
@@ -21,8 +20,7 @@ _LINE_LENGTH = 100
 _NOTE_LABELS = {"cut": "Cut", "opset": "Converted", "fp16": "Converted", "external": "Layout"}  # By first word.
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """A figure before and after."""
 
     name: str
@@ -37,8 +35,7 @@ class Row:
         return [show(self.before), show(self.after), change_text(self.before, self.after, is_size=self.is_size)]
 
 
-@dataclass(frozen=True)
-class Fact:
+class Fact(NamedTuple):
     label: str
     lines: list[str]
     tone: Tone = ""

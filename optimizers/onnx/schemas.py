@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 from onnx import AttributeProto, defs
 
@@ -16,8 +15,7 @@ OLDEST_OPSET = 7  # Before it, broadcasting followed other rules.
 NEWEST_OPSET = defs.onnx_opset_version()
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     schema: defs.OpSchema
     inputs: range
     outputs: range
