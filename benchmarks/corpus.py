@@ -23,6 +23,9 @@ def run_tools(source: Path, tools: list[str], ours: Environment, peers: Path, wo
         folders = {tool: Path(scratch, tool) for tool in tools if results.lacks(f"{prefix}/{tool}")}
         if not folders:
             return
+        with source.open("rb") as file:  # Else the first tool alone would wait for the disk.
+            while file.read(1 << 20):
+                pass
         rows = {tool: measure(_command(tool, source, ours, peers), folder)[0] for tool, folder in folders.items()}
         written = {tool: folder / RESULT for tool, folder in folders.items() if "failure" not in rows[tool]}
         original, *facts = ours.call("judge.examine", source, list(written.values()))
