@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
@@ -15,22 +14,16 @@ from progopt.exporter.formats.onnx import wire
 from progopt.exporter.formats.onnx.tensors import EXTERNAL, TensorReader, external_location, is_readable, tensors_in
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import ABSENT, ArrayTensor, Block, Op, Program, Tensor, Value
+from progopt.optimizers.ir import ABSENT, Block, Op, Program, Tensor, Value
 from progopt.optimizers.ir.files import SourceFile
 from progopt.optimizers.ir.order import dependency_order
 from progopt.optimizers.onnx.dialect import OnnxDialect
-from progopt.optimizers.onnx.records import NodeRecord, decode_plain, qualified
+from progopt.optimizers.onnx.records import NodeRecord, constant_data, decode_plain, qualified
 from progopt.optimizers.onnx.types import DTYPES, declared_type
 
 _DAMAGED = "The file is damaged or was edited wrongly. Export the model again."
 _TENSOR = AttributeProto.TENSOR
 _NESTED = {_TENSOR, AttributeProto.TENSORS, AttributeProto.GRAPH, AttributeProto.GRAPHS}
-_CONSTANT_FORMS = {
-    ("value_float", AttributeProto.FLOAT): np.float32,
-    ("value_floats", AttributeProto.FLOATS): np.float32,
-    ("value_int", AttributeProto.INT): np.int64,
-    ("value_ints", AttributeProto.INTS): np.int64,
-}
 
 
 def read_model(path: Path) -> Program:
@@ -178,7 +171,7 @@ class _Reader:
                     is_sorted = False
             block.insert(op)
             if op.type == "Constant" and len(outputs) == len(attributes) == 1 and outputs[0] is not ABSENT:
-                self._store_constant(op, attributes[0])
+                self._store_constant(op)
         block.exit.set_inputs(self._find(name, scopes, None) for name in names)
         if not is_sorted and dependency_order(block) != block.ops:
             self.dialect.unsorted.append(block)
@@ -203,12 +196,13 @@ class _Reader:
         self._graph(block, graph, scopes)
         return block
 
-    def _store_constant(self, op: Op, attribute: AttributeProto) -> None:
-        [(form, content)] = op.attrs.items()
-        if isinstance(content, Tensor):
-            self._store(op.outputs[0], content)
-        elif not isinstance(content, AttributeProto) and (dtype := _CONSTANT_FORMS.get((form, attribute.type))):
-            op.output.store(ArrayTensor(np.array(content, dtype)))
+    def _store_constant(self, op: Op) -> None:
+        if (tensor := constant_data(op.attrs)) is None:
+            return
+        if tensor.record is None:  # It was given as plain numbers.
+            op.output.store(tensor)
+        else:
+            self._store(op.output, tensor)
 
     def _store(self, value: Value, tensor: Tensor) -> None:
         value.store(tensor)
