@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Set up .venv in this checkout, then export a sample or run the tests.
+"""Set up .venv in this checkout, then export a sample, run the tests or check the code.
 
 python3 run.py sample [EXPORT OPTIONS]
 python3 run.py test [PYTEST OPTIONS]
+python3 run.py lint
 """
 
 import hashlib
@@ -19,6 +20,7 @@ PYTHON = VENV / "bin" / "python"
 COMMANDS = {
     "sample": (".", ["progopt", "export", "samples/classifier.onnx", "-o", "dist/"]),
     "test": (".[dev,paddle]", ["pytest", "--numprocesses=auto", "--maxprocesses=8"]),
+    "lint": (".[dev]", ["python", "tools/lint.py"]),
 }
 
 

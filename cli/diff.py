@@ -11,6 +11,6 @@ MODEL_PAIR = [click.Argument(["old"], type=flags.PATH), click.Argument(["new"], 
 def diff(old: str, new: str, **options: object) -> None:
     """Print the op diff and interface changes of two models."""
     from progopt.cli.results import run_and_print
-    from progopt.exporter import pairs
+    from progopt.exporter.examine import two_models
 
-    run_and_print("diff", old, lambda run: pairs.diff(run, new, flags.given(options)))
+    run_and_print("diff", old, lambda run: two_models.diff(run, new, flags.given(options)))

@@ -58,7 +58,7 @@ def export(source: str, destination: str | None, config: str | None, **options: 
 
     def work(run: Run) -> None:
         from progopt.exporter import pipeline
-        from progopt.exporter.config import find_config
+        from progopt.exporter.options.config import find_config
 
         pipeline.export(run, given, find_config() if config is None else Path(config))
 

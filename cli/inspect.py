@@ -12,7 +12,7 @@ from progopt.cli.terminal import Line
 from progopt.exporter.reports.text import size_text
 
 if TYPE_CHECKING:
-    from progopt.exporter.inspection import Inspection
+    from progopt.exporter.examine.inspection import Inspection
 
 
 @click.command(cls=flags.Command)
@@ -23,7 +23,7 @@ def inspect(model: str, with_program: bool, as_json: bool) -> None:
     """Show a model's interface, ops, sizes and problems."""
     from dataclasses import asdict
 
-    from progopt.exporter.inspection import inspect_model
+    from progopt.exporter.examine.inspection import inspect_model
 
     found = inspect_model(model, with_program=with_program, with_hashes=as_json)
     if as_json:

@@ -7,7 +7,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from progopt.cli import process, terminal
-from progopt.exporter.watcher import Watcher
+from progopt.exporter.reports.watcher import Watcher
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -15,8 +15,8 @@ from progopt.optimizers.errors import WriteError
 
 if TYPE_CHECKING:
     from progopt.exporter.reports.report import Report
+    from progopt.exporter.reports.summary import Summary
     from progopt.exporter.run import Run
-    from progopt.exporter.summary import Summary
 
 _STYLES = {"": "bold", "good": "bold green", "warning": "bold yellow", "bad": "bold red"}
 _IDLE_SECONDS = 0.0005  # A rule with no hit that took less than this is not worth a line.

@@ -19,7 +19,7 @@ def rules(as_json: bool, markdown: bool) -> None:
 
     --skip and --only take the name of a rule or of a family.
     """
-    from progopt.exporter import catalog
+    from progopt.exporter.reports import catalog
 
     entries = catalog.entries()
     if as_json:

@@ -17,6 +17,6 @@ def verify(old: str, new: str, **options: object) -> None:
     Exits 4 if they differ, and 5 if OLD cannot run. If NEW was pinned or cut, give the same flags here.
     """
     from progopt.cli.results import run_and_print
-    from progopt.exporter import pairs
+    from progopt.exporter.examine import two_models
 
-    run_and_print("verify", old, lambda run: pairs.verify(run, new, flags.given(options)))
+    run_and_print("verify", old, lambda run: two_models.verify(run, new, flags.given(options)))

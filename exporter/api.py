@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
-from progopt.exporter import destination as destinations
 from progopt.exporter import formats, pipeline
-from progopt.exporter.catalog import USER_FAMILY
+from progopt.exporter.output import destination as destinations
+from progopt.exporter.output.staging import staged
+from progopt.exporter.reports.catalog import USER_FAMILY
 from progopt.exporter.reports.report import Report
 from progopt.exporter.run import Run
-from progopt.exporter.staging import staged
 from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.ir import Program

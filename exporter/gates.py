@@ -11,9 +11,9 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
+from progopt.exporter.reports.summary import Port, Summary, interface_changes
 from progopt.exporter.reports.text import size_text
-from progopt.exporter.summary import Port, Summary, interface_changes
 from progopt.optimizers.errors import UsageError
 
 SCHEMA = 1

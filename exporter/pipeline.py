@@ -8,16 +8,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from traceback import walk_tb
 
-from progopt.exporter import destination as destinations
 from progopt.exporter import formats, gates
-from progopt.exporter.destination import Destination
 from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError, explain
 from progopt.exporter.formats.base import Layout, OutputFile
+from progopt.exporter.output import destination as destinations
+from progopt.exporter.output.destination import Destination
+from progopt.exporter.output.staging import Staging, staged
 from progopt.exporter.reports.report import RuleUse
+from progopt.exporter.reports.summary import Summary, planned_files, summarize, summarize_stored
 from progopt.exporter.reports.text import count_text
 from progopt.exporter.run import Run
-from progopt.exporter.staging import Staging, staged
-from progopt.exporter.summary import Summary, planned_files, summarize, summarize_stored
 from progopt.exporter.transform import transform
 from progopt.exporter.verify import Verification, Verifier, blame
 from progopt.optimizers import registry

@@ -8,16 +8,16 @@ from pathlib import Path
 from time import perf_counter
 
 from progopt.exporter import formats
-from progopt.exporter.config import read_config
 from progopt.exporter.failures import RejectedError, UnverifiedError, explain
 from progopt.exporter.formats import detect
-from progopt.exporter.options import Options
-from progopt.exporter.parsing import parse_options
+from progopt.exporter.options.config import read_config
+from progopt.exporter.options.fields import Options
+from progopt.exporter.options.parsing import parse_options
 from progopt.exporter.reports.files import ReportFiles
 from progopt.exporter.reports.report import Report
-from progopt.exporter.summary import Summary, summarize_stored
+from progopt.exporter.reports.summary import Summary, summarize_stored
+from progopt.exporter.reports.watcher import Watcher
 from progopt.exporter.verify import RuntimeCrash, Verification, Verifier
-from progopt.exporter.watcher import Watcher
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.optimizers import driver, registry
 from progopt.optimizers.driver import History
 from progopt.optimizers.ir import Program

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from progopt.exporter.formats import detect
 from progopt.exporter.formats.base import Format
-from progopt.exporter.swap import clear_abandoned
+from progopt.exporter.output.swap import clear_abandoned
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
 

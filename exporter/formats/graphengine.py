@@ -15,8 +15,8 @@ from progopt.optimizers.errors import ModelError, UsageError
 from progopt.optimizers.graphengine.dialect import GraphEngineDialect, edge, split_edge
 from progopt.optimizers.ir import ABSENT, Block, Op, Program, Value
 from progopt.optimizers.ir.files import SourceFile
-from progopt.optimizers.onnx.records import NodeRecord, decode_plain
-from progopt.optimizers.onnx.types import declared_type
+from progopt.optimizers.onnx.model.records import NodeRecord, decode_plain
+from progopt.optimizers.onnx.model.types import declared_type
 
 _DAMAGED = "The file is damaged or was edited wrongly. Copy or dump it again."
 

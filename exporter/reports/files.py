@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from progopt.exporter.destination import check_writable
 from progopt.exporter.formats import detect
-from progopt.exporter.staging import write_file
+from progopt.exporter.output.destination import check_writable
+from progopt.exporter.output.staging import write_file
 from progopt.optimizers.errors import UsageError, WriteError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from progopt.exporter.reports.text import count_text, plain
 
 if TYPE_CHECKING:
     from progopt.exporter.reports.report import Report
-    from progopt.exporter.summary import Summary
+    from progopt.exporter.reports.summary import Summary
 
 _MARKS = {"good": "✅ ", "warning": "⚠️ ", "bad": "❌ ", "": ""}
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}

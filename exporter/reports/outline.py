@@ -9,7 +9,7 @@ from progopt.exporter.reports.text import change_text, count_text, percent_text,
 
 if TYPE_CHECKING:
     from progopt.exporter.reports.report import Report
-    from progopt.exporter.summary import Summary
+    from progopt.exporter.reports.summary import Summary
     from progopt.optimizers.ir import Note
 
 Tone = Literal["", "good", "warning", "bad"]

@@ -14,7 +14,7 @@ from progopt.exporter.reports.text import plain, size_text
 
 if TYPE_CHECKING:
     from progopt.exporter.reports.report import Report
-    from progopt.exporter.summary import Summary
+    from progopt.exporter.reports.summary import Summary
 
 _LEGEND = '<span class="legend"><i class="before"></i>before<i class="after"></i>after</span>'
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from progopt import __version__
 from progopt.exporter.gates import SCHEMA, Gate
-from progopt.exporter.summary import Summary, interface_changes
+from progopt.exporter.reports.summary import Summary, interface_changes
 from progopt.exporter.verify import Verification
 
 if TYPE_CHECKING:

@@ -42,7 +42,7 @@ def _die_with_parent(lifeline: int) -> None:
 def _serve(request: dict[str, Any], channel: TextIO) -> None:
     import numpy as np
 
-    from progopt.exporter.options import Options
+    from progopt.exporter.options.fields import Options
     from progopt.exporter.verify.judge import Judge
     from progopt.exporter.verify.reference import Reference
     from progopt.optimizers.errors import ProgoptError

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from progopt.exporter.verify.inputs.ports import Port, is_fixed
 from progopt.exporter.verify.runtimes.base import Runtime
 from progopt.optimizers.ir import Program
+from progopt.optimizers.ir.declared import type_text
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,6 @@ class Interface:
 
 
 def _describe(port: Port) -> str:
-    text = "?" if port.dtype is None else "string" if port.kind == "O" else port.dtype.name
-    if port.shape is not None:
-        text += f"[{','.join(str(dim) if is_fixed(dim) else '?' for dim in port.shape)}]"
-    return f"'{port.name}' {'optional ' * port.is_optional}{'sequence of ' * port.is_sequence}{text}"
+    shape = None if port.shape is None else [dim if is_fixed(dim) else None for dim in port.shape]
+    container = "optional " * port.is_optional + "sequence of " * port.is_sequence
+    return f"'{port.name}' {container}{type_text(port.dtype, shape)}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from progopt.exporter import formats
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import adapt
 from progopt.exporter.verify.budget import Budget
 from progopt.exporter.verify.compare import FP16_RTOL, RTOL_BY_BYTES, Tolerance, weakness

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import progopt
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.exporter.verify.verdict import Verification
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError, ProgoptError, UsageError

@@ -1,5 +1,8 @@
 """The order of ops in single-assignment programs, and the IR's own checker."""
 
+import graphlib
+from collections.abc import Collection
+
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir.dialect import is_visible
 from progopt.optimizers.ir.graph import ABSENT, Block, Op
@@ -66,3 +69,22 @@ def broken_links(program: Program) -> list[str]:
             if any(not op.is_alive or value not in op.outputs for op in value.writers):
                 faults.append(f"'{value.name}' lists a writer that does not write it")
     return faults
+
+
+def in_dependency_order(ops: Collection[Op]) -> list[Op]:
+    writers = {op: [value.producer for value in op.inputs if value.producer and value.producer in ops] for op in ops}
+    return list(graphlib.TopologicalSorter(writers).static_order())
+
+
+def first_of(ops: Collection[Op]) -> Op:
+    """The earliest of some ops of one block. The cost is at most their number times the distance between them."""
+    members = set(ops)
+    walkers = {op: op for op in ops}
+    while len(walkers) > 1:
+        for op, place in list(walkers.items()):
+            if place.previous is place.block.exit:
+                return op
+            walkers[op] = place.previous
+            if place.previous in members:
+                del walkers[op]
+    return next(iter(walkers))

@@ -1,7 +1,7 @@
 """The ONNX dialect: symbolic shapes, constant folding and the rule families."""
 
 FAMILIES = (
-    "normalize",
+    "rules.normalize",
     "rules.control_flow",
     "rules.functions",
     "rules.no_ops",

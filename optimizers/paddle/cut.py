@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.ir import Note, Op, Program, Value
 from progopt.optimizers.paddle import effects
-from progopt.optimizers.paddle.dialect import PaddleDialect
+from progopt.optimizers.paddle.semantics import PaddleSemantics
 
 
-def cut(program: Program, dialect: PaddleDialect, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+def cut(program: Program, dialect: PaddleSemantics, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     count = program.op_counts().total()
     is_training = not dialect.fetches(program) or any(map(dialect.is_training_op, program.main.ops))
     if is_training:
@@ -91,7 +91,7 @@ def _detach(value: Value) -> Value:
 
 
 def _needed_ops(
-    program: Program, dialect: PaddleDialect, outputs: list[Value], is_training: bool
+    program: Program, dialect: PaddleSemantics, outputs: list[Value], is_training: bool
 ) -> tuple[set[Op], dict[Value, None]]:
     """The ops that the outputs need, and the values that they read, in the order of their first use."""
     ops = program.main.ops
@@ -106,7 +106,7 @@ def _needed_ops(
         state |= carried
 
 
-def _slice(ops: list[Op], dialect: PaddleDialect, ends: Iterable[Value]) -> set[Op]:
+def _slice(ops: list[Op], dialect: PaddleSemantics, ends: Iterable[Value]) -> set[Op]:
     storage = dialect.writes.storage
     live = set(ends)
     live_storage = set(map(storage, live))

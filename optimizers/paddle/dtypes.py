@@ -7,6 +7,7 @@ import numpy as np
 
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import DType, Tensor, Value
+from progopt.optimizers.ir.declared import type_text
 
 # Kinds of variable. In ProgramDesc they share one enum with the element types.
 DENSE, FEED_LIST, FETCH_LIST = 7, 9, 10
@@ -43,4 +44,4 @@ def _known(dtype: DType) -> DType:
 
 
 def describe(tensor: Tensor | Value) -> str:
-    return f"{tensor.dtype}[{','.join(map(str, tensor.shape or ()))}]"
+    return type_text(tensor.dtype, tensor.shape or ())

@@ -3,10 +3,10 @@
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.paddle import constants, dtypes, shapes
-from progopt.optimizers.paddle.dialect import PaddleDialect, paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
 from progopt.optimizers.paddle.programdesc import Declaration
 from progopt.optimizers.paddle.rules.no_ops import is_identity_scale
+from progopt.optimizers.paddle.semantics import PaddleSemantics, paddle_dialect
 from progopt.optimizers.paddle.signatures import operand
 from progopt.optimizers.registry import Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -75,7 +75,7 @@ def drop_fetch_shims(rw: Rewriter) -> int:
     return dropped
 
 
-def _shim_before(value: Value, dialect: PaddleDialect) -> Op | None:
+def _shim_before(value: Value, dialect: PaddleSemantics) -> Op | None:
     op = value.producer
     if op and is_identity_scale(op) and dialect.writes.is_final_at(operand(op), op):
         return op

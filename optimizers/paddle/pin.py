@@ -8,10 +8,12 @@ from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.ir import Op, Program, Value
 from progopt.optimizers.ir.dims import MAX_SIZE
 from progopt.optimizers.paddle import dtypes, shapes
-from progopt.optimizers.paddle.dialect import PaddleDialect
+from progopt.optimizers.paddle.semantics import PaddleSemantics
 
 
-def pin(program: Program, dialect: PaddleDialect, dims: Mapping[str, int], sizes: Mapping[str, Sequence[int]]) -> None:
+def pin(
+    program: Program, dialect: PaddleSemantics, dims: Mapping[str, int], sizes: Mapping[str, Sequence[int]]
+) -> None:
     inputs = dict(dialect.inputs(program))
     if dims:
         dynamic = [f"{name}:{list(value.shape or ())}" for name, value in inputs.items() if -1 in (value.shape or ())]

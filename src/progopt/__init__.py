@@ -1,6 +1,7 @@
 """Normalize, optimize and verify saved inference models."""
 
 import importlib
+import os.path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,6 +10,10 @@ if TYPE_CHECKING:
     from progopt.exporter.reports.report import Report
     from progopt.optimizers.errors import ModelError, ProgoptError, UsageError, WriteError
     from progopt.optimizers.ir import Block, Op, Program, Value
+
+# A wheel holds cli/, exporter/ and optimizers/ in this folder. In a checkout or an sdist they stand at its top.
+if not os.path.isdir(os.path.join(__path__[0], "optimizers")):  # noqa: PTH112, PTH118 - pathlib is slow to import.
+    __path__.append(os.path.dirname(os.path.dirname(__path__[0])))  # noqa: PTH120
 
 __version__ = "0.1.0"
 __all__ = [

@@ -10,7 +10,7 @@ import progopt
 from progopt.cli.export import export
 from progopt.cli.main import cli
 from progopt.cli.peers import PEER_FLAGS
-from progopt.exporter.parsing import PARSERS
+from progopt.exporter.options.parsing import PARSERS
 from progopt.optimizers import registry
 from tests.cli.support import (
     CUSTOM,

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from progopt import UsageError
-from progopt.exporter.options import Options
-from progopt.exporter.parsing import PARSERS, parse_options, parse_value
+from progopt.exporter.options.fields import Options
+from progopt.exporter.options.parsing import PARSERS, parse_options, parse_value
 
 IMAGE = {"x": (1, 3, 224, 224)}
 

@@ -5,8 +5,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from progopt.exporter import formats
-from progopt.exporter.destination import resolve
-from progopt.exporter.staging import staged
+from progopt.exporter.output.destination import resolve
+from progopt.exporter.output.staging import staged
 
 
 def weight(name="w", seed=0, size=32):

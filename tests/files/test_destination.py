@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from progopt.exporter.destination import resolve
+from progopt.exporter.output.destination import resolve
 from progopt.optimizers.errors import UsageError, WriteError
 from progopt.optimizers.ir import Dialect, Program
 from tests.files.helpers import names

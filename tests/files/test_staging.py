@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 from progopt.exporter import formats
-from progopt.exporter.destination import Destination
 from progopt.exporter.formats.base import Layout, OutputFile
-from progopt.exporter.staging import staged, write_file
+from progopt.exporter.output.destination import Destination
+from progopt.exporter.output.staging import staged, write_file
 from progopt.optimizers.errors import ModelError, WriteError
 from tests.files.helpers import contents, copy, download_cache, linear, names, prepare, put, seed_of, weight
 

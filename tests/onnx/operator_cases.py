@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case import node
 
 from progopt.optimizers.onnx.convert.signatures import newest_runtime_opset
-from progopt.optimizers.onnx.types import PACKED_BITS
+from progopt.optimizers.onnx.model.types import PACKED_BITS
 from tests.onnx.harness import onnxruntime, session
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")

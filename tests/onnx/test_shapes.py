@@ -3,7 +3,7 @@ import re
 import pytest
 
 from progopt.optimizers.ir.dims import atoms_of
-from progopt.optimizers.onnx.shapes.control import taken_branch
+from progopt.optimizers.onnx.facts.shapes.control import taken_branch
 from tests.onnx.harness import load, parse
 from tests.onnx.inferred import assert_inferred_as_run
 from tests.onnx.rules.tables import model_text

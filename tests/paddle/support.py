@@ -14,7 +14,7 @@ import numpy as np
 
 import progopt
 from progopt.exporter.formats.paddle.schema import ProgramDesc
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
 from progopt.optimizers.driver import History
 from progopt.optimizers.ir.order import broken_links

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import progopt
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import adapt
 from tests.paddle.support import (
     FIXTURES,

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.exporter.verify.budget import Budget
 from progopt.exporter.verify.judge import Judge
 from progopt.exporter.verify.reference import Reference

@@ -6,7 +6,7 @@ import pytest
 
 from progopt.exporter import formats
 from progopt.exporter.formats.base import Layout
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
 from progopt.exporter.verify import Verification, Verifier, blame
 from progopt.optimizers import registry

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.exporter.verify import RuntimeCrash, Verifier
 from progopt.optimizers import limits
 from progopt.optimizers.errors import UsageError
@@ -25,7 +25,7 @@ ENDLESS = """g (float[2] x) => (float[] y) <bool go = {1}> {
 GREEDY = """g (float[2] x) => (float[] y) <int64[2] s = {1000000000, 2}> { t = Expand(x, s)  y = ReduceSum(t) }"""
 PARENT = """
 import sys, pathlib
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.exporter.verify import Verifier
 with Verifier(pathlib.Path(sys.argv[1]), "onnx", Options()) as verifier:
     print(verifier._child.pid, flush=True)

@@ -11,7 +11,7 @@ import pytest
 
 from progopt.exporter import formats
 from progopt.exporter.formats.base import Layout, OutputFile
-from progopt.exporter.options import Options
+from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
 from progopt.exporter.verify import Verifier
 from progopt.exporter.verify.runtimes.paddle import _written

@@ -18,8 +18,8 @@ from progopt.optimizers.ir import ABSENT, Block, Op, Program, Tensor, Value
 from progopt.optimizers.ir.files import SourceFile
 from progopt.optimizers.ir.order import dependency_order
 from progopt.optimizers.onnx.dialect import OnnxDialect
-from progopt.optimizers.onnx.records import NodeRecord, constant_data, decode_plain, qualified
-from progopt.optimizers.onnx.types import DTYPES, declared_type
+from progopt.optimizers.onnx.model.records import NodeRecord, constant_data, decode_plain, qualified
+from progopt.optimizers.onnx.model.types import DTYPES, declared_type
 
 _DAMAGED = "The file is damaged or was edited wrongly. Export the model again."
 _TENSOR = AttributeProto.TENSOR

@@ -17,8 +17,9 @@ from progopt.exporter.formats.onnx import wire
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Array, ArrayTensor, DType, Tensor
+from progopt.optimizers.ir.declared import type_text
 from progopt.optimizers.ir.files import FileTensor, SourceFile
-from progopt.optimizers.onnx.types import DTYPES, FLOAT32, FLOAT64, PACKED_BITS, describe_type
+from progopt.optimizers.onnx.model.types import DTYPES, FLOAT32, FLOAT64, PACKED_BITS
 
 EXTERNAL = TensorProto.EXTERNAL
 
@@ -131,7 +132,7 @@ class TensorReader:
             raise self._error(proto, name, f"It needs {needed:,} bytes, but {length:,} are stored for it.", _DAMAGED)
 
     def _error(self, proto: TensorProto, name: str, *hints: str) -> ModelError:
-        described = describe_type(DTYPES.get(proto.data_type), tuple(proto.dims[: limits.RANK]))
+        described = type_text(DTYPES.get(proto.data_type), tuple(proto.dims[: limits.RANK]))
         return ModelError(f"cannot read weight '{name}' ({described}) of {self._path.name}", *hints)
 
 

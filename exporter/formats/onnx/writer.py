@@ -9,9 +9,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import ABSENT, Block, Op, Program, Tensor, Value
-from progopt.optimizers.onnx.dialect import onnx_dialect
-from progopt.optimizers.onnx.records import encode_plain, qualified, set_op_type
-from progopt.optimizers.onnx.types import code_of, type_proto
+from progopt.optimizers.onnx.model.records import encode_plain, qualified, set_op_type
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import code_of, type_proto
 
 # Gives a TensorProto its data. It comes with its type and shape, and as a copy of `Tensor.record` if there is one.
 Store: TypeAlias = Callable[[TensorProto, Tensor], None]

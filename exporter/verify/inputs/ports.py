@@ -13,6 +13,7 @@ import numpy as np
 from progopt.exporter.verify import vocabulary as ops
 from progopt.exporter.verify.vocabulary import name_of, number_of, operand
 from progopt.optimizers.ir import ABSENT, DType, Op, Program, Shape, Value
+from progopt.optimizers.ir.declared import type_text
 
 Feed: TypeAlias = dict[str, Any]  # By input name: an array, or a list of them for a sequence.
 
@@ -67,7 +68,7 @@ def describe_feed(feed: Mapping[str, Any]) -> str:
 
 
 def describe_array(array: np.ndarray[Any, Any]) -> str:
-    return f"{'string' if array.dtype.kind in 'OUS' else array.dtype.name}[{','.join(map(str, array.shape))}]"
+    return type_text(array.dtype, array.shape)
 
 
 def assign_roles(program: Program, ports: list[Port]) -> None:

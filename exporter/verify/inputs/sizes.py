@@ -13,11 +13,11 @@ from typing import TypeAlias
 from progopt.exporter.verify import vocabulary as ops
 from progopt.exporter.verify.inputs.ports import Port, Role, is_fixed
 from progopt.optimizers.ir import Program
+from progopt.optimizers.ir.declared import is_dim_name
 
 Symbol: TypeAlias = str | tuple[str, int]  # A shared dim's name, or one axis of one input.
 Sizes: TypeAlias = dict[Symbol, int]  # What is left out has the size of the batch.
 
-_PLACEHOLDERS = frozenset(["?", "None", "-1", "dynamic", ""])
 _LADDER = (8, 32, 2, 3, 4, 16, 48, 64, 128, 224, 256, 512, 384, 320, 640, 1024, 4096, 16000, 1)
 _MOST_OPEN_ELEMENTS = 1 << 22
 _MOST_HINTS = 24
@@ -168,7 +168,7 @@ def _symbols(port: Port, ports: Sequence[Port], unknown_rank: int) -> list[Symbo
     for axis, dim in enumerate(shape):
         if isinstance(dim, int) and is_fixed(dim):
             dims.append(dim)
-        elif not isinstance(dim, str) or dim in _PLACEHOLDERS:
+        elif not isinstance(dim, str) or not is_dim_name(dim):
             dims.append((port.name, axis))
         else:  # Exporters reuse one label for height and width.
             is_reused = counts[dim] > 1 and not any(dim in (other.shape or ()) for other in ports if other is not port)

@@ -20,8 +20,9 @@ from progopt.exporter.verify.inputs.ports import Feed, Port
 from progopt.exporter.verify.runtimes.base import CannotRun, Run, Runtime, Session, Setup, TooNew
 from progopt.optimizers.ir import ArrayTensor, Block, Op, Program, Tensor, Value
 from progopt.optimizers.ir.files import FileTensor
-from progopt.optimizers.onnx.dialect import RANDOM_OPS, onnx_dialect
-from progopt.optimizers.onnx.types import declared_type
+from progopt.optimizers.onnx.model.op_sets import RANDOM_OPS
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import declared_type
 
 _MOST_THREADS = 8  # Each takes address space, which counts against the memory limit.
 _PROBE_TYPES = ("tensor(float)", "tensor(double)", "tensor(float16)")

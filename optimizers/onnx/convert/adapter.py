@@ -11,9 +11,9 @@ import numpy.typing as npt
 from onnx import AttributeProto
 
 from progopt.optimizers.ir import ABSENT, ArrayTensor, DType, Op, Value
-from progopt.optimizers.onnx.dialect import onnx_dialect
-from progopt.optimizers.onnx.records import set_op_type
-from progopt.optimizers.onnx.types import INT64
+from progopt.optimizers.onnx.model.records import set_op_type
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import INT64
 
 REDUCTIONS = [f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare".split()]  # noqa: SIM905
 SOFTMAXES = ["Softmax", "LogSoftmax", "Hardmax"]

@@ -10,8 +10,8 @@ from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.ir import Block, Note, Op, Program, Value
 from progopt.optimizers.onnx.convert.declare import analyze_afresh, keep_only
 from progopt.optimizers.onnx.convert.port_types import PortTypes
-from progopt.optimizers.onnx.dialect import onnx_dialect
-from progopt.optimizers.onnx.types import declared_type
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import declared_type
 
 
 def cut(program: Program, inputs: Sequence[str], outputs: Sequence[str]) -> None:

@@ -9,8 +9,8 @@ from onnx import TypeProto
 
 from progopt.optimizers.ir import Program, Shape
 from progopt.optimizers.ir.dims import Dim
-from progopt.optimizers.onnx.dialect import onnx_dialect
-from progopt.optimizers.onnx.shapes.analysis import Analysis
+from progopt.optimizers.onnx.facts.shapes.analysis import Analysis
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
 
 Entry = TypeVar("Entry")
 
@@ -20,8 +20,8 @@ def analyze_afresh(program: Program) -> Analysis:
     dialect = onnx_dialect(program)
     dialect.analysis = None
     dialect.analyze(program)
-    assert dialect.analysis
-    return dialect.analysis
+    analysis: Analysis = dialect.analysis
+    return analysis
 
 
 def input_dim_names(program: Program, analysis: Analysis) -> dict[Dim, str]:

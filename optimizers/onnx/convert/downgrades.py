@@ -6,10 +6,10 @@ import numpy as np
 
 from progopt.optimizers.ir import ABSENT, ArrayTensor
 from progopt.optimizers.ir.dims import differ, divide_exactly, static
-from progopt.optimizers.onnx import operands
 from progopt.optimizers.onnx.convert.adapter import REDUCTIONS, SOFTMAXES, Adapters, Edit, Inconvertible, require
 from progopt.optimizers.onnx.convert.upgrades import drop_mask
-from progopt.optimizers.onnx.types import FLOAT32, is_integer
+from progopt.optimizers.onnx.model import operands
+from progopt.optimizers.onnx.model.types import FLOAT32, is_integer
 
 DOWNGRADES = Adapters({("Dropout", 10): drop_mask})
 

@@ -10,10 +10,10 @@ import numpy as np
 from progopt.optimizers import limits
 from progopt.optimizers.ir import DType, Note, Op, Program, Tensor, Value, lazy
 from progopt.optimizers.onnx.convert.precision import EXACT_REASONS, SIZE_READERS, Plan, Reason
-from progopt.optimizers.onnx.operands import made_by
-from progopt.optimizers.onnx.patterns import keeps_every_value
-from progopt.optimizers.onnx.records import declarations
-from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, code_of, same_dtype
+from progopt.optimizers.onnx.facts.elements import keeps_every_value
+from progopt.optimizers.onnx.model.operands import made_by
+from progopt.optimizers.onnx.model.records import declarations
+from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, code_of, same_dtype
 
 _WORTH_A_CAST_BYTES = 1 << 13
 _NAMES_SHOWN = 3

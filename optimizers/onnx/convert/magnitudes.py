@@ -14,9 +14,9 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Program, Tensor, Value
 from progopt.optimizers.ir.dims import Dim, product
-from progopt.optimizers.onnx.operands import clip_bounds, made_by, scalar
-from progopt.optimizers.onnx.patterns import VIEWS
-from progopt.optimizers.onnx.types import is_float
+from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.operands import clip_bounds, made_by, scalar
+from progopt.optimizers.onnx.model.types import is_float
 
 _MARGIN = 32
 _OPEN_LENGTH = 64  # Stands for a size that is not known.

@@ -8,13 +8,13 @@ from onnx import FunctionProto, ModelProto, defs, helper
 
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import ABSENT, Block, Note, Op, Program, Value
-from progopt.optimizers.onnx import schemas
 from progopt.optimizers.onnx.convert import signatures
 from progopt.optimizers.onnx.convert.adapter import Edit, Inconvertible, require
 from progopt.optimizers.onnx.convert.downgrades import DOWNGRADES
 from progopt.optimizers.onnx.convert.upgrades import OBSOLETE_ATTRIBUTES, UPGRADES
-from progopt.optimizers.onnx.dialect import onnx_dialect
-from progopt.optimizers.onnx.records import declarations, decode_plain
+from progopt.optimizers.onnx.model import schemas
+from progopt.optimizers.onnx.model.records import declarations, decode_plain
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
 
 _DEFAULT_DOMAIN = ("", "ai.onnx")
 # Loading onnxruntime takes time and memory, so it is asked only about later opsets and the ops that it lags on.

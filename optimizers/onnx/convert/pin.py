@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 
 from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.ir import Note, Op, Program, Shape, Value
+from progopt.optimizers.ir.declared import type_text
 from progopt.optimizers.ir.dims import Dim, atoms_of, static
 from progopt.optimizers.onnx.convert.declare import analyze_afresh, input_dim_names, set_shape
-from progopt.optimizers.onnx.dialect import onnx_dialect
-from progopt.optimizers.onnx.operands import axis_of, ints, made_by, rank
-from progopt.optimizers.onnx.patterns import VIEWS
-from progopt.optimizers.onnx.records import declarations
-from progopt.optimizers.onnx.shapes.analysis import Analysis, Failure
-from progopt.optimizers.onnx.types import declared_type, describe_type, is_integer
+from progopt.optimizers.onnx.facts.shapes.analysis import Analysis, Failure
+from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.operands import axis_of, ints, made_by, rank
+from progopt.optimizers.onnx.model.records import declarations
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import declared_type, is_integer
 
 
 def pin(program: Program, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> None:
@@ -97,7 +98,7 @@ def _misfit(value: Value, shape: Shape | None) -> str:
     else:
         return ""
     reader = next((f" for {user.label}" for user in value.users if user.is_alive), "")
-    return f"Input '{value.name}' is declared as {describe_type(value.dtype, declared)}{reader}: {fault}."
+    return f"Input '{value.name}' is declared as {type_text(value.dtype, declared)}{reader}: {fault}."
 
 
 def _failures(analysis: Analysis) -> list[Failure]:
@@ -161,7 +162,7 @@ def _declare(program: Program, sizes: Mapping[str, int], names: Mapping[Dim, str
         set_shape(entry.type, new)
         value.shape, is_changed = new, True
         if role != "value_info":
-            before, after = describe_type(dtype, old), describe_type(dtype, new)
+            before, after = type_text(dtype, old), type_text(dtype, new)
             program.notes.append(Note("pin", f"{role} '{value.name}': {before} -> {after}", value.name, before, after))
     if is_changed:
         onnx_dialect(program).finish(program)

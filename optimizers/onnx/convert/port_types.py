@@ -11,11 +11,11 @@ from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import ABSENT, Block, Op, Program, Tensor, Value
 from progopt.optimizers.ir.dims import Dim, atoms_of
 from progopt.optimizers.onnx.convert.declare import input_dim_names
-from progopt.optimizers.onnx.dialect import onnx_dialect
-from progopt.optimizers.onnx.operands import MOST_CONTENT
-from progopt.optimizers.onnx.records import declarations, encode_plain, set_op_type
-from progopt.optimizers.onnx.shapes.analysis import Analysis
-from progopt.optimizers.onnx.types import declared_type, type_proto
+from progopt.optimizers.onnx.facts.shapes.analysis import Analysis
+from progopt.optimizers.onnx.model.operands import MOST_CONTENT
+from progopt.optimizers.onnx.model.records import declarations, encode_plain, set_op_type
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import declared_type, type_proto
 
 
 class PortTypes:

@@ -11,9 +11,10 @@ import numpy as np
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
 from progopt.optimizers.onnx.convert.magnitudes import NORMS, PRODUCTS, Magnitudes
 from progopt.optimizers.onnx.convert.signatures import type_name, typed_operands
-from progopt.optimizers.onnx.dialect import QUANTIZATION_PAIR, RANDOM_OPS, onnx_dialect
-from progopt.optimizers.onnx.operands import made_by
-from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, is_float, is_integer, same_dtype
+from progopt.optimizers.onnx.model.op_sets import QUANTIZATION_PAIR, RANDOM_OPS
+from progopt.optimizers.onnx.model.operands import made_by
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, is_float, is_integer, same_dtype
 
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from onnx import TensorProto, defs
 
 from progopt.optimizers.ir import ABSENT, DType, Op, Value
-from progopt.optimizers.onnx.types import code_of
+from progopt.optimizers.onnx.model.types import code_of
 
 _OPEN_END = (1 << 31) - 1
 

@@ -8,8 +8,8 @@ from onnx import AttributeProto, TensorProto
 from progopt.optimizers.ir import ABSENT, Value
 from progopt.optimizers.ir.dims import at_least
 from progopt.optimizers.onnx.convert.adapter import REDUCTIONS, SOFTMAXES, Adapters, Edit, Inconvertible, require
-from progopt.optimizers.onnx.operands import rank
-from progopt.optimizers.onnx.types import FLOAT32
+from progopt.optimizers.onnx.model.operands import rank
+from progopt.optimizers.onnx.model.types import FLOAT32
 
 UPGRADES = Adapters()
 OBSOLETE_ATTRIBUTES = ("consumed_inputs", "broadcast", "output_sequence")  # They went, and nothing took their place.

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, ArrayTensor, Op, Tensor, Value
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.onnx.dialect import CALL, QUANTIZATION_PAIR, onnx_dialect
 from progopt.optimizers.onnx.folding.kernels import KERNELS, ROUNDED
+from progopt.optimizers.onnx.model.op_sets import CALL, QUANTIZATION_PAIR
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.rewriter import Rewriter
 
 _MOST_RECIPE_STEPS = 12  # A recipe that is read twice at each step doubles its cost each time.
@@ -68,5 +69,6 @@ def _from_runtime(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Te
     if any((planned_bytes(value) or 0) > limits.FOLD_BYTES for value in op.outputs):
         return None
     dialect = onnx_dialect(rw)
-    dialect.folder = dialect.folder or RuntimeFolder(dialect.opsets)
-    return dialect.folder.run(op, {value: data[value] for value in op.inputs if value is not ABSENT})
+    folder: RuntimeFolder = dialect.folder or RuntimeFolder(dialect.opsets)
+    dialect.folder = folder
+    return folder.run(op, {value: data[value] for value in op.inputs if value is not ABSENT})

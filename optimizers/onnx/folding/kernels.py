@@ -12,8 +12,8 @@ import numpy as np
 from progopt.optimizers import limits
 from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, lazy
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.onnx import operands
-from progopt.optimizers.onnx.types import FLOAT16, FLOAT64, is_float, is_integer
+from progopt.optimizers.onnx.model import operands
+from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT64, is_float, is_integer
 
 # From the op, its operands' data and its first result's shape.
 Kernel: TypeAlias = Callable[[Op, Sequence[Tensor], tuple[int, ...]], Tensor | list[Tensor] | None]

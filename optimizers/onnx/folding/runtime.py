@@ -15,8 +15,8 @@ from onnx import ModelProto, TensorProto, helper
 
 from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, ArrayTensor, Op, Tensor, Value
-from progopt.optimizers.onnx.records import encode_plain, set_op_type
-from progopt.optimizers.onnx.types import DTYPES, PACKED_BITS, code_of
+from progopt.optimizers.onnx.model.records import encode_plain, set_op_type
+from progopt.optimizers.onnx.model.types import DTYPES, PACKED_BITS, code_of
 
 _IR_VERSION = 10
 

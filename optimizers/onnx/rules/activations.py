@@ -9,12 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.onnx import build, formulas
-from progopt.optimizers.onnx.formulas import argument, is_rounded, number_beside, with_number
-from progopt.optimizers.onnx.operands import clip_bounds, made_by, rank, reduced_axes, sole
-from progopt.optimizers.onnx.patterns import operand_orders
-from progopt.optimizers.onnx.shapes.facts import broadcasts_into
-from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, same_dtype
+from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
+from progopt.optimizers.onnx.match import formulas
+from progopt.optimizers.onnx.match.formulas import argument, is_rounded, number_beside, with_number
+from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.model.operands import clip_bounds, made_by, only_read_here, rank, reduced_axes
+from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, same_dtype
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -47,7 +48,7 @@ def fuse_clip(op: Op, rw: Rewriter) -> Value | None:
     if not _can_make(rw, "Clip", op) or not (outer := with_number(op)):
         return None
     middle, bound = outer
-    inner = with_number(sole(middle, "Min" if op.kind == "Max" else "Max"))
+    inner = with_number(only_read_here(middle, "Min" if op.kind == "Max" else "Max"))
     if op.kind == "Min" and (rectified := argument(middle, "Relu")):
         inner = rectified, 0.0
     if inner is None:
@@ -67,7 +68,7 @@ def fuse_rectifier(op: Op, rw: Rewriter) -> Value | None:
         return None
     if op.kind == "Max":
         for x, other in operand_orders(op):
-            if (found := with_number(sole(other, "Mul"))) and found[0] is x and 0 < found[1] < 1:
+            if (found := with_number(only_read_here(other, "Mul"))) and found[0] is x and 0 < found[1] < 1:
                 return rw.op("LeakyRelu", x, alpha=found[1])
         return None
     if op.kind == "Add":
@@ -77,7 +78,7 @@ def fuse_rectifier(op: Op, rw: Rewriter) -> Value | None:
     x, _, above, below = choice
     if above is x and below is op.inputs[1] and number_beside(below, x) == 0:  # NaN takes the last branch.
         return rw.op("Relu", x)
-    product = sole(below, "Mul") if above is x else None
+    product = only_read_here(below, "Mul") if above is x else None
     slope = next((other for each, other in operand_orders(product) if each is x), None) if product else None
     return _leaky(rw, x, slope, 1) if slope else None
 
@@ -97,10 +98,10 @@ def _choice(where: Op) -> tuple[Value, float, Value, Value] | None:
 
 def _sum_of_rectifiers(op: Op, rw: Rewriter) -> Value | None:
     for positive, negative in operand_orders(op):
-        x, product = argument(positive, "Relu"), sole(negative, "Mul")
+        x, product = argument(positive, "Relu"), only_read_here(negative, "Mul")
         for part, slope in operand_orders(product) if x and product else ():
             assert x
-            if with_number(sole(part, "Min")) == (x, 0):
+            if with_number(only_read_here(part, "Min")) == (x, 0):
                 return _leaky(rw, x, slope, 1)
             if argument(argument(part, "Relu"), "Neg") is x:
                 return _leaky(rw, x, slope, -1)
@@ -125,7 +126,7 @@ def fuse_hard_sigmoid(op: Op, rw: Rewriter) -> Value | None:
         return None
     factors, scale = formulas.product_of(op)
     for gate in factors if len(factors) <= 2 else ():
-        clip = op if gate is op.output else sole(gate, "Clip")
+        clip = op if gate is op.output else only_read_here(gate, "Clip")
         bounds = clip_bounds(clip) if clip and clip.kind == "Clip" else None
         if not clip or not bounds or bounds[0] != 0 or scale < 0 or not is_rounded(scale * bounds[1], 1, gate):
             continue
@@ -141,7 +142,7 @@ def fuse_hard_sigmoid(op: Op, rw: Rewriter) -> Value | None:
 def fuse_hard_swish(op: Op, rw: Rewriter) -> Value | None:
     """x * HardSigmoid(x, 1/6, 1/2) -> HardSwish(x)"""
     for x, gate in operand_orders(op):
-        inner = sole(gate, "HardSigmoid")
+        inner = only_read_here(gate, "HardSigmoid")
         if not (inner and inner.inputs[0] is x and _can_make(rw, "HardSwish", op)):
             continue
         if is_rounded(inner.attrs.get("alpha", 0.2), 1 / 6, x) and inner.attrs.get("beta", 0.5) == 0.5:
@@ -154,7 +155,7 @@ def fuse_gelu(op: Op, rw: Rewriter) -> Value | None:
     """x * (1 + Erf(x / sqrt(2))) / 2, and its approximation with Tanh -> Gelu(x)"""
     for x, gate, scale in _gates(op) if _can_make(rw, "Gelu", op) else ():
         curve, slope, shift = formulas.line_of(gate)
-        inner = sole(curve, *_GELU_ARGUMENTS)
+        inner = only_read_here(curve, *_GELU_ARGUMENTS)
         if inner is None or not abs(slope * scale) == shift * scale == 0.5:
             continue
         found, wanted = formulas.polynomial_in(x, inner.inputs[0]) or {}, _GELU_ARGUMENTS[inner.kind]
@@ -186,7 +187,7 @@ def fuse_mish(op: Op, rw: Rewriter) -> Value | None:
 
 def _softplus_argument(value: Value) -> Value | None:
     total = argument(value, "Log")
-    if total and (found := with_number(sole(total, "Add"))) and found[1] == 1:
+    if total and (found := with_number(only_read_here(total, "Add"))) and found[1] == 1:
         return argument(found[0], "Exp")
     return argument(value, "Softplus")
 
@@ -209,10 +210,10 @@ def fuse_softplus(op: Op, rw: Rewriter) -> Value | None:
 @family.rule("Div", exact=False)
 def fuse_softmax(op: Op, rw: Rewriter) -> Value | None:
     """e / ReduceSum(e), with e = Exp(x - ReduceMax(x)) -> Softmax(x)"""
-    powers, total = made_by(op.inputs[0], "Exp"), sole(op.inputs[1], "ReduceSum")
+    powers, total = made_by(op.inputs[0], "Exp"), only_read_here(op.inputs[1], "ReduceSum")
     if not (powers and total and total.inputs[0] is powers.output and len(powers.output.uses) == 2):
         return None
-    shifted = sole(powers.inputs[0], "Sub")
+    shifted = only_read_here(powers.inputs[0], "Sub")
     peak = made_by(shifted.inputs[1], "ReduceMax") if shifted else None
     if not (shifted and peak and _can_make(rw, "Softmax", op)) or (x := shifted.inputs[0]) is not peak.inputs[0]:
         return None

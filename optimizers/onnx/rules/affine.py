@@ -5,22 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
-from progopt.optimizers.onnx.affine_forms import (
+from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, can_afford
+from progopt.optimizers.onnx.match.affine import (
     ARITHMETIC,
-    MOST_GROWTH_BYTES,
     Affine,
     affine_of,
-    along,
     bias_numbers,
     composed,
-    is_layer_norm_tail,
     is_plain_batch_norm,
     narrowed,
     on_filter,
+    vector_along_axis,
 )
-from progopt.optimizers.onnx.growth import can_afford
-from progopt.optimizers.onnx.operands import axis_of, rank, sole
-from progopt.optimizers.onnx.types import is_float
+from progopt.optimizers.onnx.match.runtime_fusions import is_layer_norm_tail
+from progopt.optimizers.onnx.model.operands import axis_of, only_read_here, rank
+from progopt.optimizers.onnx.model.types import is_float
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -43,13 +42,13 @@ def fold_into_layer_before(op: Op, rw: Rewriter) -> Value | None:
 
 
 def _fold_into_producer(op: Op, rw: Rewriter) -> Value | None:
-    layer = next(filter(None, (sole(x, *_LAYERS) for x in op.inputs[:2])), None)
+    layer = next(filter(None, (only_read_here(x, *_LAYERS) for x in op.inputs[:2])), None)
     if layer is None or layer.block is not op.block or (axis := _channel_axis(layer)) is None:
         return None
     found = affine_of(op)
     if found is None or found.x is not layer.output:
         return None
-    scale, shift = along(found.scale, axis, found.x), along(found.shift, axis, found.x)
+    scale, shift = vector_along_axis(found.scale, axis, found.x), vector_along_axis(found.shift, axis, found.x)
     if scale is None or shift is None:
         return None
     tensors: dict[int, Tensor] = {}
@@ -110,11 +109,11 @@ def _new_weight(layer: Op, scale: Array) -> Tensor | None:
 @family.rule(*ARITHMETIC, exact=False)
 def merge_affine_ops(op: Op, rw: Rewriter) -> Value | None:
     """(x * a + b) * c + d -> x * (a * c) + (b * c + d), where that takes fewer ops and nothing cancels"""
-    if not any(sole(value, *ARITHMETIC) for value in op.inputs):
+    if not any(only_read_here(value, *ARITHMETIC) for value in op.inputs):
         return None
     merged, chain = affine_of(op), [op]
     while merged and len(chain) < 3:
-        inner = sole(merged.x, *ARITHMETIC)
+        inner = only_read_here(merged.x, *ARITHMETIC)
         if inner is None or is_layer_norm_tail(inner):
             return None
         chain.append(inner)

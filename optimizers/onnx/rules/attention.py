@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.ir.dims import Dims, static
-from progopt.optimizers.onnx import build, views
-from progopt.optimizers.onnx.attention import finiteness, heads, masks
-from progopt.optimizers.onnx.formulas import NORMS, argument, fits_attribute, number_beside, unscaled
-from progopt.optimizers.onnx.operands import axis_of, made_by, perm_of, rank, scalar, sole
-from progopt.optimizers.onnx.patterns import operand_orders
-from progopt.optimizers.onnx.shapes.facts import broadcasts_into
-from progopt.optimizers.onnx.types import FLOAT32, same_dtype
+from progopt.optimizers.onnx.emit import build, heads, masks, views
+from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
+from progopt.optimizers.onnx.match import finiteness
+from progopt.optimizers.onnx.match.formulas import argument, fits_attribute, number_beside, unscaled
+from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.model.op_sets import NORMS
+from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, perm_of, rank, scalar
+from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -65,7 +66,7 @@ def fuse_attention(op: Op, rw: Rewriter) -> Value | None:
 
 def _softmax(weights: Value) -> tuple[Op | None, bool]:
     """The Softmax over the last axis that gives the weights, and whether its NaNs become 0, as in PyTorch's SDPA."""
-    softmax, guard = sole(weights, "Softmax"), sole(weights, "Where")
+    softmax, guard = only_read_here(weights, "Softmax"), only_read_here(weights, "Where")
     if guard:
         test, zero, raw = guard.inputs
         if argument(test, "IsNaN") is raw and number_beside(zero, raw) == 0 and len(raw.uses) == 2:
@@ -77,9 +78,9 @@ def _softmax(weights: Value) -> tuple[Op | None, bool]:
 
 def _scores(value: Value, masks_left: int = _MOST_MASKS) -> _Scores | None:
     base, scale = unscaled(value)
-    if product := sole(base, "MatMul"):
+    if product := only_read_here(base, "MatMul"):
         return _Scores(product, scale, ())
-    op = sole(value, "Add", "Where") if masks_left else None
+    op = only_read_here(value, "Add", "Where") if masks_left else None
     for operand in op.inputs[-2:] if op else ():
         if op and (found := _scores(operand, masks_left - 1)):
             return found._replace(masking=(*found.masking, (op, operand)))

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, Op, Tensor, Value
 from progopt.optimizers.ir.dims import static
+from progopt.optimizers.onnx.emit.growth import OP_BYTES
 from progopt.optimizers.onnx.folding.evaluate import evaluate, is_foldable, planned_bytes
-from progopt.optimizers.onnx.growth import OP_BYTES
 from progopt.optimizers.onnx.rules.weights import is_tied_transpose
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter

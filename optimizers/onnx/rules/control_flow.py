@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from progopt.optimizers.ir import ABSENT, Block, Op, Value
-from progopt.optimizers.onnx.dialect import CALL, onnx_dialect
-from progopt.optimizers.onnx.operands import made_by, rank
-from progopt.optimizers.onnx.shapes.control import branches_of, taken_branch
+from progopt.optimizers.onnx.facts.shapes.control import branches_of, taken_branch
+from progopt.optimizers.onnx.model.op_sets import CALL
+from progopt.optimizers.onnx.model.operands import made_by, rank
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 

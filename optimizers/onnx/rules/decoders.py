@@ -6,10 +6,11 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.onnx.operands import axis_of, other_input, rank, sole
-from progopt.optimizers.onnx.patterns import VIEWS, operand_orders
-from progopt.optimizers.onnx.regions import first_of
-from progopt.optimizers.onnx.types import is_float
+from progopt.optimizers.ir.order import first_of
+from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.operands import axis_of, only_read_here, other_input, rank
+from progopt.optimizers.onnx.model.types import is_float
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -23,8 +24,8 @@ _MOST_READERS = 1024
 @family.rule("Reshape")
 def gather_repeated_heads(op: Op, rw: Rewriter) -> Value | None:
     """Reshape(Expand(Unsqueeze(kv))), which repeats each head -> Gather(kv, [0, 0, 1, 1])"""
-    expand = sole(op.inputs[0], "Expand")
-    view = expand and sole(expand.inputs[0], *VIEWS)
+    expand = only_read_here(op.inputs[0], "Expand")
+    view = expand and only_read_here(expand.inputs[0], *VIEWS)
     if not view or (dims := view.inputs[0].dims) is None or not (repeated := op.inputs[0].dims):
         return None
     for axis, heads in enumerate(dims[:-1]):  # On the last axis, Gather would copy one element at a time.
@@ -56,7 +57,9 @@ def negate_shared_factor_once(op: Op, rw: Rewriter) -> Value | None:
         for product in products:
             concat = other_input(product, factor).writers[0]
             rw.anchor = product
-            parts = [negation.inputs[0] if (negation := sole(part, "Neg")) else part for part in concat.inputs]
+            parts = [
+                negation.inputs[0] if (negation := only_read_here(part, "Neg")) else part for part in concat.inputs
+            ]
             rw.replace(product.output, rw.rebuild(product, rw.rebuild(concat, *parts), signed))
         return result
     return None
@@ -64,7 +67,7 @@ def negate_shared_factor_once(op: Op, rw: Rewriter) -> Value | None:
 
 def _signs(rotated: Value, factor: Value) -> list[int] | None:
     """For a Concat on the last axis of which some parts are negated, -1 or 1 for each column."""
-    concat, count = sole(rotated, "Concat"), rank(rotated)
+    concat, count = only_read_here(rotated, "Concat"), rank(rotated)
     if concat is None or not count or axis_of(concat, count) != count - 1 or not is_float(factor.dtype):
         return None
     widths = static(part.dims[-1] for part in concat.inputs if part.dims)
@@ -73,6 +76,8 @@ def _signs(rotated: Value, factor: Value) -> list[int] | None:
     if not factor.dims or factor.dims[-1] != sum(widths):
         return None
     signs = [
-        -1 if sole(part, "Neg") else 1 for part, width in zip(concat.inputs, widths, strict=True) for _ in range(width)
+        -1 if only_read_here(part, "Neg") else 1
+        for part, width in zip(concat.inputs, widths, strict=True)
+        for _ in range(width)
     ]
     return signs if -1 in signs else None

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from progopt.optimizers.ir import Block, Op, Value, lazy
 from progopt.optimizers.ir.dims import Dims, differ, product, static
-from progopt.optimizers.onnx import build, views
-from progopt.optimizers.onnx.operands import axes_of, made_by, rank, sole
-from progopt.optimizers.onnx.patterns import VIEWS
-from progopt.optimizers.onnx.rows import (
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.facts.shapes.reshape import constant_target
+from progopt.optimizers.onnx.match.rows import (
     ON_AN_AXIS,
     connected_groups,
     is_long,
@@ -15,8 +14,8 @@ from progopt.optimizers.onnx.rows import (
     row_operands,
     works_on_rows,
 )
-from progopt.optimizers.onnx.shapes.network import REDUCTIONS
-from progopt.optimizers.onnx.shapes.reshape import constant_target
+from progopt.optimizers.onnx.model.op_sets import REDUCTIONS, VIEWS
+from progopt.optimizers.onnx.model.operands import axes_of, made_by, only_read_here, rank
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -109,7 +108,7 @@ class _Stream:
             user = op.output.only_user
             if user and user in self.members and user.kind == "Add" and user.output.dims == op.output.dims:
                 adds.add(user)
-            if sole(op.inputs[1], "Transpose") and build.opset(self.rw) >= 11:
+            if only_read_here(op.inputs[1], "Transpose") and build.opset(self.rw) >= 11:
                 transposes += 1
         return len(adds) + transposes
 

@@ -9,11 +9,12 @@ from typing import Any
 from onnx import AttributeProto
 
 from progopt.optimizers.ir import ABSENT, Block, Op, Value
-from progopt.optimizers.onnx.dialect import CALL, onnx_dialect
-from progopt.optimizers.onnx.growth import OP_BYTES
-from progopt.optimizers.onnx.records import constant_data, decode_plain
+from progopt.optimizers.onnx.emit.growth import OP_BYTES
+from progopt.optimizers.onnx.facts.shapes.analysis import Analysis, bind_attributes
+from progopt.optimizers.onnx.model.op_sets import CALL
+from progopt.optimizers.onnx.model.records import constant_data, decode_plain
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.onnx.rules.control_flow import can_dissolve
-from progopt.optimizers.onnx.shapes.analysis import Analysis, bind_attributes
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 

@@ -5,23 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
-from progopt.optimizers.onnx.affine_forms import (
+from progopt.optimizers.onnx.emit.growth import Edit, apply_edits
+from progopt.optimizers.onnx.match.affine import (
     AFFINE_OPS,
     Affine,
-    Edit,
     affine_of,
-    along,
-    apply_edits,
     bias_numbers,
     composed,
-    is_layer_norm_tail,
     is_moderate,
     is_near,
     narrowed,
     on_filter,
+    vector_along_axis,
     weighted_sums,
 )
-from progopt.optimizers.onnx.operands import sole
+from progopt.optimizers.onnx.match.runtime_fusions import is_layer_norm_tail
+from progopt.optimizers.onnx.model.operands import only_read_here
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -41,7 +40,7 @@ def fold_into_layer_after(op: Op, rw: Rewriter) -> Value | None:
 def fold_scale_past_shift(op: Op, rw: Rewriter) -> Value | None:
     """Conv(x * s + t, W) -> Conv(x + t / s, W * s), where padding keeps t out of the bias"""
     outer = _before_layers(op, rw)
-    merged = outer and composed(affine_of(sole(outer.x, "Mul", "Div")), outer)
+    merged = outer and composed(affine_of(only_read_here(outer.x, "Mul", "Div")), outer)
     if not merged or not merged.scale.all():
         return None
     shift = narrowed(merged.shift / merged.scale, op.output.dtype)
@@ -89,7 +88,7 @@ def _on_weight(numbers: Array, layer: Op, weight: Tensor) -> Array | None:
     """Numbers that broadcast into the layer's input, shaped to multiply its weight."""
     if numbers.size == 1:
         return numbers.reshape(())
-    channels = along(numbers, 1 if layer.kind == "Conv" else -1, layer.inputs[0])
+    channels = vector_along_axis(numbers, 1 if layer.kind == "Conv" else -1, layer.inputs[0])
     return None if channels is None else on_filter(channels, weight, _input_axis(layer), layer.attrs.get("group", 1))
 
 

@@ -6,12 +6,22 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import Dim, Dims, at_least, product
-from progopt.optimizers.onnx import build, views
-from progopt.optimizers.onnx.indices import Linear, broadcast_linear, linear
-from progopt.optimizers.onnx.operands import Window, axis_of, elements, made_by, rank, scalar, sole, windows_of
-from progopt.optimizers.onnx.patterns import VIEWS, operand_orders
-from progopt.optimizers.onnx.shapes.facts import broadcast, broadcasts_into
-from progopt.optimizers.onnx.types import INT64
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.facts.indices import Linear, broadcast_linear, linear
+from progopt.optimizers.onnx.facts.shapes.inference import broadcast, broadcasts_into
+from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.operands import (
+    Window,
+    axis_of,
+    elements,
+    made_by,
+    only_read_here,
+    rank,
+    scalar,
+    windows_of,
+)
+from progopt.optimizers.onnx.model.types import INT64
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
@@ -81,7 +91,7 @@ def slice_instead_of_gather(op: Op, rw: Rewriter) -> Value | None:
     if lead < 0 or set(indices.dims[:lead]) - {1} or not _counts_up(formula, indices.dims):
         return None
     source = indices
-    while view := sole(source, *VIEWS):
+    while view := only_read_here(source, *VIEWS):
         source = view.inputs[0]
     end = _end_of(source, formula.offset, table.constant.shape[0], rw)
     if end is None or not isinstance(formula.offset, int):
@@ -92,14 +102,14 @@ def slice_instead_of_gather(op: Op, rw: Rewriter) -> Value | None:
 
 def _end_of(indices: Value, start: Dim, rows: int, rw: Rewriter) -> Value | None:
     """Where a run of indices ends, as a vector that costs no more than the ops that made the run."""
-    if (run := sole(indices, "Range")) and run.inputs[1].dtype == INT64 and scalar(run.inputs[2]) == 1:
+    if (run := only_read_here(indices, "Range")) and run.inputs[1].dtype == INT64 and scalar(run.inputs[2]) == 1:
         limit = elements(run.inputs[1])
         return (
             build.unsqueeze(rw, run.inputs[1], [0])
             if limit and at_least(limit[0], 0) and not rank(run.inputs[1])
             else None
         )
-    cut = sole(indices, "Slice")
+    cut = only_read_here(indices, "Slice")
     windows, stored = (windows_of(cut), cut.inputs[0].constant) if cut and len(cut.inputs) > 2 else (None, None)
     if (
         not cut

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from progopt.optimizers.ir import Op, Value, lazy
-from progopt.optimizers.onnx import build
-from progopt.optimizers.onnx.operands import made_by, perm_of, rank, sole
-from progopt.optimizers.onnx.patterns import VIEWS, operand_orders
-from progopt.optimizers.onnx.shapes.facts import broadcasts_into
-from progopt.optimizers.onnx.types import is_float
+from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
+from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.operands import made_by, only_read_here, perm_of, rank
+from progopt.optimizers.onnx.model.types import is_float
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -31,7 +32,7 @@ def _in_place_of(product: Op, op_type: str, operands: list[Value], attrs: dict[s
 def fuse_gemm(op: Op, rw: Rewriter) -> Value | None:
     """a @ b + c -> Gemm(a, b, c), for matrices"""
     for product, addend in operand_orders(op):
-        inner = sole(product, "MatMul", "Gemm")
+        inner = only_read_here(product, "MatMul", "Gemm")
         if inner is None or inner.optional(2) or inner.block is not op.block or not _is_matrix_product(inner):
             continue
         if broadcasts_into(addend.dims, product.dims):
@@ -43,7 +44,7 @@ def fuse_gemm(op: Op, rw: Rewriter) -> Value | None:
 @family.rule("BatchNormalization", exact=False)
 def gemm_before_batch_norm(op: Op, rw: Rewriter) -> Value | None:
     """BatchNormalization(a @ W) -> BatchNormalization(Gemm(a, W)), which has a bias to fold into"""
-    inner = sole(op.inputs[0], "MatMul")
+    inner = only_read_here(op.inputs[0], "MatMul")
     if inner is None or not _is_matrix_product(inner) or not inner.inputs[1].constant or build.opset(rw) < 11:
         return None
     rw.set_input(op, 0, _in_place_of(inner, "Gemm", inner.inputs, {}, rw))
@@ -66,10 +67,10 @@ def fold_transpose_into_gemm(op: Op, rw: Rewriter) -> Value | None:
 @family.rule(*VIEWS, exact=False, phase=Phase.CLEAN)
 def unflatten_gemm(op: Op, rw: Rewriter) -> Value | None:
     """Reshape(Gemm(Reshape(x, [-1, K]), W, b), [B, S, N]) -> x @ W + b"""
-    inner = sole(op.inputs[0], "Gemm", "MatMul")
+    inner = only_read_here(op.inputs[0], "Gemm", "MatMul")
     if inner is None or inner.block is not op.block or not _is_matrix_product(inner) or not _is_plain(inner):
         return None
-    flat = sole(inner.inputs[0], *VIEWS)
+    flat = only_read_here(inner.inputs[0], *VIEWS)
     if flat is None or not _only_regroups_rows(flat) or not _only_regroups_rows(op):
         return None
     x, weight, bias = flat.inputs[0], inner.inputs[1], inner.optional(2)

@@ -3,12 +3,13 @@
 import math
 
 from progopt.optimizers.ir import ABSENT, Op, Value
-from progopt.optimizers.onnx import build
-from progopt.optimizers.onnx.dialect import onnx_dialect
-from progopt.optimizers.onnx.operands import clip_bounds, made_by, sole
-from progopt.optimizers.onnx.patterns import keeps_every_value, operand_orders, passed_through, uniform
-from progopt.optimizers.onnx.shapes.facts import broadcasts_into
-from progopt.optimizers.onnx.types import BOOL, FLOAT32, FLOAT64, code_of, is_float, is_integer, same_dtype
+from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.facts.elements import keeps_every_value, uniform
+from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
+from progopt.optimizers.onnx.match.no_ops import operand_orders, passed_through
+from progopt.optimizers.onnx.model.operands import clip_bounds, made_by, only_read_here
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, FLOAT64, code_of, is_float, is_integer, same_dtype
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
@@ -81,7 +82,7 @@ def drop_double_negation(op: Op, rw: Rewriter) -> Value | None:
 def absorb_negation(op: Op, rw: Rewriter) -> Value | None:
     """x + (-y) -> x - y, and x - (-y) -> x + y"""
     for x, negated in operand_orders(op):
-        if inner := sole(negated, "Neg"):
+        if inner := only_read_here(negated, "Neg"):
             return rw.op("Sub" if op.kind == "Add" else "Add", x, inner.inputs[0])
     return None
 
@@ -131,7 +132,7 @@ def swap_where_branches(op: Op, rw: Rewriter) -> Value | None:
 @family.rule("Clip", "Relu")
 def merge_clips(op: Op, rw: Rewriter) -> Value | None:
     """Clip(Clip(x, a, b), c, d) -> Clip(x, max(a, c), min(b, d)), Relu included, if the ranges overlap"""
-    inner, dtype = sole(op.inputs[0], "Clip", "Relu"), op.output.dtype
+    inner, dtype = only_read_here(op.inputs[0], "Clip", "Relu"), op.output.dtype
     if inner is None or not is_float(dtype):
         return None
     first, second = clip_bounds(inner), clip_bounds(op)

@@ -10,12 +10,13 @@ import numpy as np
 
 from progopt.optimizers.ir import Array, Op, Value
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.onnx import build
-from progopt.optimizers.onnx.formulas import NORMS, argument, base_of, number_beside, with_number
-from progopt.optimizers.onnx.operands import made_by, perm_of, rank, reduced_axes, sole
-from progopt.optimizers.onnx.patterns import operand_orders
-from progopt.optimizers.onnx.shapes.facts import broadcasts_into
-from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, same_dtype
+from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
+from progopt.optimizers.onnx.match.formulas import argument, base_of, number_beside, with_number
+from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.model.op_sets import NORMS
+from progopt.optimizers.onnx.model.operands import made_by, only_read_here, perm_of, rank, reduced_axes
+from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, same_dtype
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -42,7 +43,7 @@ def _mean(value: Value) -> tuple[Value, tuple[int, ...]] | None:
 def _spread_under(radicand: Value | None) -> _Spread | None:
     if radicand is None or not same_dtype(radicand.dtype, FLOAT32):
         return None
-    variance, epsilon = with_number(sole(radicand, "Add")) or (radicand, 0.0)
+    variance, epsilon = with_number(only_read_here(radicand, "Add")) or (radicand, 0.0)
     mean = _mean(variance) if epsilon >= 0 and len(variance.uses) == 1 else None
     x = base_of(made_by(mean[0], "Mul", "Pow"), 2) if mean else None
     return _Spread(x, mean[1], epsilon) if mean and x else None
@@ -106,8 +107,8 @@ def fuse_layer_norm(op: Op, rw: Rewriter) -> Value | None:
 def fuse_distributed_layer_norm(op: Op, rw: Rewriter) -> Value | None:
     """x * k + (b - ReduceMean(x) * k), with k = g / Sqrt(variance + epsilon) -> LayerNormalization(x) * g + b"""
     for first, second in operand_orders(op):
-        scaled, shift = sole(first, "Mul"), sole(second, "Sub")
-        correction = sole(shift.inputs[1], "Mul") if shift else None
+        scaled, shift = only_read_here(first, "Mul"), only_read_here(second, "Sub")
+        correction = only_read_here(shift.inputs[1], "Mul") if shift else None
         if not (scaled and shift and correction):
             continue
         for x, factor in operand_orders(scaled):
@@ -135,8 +136,8 @@ def fuse_rms_norm(op: Op, rw: Rewriter) -> Value | None:
 def absorb_norm_gain(op: Op, rw: Rewriter) -> Value | None:
     """Norm(x, ones) * g -> Norm(x, g), and LayerNormalization(x, g) + b -> LayerNormalization(x, g, b)"""
     for result, other in operand_orders(op):
-        turn = sole(result, "Transpose")
-        norm = sole(turn.inputs[0] if turn else result, *NORMS)
+        turn = only_read_here(result, "Transpose")
+        norm = only_read_here(turn.inputs[0] if turn else result, *NORMS)
         if not (norm and other.constant and result.dims and len(norm.outputs) == 1) or norm.optional(2):
             continue
         if not (_has_unit_gain(norm) if op.kind == "Mul" else norm.kind == "LayerNormalization"):
@@ -170,7 +171,7 @@ def _as_weights(value: Value, norm: Op, perm: list[int]) -> Array | None:
 @family.rule("Cast", exact=False)
 def absorb_norm_casts(op: Op, rw: Rewriter) -> Value | None:
     """Cast(Norm(Cast(x, float32), ones), float16) -> Norm(x, ones), which computes in float32 anyway"""
-    norm = sole(op.inputs[0], *NORMS)
+    norm = only_read_here(op.inputs[0], *NORMS)
     if not (norm and same_dtype(op.output.dtype, FLOAT16) and same_dtype(norm.inputs[0].dtype, FLOAT32)):
         return None
     widening, gain = made_by(norm.inputs[0], "Cast"), norm.inputs[1].constant
@@ -193,13 +194,13 @@ def fuse_summed_terms(op: Op, rw: Rewriter) -> Value | None:
     """ReduceSum(x * x) -> ReduceSumSquare(x), and ReduceSum(Abs(x)) -> ReduceL1(x)"""
     if x := argument(op.inputs[0], "Abs"):
         return _reduce_like(rw, "ReduceL1", x, op)
-    return _reduce_like(rw, "ReduceSumSquare", base_of(sole(op.inputs[0], "Mul", "Pow"), 2), op)
+    return _reduce_like(rw, "ReduceSumSquare", base_of(only_read_here(op.inputs[0], "Mul", "Pow"), 2), op)
 
 
 @family.rule("Sqrt", "Log", "Div", exact=False)
 def fuse_finished_sum(op: Op, rw: Rewriter) -> Value | None:
     """Sqrt(ReduceSumSquare(x)), Log(ReduceSum(x)), ReduceSum(x) / n -> ReduceL2(x), ReduceLogSum(x), ReduceMean(x)"""
-    total = sole(op.inputs[0], "ReduceSumSquare" if op.kind == "Sqrt" else "ReduceSum")
+    total = only_read_here(op.inputs[0], "ReduceSumSquare" if op.kind == "Sqrt" else "ReduceSum")
     if total is None:
         return None
     x = total.inputs[0]

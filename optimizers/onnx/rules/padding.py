@@ -2,7 +2,7 @@
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import differ, static
-from progopt.optimizers.onnx.operands import made_by, pads_of, pads_with_zeros, sole
+from progopt.optimizers.onnx.model.operands import made_by, only_read_here, pads_of, pads_with_zeros
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
@@ -55,7 +55,7 @@ def fold_pad_into_average_pool(op: Op, rw: Rewriter) -> Value | None:
 @family.rule("Pad")
 def merge_pads(op: Op, rw: Rewriter) -> Value | None:
     """Pad(Pad(x, zeros), zeros) -> Pad(x, zeros)"""
-    inner = sole(op.inputs[0], "Pad")
+    inner = only_read_here(op.inputs[0], "Pad")
     first, second = _zero_padding(inner), _zero_padding(op)
     if inner is None or first is None or second is None:
         return None

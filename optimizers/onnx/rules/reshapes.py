@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from progopt.optimizers.ir import Op, Value, lazy
 from progopt.optimizers.ir.dims import Dims
-from progopt.optimizers.onnx import build, views
-from progopt.optimizers.onnx.operands import elements, ints, made_by, pads_of, reduced_axes, sole, windows_of
-from progopt.optimizers.onnx.patterns import VIEWS, keeps_order, operand_orders, uniform
-from progopt.optimizers.onnx.shapes.elementwise import BROADCASTING, POINTWISE
-from progopt.optimizers.onnx.shapes.facts import broadcast, broadcasts_into
-from progopt.optimizers.onnx.shapes.network import REDUCTIONS
-from progopt.optimizers.onnx.shapes.reshape import reshaped_dims
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.facts.elements import uniform
+from progopt.optimizers.onnx.facts.shapes.inference import broadcast, broadcasts_into
+from progopt.optimizers.onnx.facts.shapes.reshape import reshaped_dims
+from progopt.optimizers.onnx.match.no_ops import keeps_order, operand_orders
+from progopt.optimizers.onnx.model.op_sets import BROADCASTING, POINTWISE, REDUCTIONS, VIEWS
+from progopt.optimizers.onnx.model.operands import (
+    elements,
+    ints,
+    made_by,
+    only_read_here,
+    pads_of,
+    reduced_axes,
+    windows_of,
+)
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -63,8 +71,8 @@ def _has_portable_target(op: Op, x: Value) -> bool:
 @family.rule(*VIEWS, phase=Phase.FOLD)
 def merge_reshapes_around_pointwise(op: Op, rw: Rewriter) -> Value | None:
     """Reshape(f(Reshape(x))) -> f(Reshape(x)), for an f that works on each element alone"""
-    middle = sole(op.inputs[0], *POINTWISE, "Cast")
-    inner = middle and sole(middle.inputs[0], *VIEWS)
+    middle = only_read_here(op.inputs[0], *POINTWISE, "Cast")
+    inner = middle and only_read_here(middle.inputs[0], *VIEWS)
     if not middle or not inner or op.output.content is not None:
         return None
     x = views.view(rw, inner.inputs[0], op.output.dims)
@@ -75,8 +83,8 @@ def merge_reshapes_around_pointwise(op: Op, rw: Rewriter) -> Value | None:
 def squeeze_after_channel_op(op: Op, rw: Rewriter) -> Value | None:
     """Squeeze(Conv(x)) + b -> Squeeze(Conv(x) + b), so that the Conv can take b"""
     for x, other in operand_orders(op):
-        view = sole(x, *VIEWS)
-        conv = view and sole(view.inputs[0], "Conv", "ConvTranspose")
+        view = only_read_here(x, *VIEWS)
+        conv = view and only_read_here(view.inputs[0], "Conv", "ConvTranspose")
         if not view or not conv or not other.constant or not (dims := conv.output.dims) or not x.dims:
             continue
         shape = (1,) * (len(x.dims) - len(other.constant.shape)) + other.constant.shape
@@ -132,7 +140,7 @@ def expand_last(op: Op, rw: Rewriter) -> Value | None:
     if op.output.content is not None:
         return None
     for index, value in enumerate(op.inputs if op.kind in BROADCASTING else op.inputs[:1]):
-        if inner := sole(value, "Expand"):
+        if inner := only_read_here(value, "Expand"):
             x = inner.inputs[0]
             others = [each for place, each in enumerate(op.inputs) if place != index and each.name]
             if all(each.constant and broadcasts_into(each.dims, x.dims) for each in others):
@@ -159,7 +167,7 @@ def drop_reduction_of_one(op: Op, rw: Rewriter) -> Value | None:
 @family.rule(*VIEWS)
 def merge_reshape_into_reduction(op: Op, rw: Rewriter) -> Value | None:
     """Unsqueeze(Reduce(x, keepdims=0)) -> Reduce(x, keepdims=1), and the reverse with Squeeze"""
-    inner = sole(op.inputs[0], *REDUCTIONS)
+    inner = only_read_here(op.inputs[0], *REDUCTIONS)
     axes = inner and reduced_axes(inner)
     if not inner or not axes or (dims := inner.inputs[0].dims) is None:
         return None

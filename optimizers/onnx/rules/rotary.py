@@ -7,15 +7,15 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import Dims, static
-from progopt.optimizers.onnx import build, views
-from progopt.optimizers.onnx.attention import heads
-from progopt.optimizers.onnx.formulas import argument, with_number
-from progopt.optimizers.onnx.operands import Window, axis_of, made_by, rank, sole, windows_of
-from progopt.optimizers.onnx.patterns import VIEWS, operand_orders
+from progopt.optimizers.onnx.emit import build, heads, views
+from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
+from progopt.optimizers.onnx.match.formulas import argument, with_number
+from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.operands import Window, axis_of, made_by, only_read_here, rank, windows_of
+from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, same_dtype
 from progopt.optimizers.onnx.rules.attention import family
 from progopt.optimizers.onnx.rules.slices import taken_range
-from progopt.optimizers.onnx.shapes.facts import broadcasts_into
-from progopt.optimizers.onnx.types import FLOAT16, FLOAT32, same_dtype
 from progopt.optimizers.rewriter import Rewriter
 
 _DEPTH = 8
@@ -93,13 +93,13 @@ def _halved(first: Value, second: Value | None) -> Value | None:
 
 
 def _cofactor(value: Value, factor: Value | None) -> Value | None:
-    product = sole(value, "Mul")
+    product = only_read_here(value, "Mul")
     return next((b for a, b in operand_orders(product) if a is factor), None) if product else None
 
 
 def _rotation_of_whole(op: Op, rw: Rewriter) -> _Rotation | None:
     for straight, crossed in operand_orders(op):
-        product = sole(crossed, "Mul")
+        product = only_read_here(crossed, "Mul")
         for rotated, sin in operand_orders(product) if product else ():
             parts = _joined(rotated)
             x = _halved(parts[1], argument(parts[0], "Neg")) if parts else None
@@ -111,8 +111,8 @@ def _rotation_of_whole(op: Op, rw: Rewriter) -> _Rotation | None:
 
 def _rotation_of_halves(op: Op) -> _Rotation | None:
     parts = _joined(op.output)
-    real, imaginary = (sole(parts[0], "Sub"), sole(parts[1], "Add")) if parts else (None, None)
-    products = [product for value in (real.inputs if real else ()) if (product := sole(value, "Mul"))]
+    real, imaginary = (only_read_here(parts[0], "Sub"), only_read_here(parts[1], "Add")) if parts else (None, None)
+    products = [product for value in (real.inputs if real else ()) if (product := only_read_here(value, "Mul"))]
     if not imaginary or len(products) < 2:
         return None
     for (first, cos), (second, sin) in itertools.product(*map(operand_orders, products)):
@@ -155,7 +155,7 @@ def _keeps_last_axis(op: Op) -> bool:
 def absorb_unrotated_part(op: Op, rw: Rewriter) -> Value | None:
     """Concat(RotaryEmbedding(x[..., :n]), x[..., n:]) -> RotaryEmbedding(x, rotary_embedding_dim=n)"""
     parts = _joined(op.output)
-    rotary = sole(parts[0], "RotaryEmbedding") if parts and rank(op.output) == 4 else None
+    rotary = only_read_here(parts[0], "RotaryEmbedding") if parts and rank(op.output) == 4 else None
     if not (parts and rotary) or rotary.attrs.get("rotary_embedding_dim"):
         return None
     x, dims = _parted(rotary.inputs[0], parts[1]), rotary.inputs[0].dims

@@ -8,19 +8,14 @@ import numpy as np
 
 from progopt.optimizers.ir import Array, Op, Value, lazy
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.onnx.affine_forms import (
-    MOST_ELEMENTS,
-    MOST_GROWTH_BYTES,
-    Edit,
-    affine_of,
-    along,
-    apply_edits,
-    is_moderate,
-)
-from progopt.optimizers.onnx.operands import axis_of, made_by, other_input, rank, scalar, sole
-from progopt.optimizers.onnx.patterns import VIEWS, is_gelu_half, operand_orders
-from progopt.optimizers.onnx.shapes.facts import broadcasts_into
-from progopt.optimizers.onnx.types import is_float
+from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, Edit, apply_edits
+from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
+from progopt.optimizers.onnx.match.affine import MOST_ELEMENTS, affine_of, is_moderate, vector_along_axis
+from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.match.runtime_fusions import is_gelu_half
+from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, other_input, rank, scalar
+from progopt.optimizers.onnx.model.types import is_float
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -116,7 +111,7 @@ def _through(value: Value, factor: Array, reach: int) -> _Plan:
             return _operand(op, 0, factor, reach)
     if not factor.ndim:
         return _scalar_through(op, factor, reach)
-    columns = along(factor, -1, value)
+    columns = vector_along_axis(factor, -1, value)
     return None if columns is None else _columns_through(op, columns, reach)
 
 
@@ -165,7 +160,7 @@ def _through_split(op: Op, value: Value, factor: Array, reach: int) -> _Plan:
 def divide_instead_of_reciprocal(op: Op, rw: Rewriter) -> Value | None:
     """x * (1 / Sqrt(y)) -> x / Sqrt(y)"""
     for x, factor in operand_orders(op):
-        inverse = sole(factor, "Reciprocal", "Div")
+        inverse = only_read_here(factor, "Reciprocal", "Div")
         if inverse is None or (inverse.kind == "Div" and scalar(inverse.inputs[0]) != 1):
             continue
         divisor = inverse.inputs[-1]  # A root is never so small that its reciprocal overflows.

@@ -1,8 +1,8 @@
 """Sequences whose items are known when the model is exported."""
 
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.onnx import build
-from progopt.optimizers.onnx.operands import axis_of, ints, made_by, rank
+from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.model.operands import axis_of, ints, made_by, rank
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 

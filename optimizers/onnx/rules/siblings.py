@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from progopt.optimizers.ir import ArrayTensor, Op, Tensor, Value, lazy
-from progopt.optimizers.onnx import build
-from progopt.optimizers.onnx.affine_forms import MOST_ELEMENTS
-from progopt.optimizers.onnx.growth import can_afford
-from progopt.optimizers.onnx.operands import rank, sole
-from progopt.optimizers.onnx.regions import first_of
-from progopt.optimizers.onnx.rows import is_long
+from progopt.optimizers.ir.order import first_of
+from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.emit.growth import can_afford
+from progopt.optimizers.onnx.match.affine import MOST_ELEMENTS
+from progopt.optimizers.onnx.match.rows import is_long
+from progopt.optimizers.onnx.model.operands import only_read_here, rank
 from progopt.optimizers.onnx.rules.split_branches import MOST_BRANCHES, bias_of
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -135,4 +135,4 @@ def _scores_before_mask(op: Op, rw: Rewriter) -> Op | None:
     if op.kind != "Add" or op in rw.exact_ops or rw.dialect.is_needed(op.output):
         return None
     reader = op.output.only_user
-    return sole(op.inputs[0], "Add") if reader and reader.kind == "Softmax" else None
+    return only_read_here(op.inputs[0], "Add") if reader and reader.kind == "Softmax" else None

@@ -10,10 +10,10 @@ import numpy as np
 
 from progopt.optimizers.ir import Block, Op, Value
 from progopt.optimizers.ir.dims import Dim, static
-from progopt.optimizers.onnx import build, views
-from progopt.optimizers.onnx.operands import INT64_MAX, Window, elements, made_by, windows_of
-from progopt.optimizers.onnx.shapes.layout import clamped
-from progopt.optimizers.onnx.types import INT64
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.facts.shapes.layout import clamped
+from progopt.optimizers.onnx.model.operands import INT64_MAX, Window, elements, made_by, windows_of
+from progopt.optimizers.onnx.model.types import INT64
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 

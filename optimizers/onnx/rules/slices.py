@@ -8,20 +8,20 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import MAX_SIZE, Dim, static
-from progopt.optimizers.onnx import build, views
-from progopt.optimizers.onnx.operands import (
+from progopt.optimizers.ir.order import first_of
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.operands import (
     INT64_MAX,
     Window,
     axis_of,
     ints,
     made_by,
+    only_read_here,
     rank,
-    sole,
     static_slice,
     windows_of,
 )
-from progopt.optimizers.onnx.patterns import VIEWS
-from progopt.optimizers.onnx.regions import first_of
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -92,7 +92,7 @@ def _composed(first: Window, second: Window, size: Dim | None) -> Window | None:
 @family.rule(*VIEWS)
 def merge_reshape_into_pick(op: Op, rw: Rewriter) -> Value | None:
     """Squeeze(x[i:i+1]) -> Gather(x, i), and Unsqueeze(Gather(x, i)) -> Gather(x, [i])"""
-    inner, dims = sole(op.inputs[0], "Slice", "Gather"), op.output.dims
+    inner, dims = only_read_here(op.inputs[0], "Slice", "Gather"), op.output.dims
     if inner is None or dims is None or (source := (x := inner.inputs[0]).dims) is None:
         return None
     if inner.kind == "Gather":
@@ -189,7 +189,7 @@ def merge_concats(op: Op, rw: Rewriter) -> Value | None:
     parts, pending = [], op.inputs[::-1]
     while pending:
         value = pending.pop()
-        inner = sole(value, "Concat")
+        inner = only_read_here(value, "Concat")
         if inner and inner.block is op.block and axis_of(inner, count) == axis:
             pending += inner.inputs[::-1]
         elif not (value.dims and value.dims[axis] == 0):

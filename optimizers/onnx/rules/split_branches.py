@@ -9,13 +9,13 @@ import numpy as np
 
 from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, Value, lazy
 from progopt.optimizers.ir.dims import Dims, static
-from progopt.optimizers.onnx import build, views
-from progopt.optimizers.onnx.affine_forms import MOST_ELEMENTS
-from progopt.optimizers.onnx.growth import can_afford
-from progopt.optimizers.onnx.operands import axis_of, other_input, perm_of, sole
-from progopt.optimizers.onnx.patterns import constant_operand
-from progopt.optimizers.onnx.regions import first_of
-from progopt.optimizers.onnx.rows import is_long
+from progopt.optimizers.ir.order import first_of
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.emit.growth import can_afford
+from progopt.optimizers.onnx.match.affine import MOST_ELEMENTS
+from progopt.optimizers.onnx.match.no_ops import constant_operand
+from progopt.optimizers.onnx.match.rows import is_long
+from progopt.optimizers.onnx.model.operands import axis_of, only_read_here, other_input, perm_of
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -133,7 +133,7 @@ def _scaling_of(value: Value) -> _Scaling | None:
     multiply, width = value.only_user, static(value.dims[-1:] if value.dims else None)
     if multiply is None or multiply.kind != "Mul" or multiply.block is not value.block or width is None:
         return None
-    scale = sole(other_input(multiply, value), "Mul")
+    scale = only_read_here(other_input(multiply, value), "Mul")
     if scale is None or (found := constant_operand(scale)) is None:
         return None
     shared, tensor = found

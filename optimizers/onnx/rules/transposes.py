@@ -7,12 +7,11 @@ from typing import Any
 
 from progopt.optimizers.ir import ABSENT, Op, Value, lazy
 from progopt.optimizers.ir.dims import Dim, Dims, product
-from progopt.optimizers.onnx import build
-from progopt.optimizers.onnx.operands import axis_of, made_by, perm_of, rank, reduced_axes, sole
-from progopt.optimizers.onnx.regions import in_dependency_order
-from progopt.optimizers.onnx.shapes.elementwise import BROADCASTING, POINTWISE
-from progopt.optimizers.onnx.shapes.network import REDUCTIONS
-from progopt.optimizers.onnx.shapes.reshape import when_not_empty
+from progopt.optimizers.ir.order import in_dependency_order
+from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.facts.shapes.reshape import when_not_empty
+from progopt.optimizers.onnx.model.op_sets import BROADCASTING, POINTWISE, REDUCTIONS
+from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, perm_of, rank, reduced_axes
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -45,7 +44,7 @@ def _transposed(x: Value, perm: Sequence[int], rw: Rewriter) -> Value:
 @family.rule("Reshape")
 def transpose_without_reshapes(op: Op, rw: Rewriter) -> Value | None:
     """Reshape(Transpose(Reshape(x))) -> Transpose(x), where the second Reshape splits the axes that the first merged"""
-    middle = sole(op.inputs[0], "Transpose")
+    middle = only_read_here(op.inputs[0], "Transpose")
     first = middle and made_by(middle.inputs[0], "Reshape", "Flatten")
     if not middle or not first or (dims := first.inputs[0].dims) is None or first.output.dims is None:
         return None

@@ -10,9 +10,9 @@ import numpy as np
 from progopt.optimizers.ir import Array, Op, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle import constants
-from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
 from progopt.optimizers.paddle.rules.no_ops import dropout_factor, is_shim
+from progopt.optimizers.paddle.semantics import paddle_dialect
 from progopt.optimizers.paddle.shapes.images import is_channels_last
 from progopt.optimizers.paddle.shapes.tensors import aligned
 from progopt.optimizers.paddle.signatures import (

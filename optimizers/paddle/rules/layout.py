@@ -2,8 +2,8 @@
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
+from progopt.optimizers.paddle.semantics import paddle_dialect
 from progopt.optimizers.paddle.shapes.tensors import permutation, reshape_target, slice_bounds
 from progopt.optimizers.paddle.signatures import attribute, operand, position, set_attribute
 from progopt.optimizers.registry import Phase

@@ -2,8 +2,8 @@
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.paddle import constants
-from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
+from progopt.optimizers.paddle.semantics import paddle_dialect
 from progopt.optimizers.paddle.signatures import attribute, operand
 from progopt.optimizers.rewriter import Rewriter
 

@@ -5,8 +5,8 @@ import numpy as np
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import MAX_SIZE, static
 from progopt.optimizers.paddle import constants
-from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
+from progopt.optimizers.paddle.semantics import paddle_dialect
 from progopt.optimizers.paddle.shapes.tensors import reshape_target
 from progopt.optimizers.paddle.signatures import operand
 from progopt.optimizers.registry import Phase

@@ -6,8 +6,8 @@ from progopt.optimizers import limits
 from progopt.optimizers.ir import Op, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle import constants, shapes
-from progopt.optimizers.paddle.dialect import paddle_dialect
 from progopt.optimizers.paddle.family import PaddleFamily
+from progopt.optimizers.paddle.semantics import paddle_dialect
 from progopt.optimizers.paddle.shapes.tensors import permutation
 from progopt.optimizers.paddle.signatures import operand
 from progopt.optimizers.registry import Family, Phase

@@ -2,8 +2,9 @@
 
 import onnx
 
+from progopt.optimizers.ir.declared import type_text
 from progopt.optimizers.ir.order import broken_links
-from progopt.optimizers.onnx.types import declared_type, describe_type
+from progopt.optimizers.onnx.model.types import declared_type
 from tests.onnx.harness import load, serialize
 
 
@@ -16,4 +17,4 @@ def convert(model, conversion, *arguments):
 
 
 def declared(entries):
-    return {entry.name: describe_type(*declared_type(entry.type)) for entry in entries}
+    return {entry.name: type_text(*declared_type(entry.type)) for entry in entries}

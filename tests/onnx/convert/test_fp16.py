@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from progopt.exporter import formats
 from progopt.exporter.formats.base import Layout
-from progopt.optimizers.onnx.types import FLOAT16, same_dtype
+from progopt.optimizers.onnx.model.types import FLOAT16, same_dtype
 from tests.onnx.convert.support import convert, declared
 from tests.onnx.harness import assert_valid, feeds, load, onnxruntime, op_types, optimize, parse, session
 

@@ -1,0 +1,47 @@
+"""What `progopt inspect` finds in a model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from progopt.exporter import formats
+from progopt.exporter.options.fields import Options
+from progopt.exporter.reports.listing import program_lines
+from progopt.exporter.reports.outline import folded
+from progopt.exporter.reports.summary import Summary, summarize_stored
+from progopt.exporter.transform import transform
+from progopt.optimizers.driver import History
+from progopt.optimizers.errors import ProgoptError
+from progopt.optimizers.ir import Program
+from progopt.optimizers.ir.declared import dtype_name
+
+
+@dataclass(frozen=True)
+class Inspection:
+    summary: Summary
+    weight_bytes: dict[str, int]  # By dtype, the largest share first.
+    problems: list[str]
+    program: list[str]
+
+
+def inspect_model(source: str, *, with_program: bool, with_hashes: bool) -> Inspection:
+    program = formats.load(source)
+    weights: Counter[str] = Counter()
+    for block in program.blocks:
+        for value in block.vars.values():
+            if value.data:
+                weights[dtype_name(value.data.dtype) or "?"] += value.data.nbytes
+    summary = summarize_stored(program, with_hashes=with_hashes)
+    listing = list(program_lines(program)) if with_program else []
+    return Inspection(summary, dict(weights.most_common()), _problems(program), listing)
+
+
+def _problems(program: Program) -> list[str]:
+    """What an export would repair, warn of or refuse. Finding out changes the program."""
+    refusals = []
+    try:
+        transform(program, Options(normalize_only=True), History())
+    except ProgoptError as error:
+        refusals.append(" ".join([f"export refuses it: {error.message.removesuffix('.')}.", *error.hints]))
+    return [*refusals, *program.warnings, *(f"on export: {line}" for line in folded(program.notes))]

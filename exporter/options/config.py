@@ -1,0 +1,66 @@
+"""Options from `progopt.toml`, or from `[tool.progopt]` in `pyproject.toml`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from progopt.exporter.options.parsing import PARSERS, option_name, parse_value
+from progopt.optimizers.errors import UsageError, suggest
+
+
+def find_config() -> Path | None:
+    """The working folder's config file, if it has one."""
+    own, shared = Path("progopt.toml"), Path("pyproject.toml")
+    if own.exists():
+        return own
+    # Another tool's broken settings are no reason to refuse an export.
+    return shared if os.access(shared, os.R_OK) and shared.is_file() and b"progopt" in shared.read_bytes() else None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Parsed values by option name. Relative paths start at the file's folder."""
+    values: dict[str, Any] = {}
+    for key, value in _read_table(path).items():
+        spelled = key.replace("-", "_")
+        name = option_name(spelled)
+        if name not in PARSERS:
+            if isinstance(value, dict) and any(inner.replace("-", "_") in PARSERS for inner in value):
+                raise UsageError(f"unknown table [{key}] in {path}", "Remove that heading, and keep its keys.")
+            known = (option.replace("_", "-") for option in PARSERS)
+            raise UsageError(f"unknown key '{key}' in {path}", suggest(key.lower(), known))
+        if name in values:
+            raise UsageError(f"{path} sets '{name.replace('_', '-')}' twice", f"Remove '{key}'.")
+        values[name] = _rebase(name, parse_value(spelled, value, f"'{key}' in {path}"), path.parent)
+    return values
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read the config {path}: {error.strerror}", "Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"the config {path} is not UTF-8 text", "Save it with the encoding UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"the config {path} is not valid TOML: {error}", "Mend that line.") from error
+    tools = document.get("tool")
+    table = tools.get("progopt") if isinstance(tools, dict) else None
+    if path.name == "pyproject.toml":
+        return table if isinstance(table, dict) else {}
+    if not isinstance(table, dict):
+        return document
+    if stray := [key for key in document if key.replace("-", "_") in PARSERS]:
+        raise UsageError(f"{path} has '{stray[0]}' outside its [tool.progopt] table", "Move it into the table.")
+    return table
+
+
+def _rebase(name: str, value: Any, folder: Path) -> Any:
+    if name == "output":
+        return os.path.join(folder, value).removeprefix("./") or "./"  # noqa: PTH118 - keeps a trailing slash.
+    if name in ("sample", "report"):
+        return tuple(folder / path for path in value)
+    return folder / value if name == "baseline" else value

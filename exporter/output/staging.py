@@ -1,0 +1,139 @@
+"""Writes a model aside, and puts it in place whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from progopt.exporter.formats.base import OutputFile
+from progopt.exporter.output.destination import Destination, check_replaceable, write_errors
+from progopt.exporter.output.neighbours import Neighbours
+from progopt.exporter.output.swap import PREFIX, Swap, locked
+from progopt.optimizers.errors import WriteError
+from progopt.optimizers.ir import Tensor
+from progopt.optimizers.ir.files import FileTensor
+
+
+@contextmanager
+def staged(destination: Destination) -> Iterator[Staging]:
+    """A place to write. Without a commit, or on any exception even after one, the destination is left as it was."""
+    with ExitStack() as stack:
+        with write_errors(destination.path), _uninterrupted():
+            stack.enter_context(_made_folder(destination.folder))
+            swap = Swap.begin(destination.folder, stack)
+            locks = stack.enter_context(ExitStack())
+            stack.push(lambda failure, *_: _close(swap, undo=failure is not None))
+        yield Staging(destination, swap, locks)
+
+
+class Staging:
+    def __init__(self, destination: Destination, swap: Swap, locks: ExitStack) -> None:
+        self._destination, self._swap, self._locks = destination, swap, locks
+        self._files: Sequence[OutputFile] = ()
+
+    def write(self, files: Sequence[OutputFile], progress: Callable[[int], object] | None = None) -> Path:
+        """Write `files` aside in place of any earlier ones, and return the model file's path.
+
+        `progress` gets the number of bytes written since its last call.
+        """
+        self._files = ()
+        shutil.rmtree(self._swap.new, ignore_errors=True)
+        for file in files:
+            path = self._swap.new / file.name
+            with write_errors(self._destination.folder / file.name):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("xb") as stream:
+                    for count in _write_pieces(file, stream):
+                        if progress:
+                            progress(count)
+        self._files = files
+        return self._swap.new / files[0].name
+
+    def commit(self) -> list[Path]:
+        """Put the files that were written last in place, and return their paths, the model file first."""
+        folder, names = self._destination.folder, [file.name for file in self._files]
+        self._locks.enter_context(locked(folder))  # Held to the end, while the commit can still be undone.
+        for name in names:
+            with write_errors(folder / name):
+                check_replaceable(folder / name)
+                _inherit_mode(folder / name, self._swap.new / name)
+        with write_errors(self._destination.path):
+            neighbours = Neighbours(self._destination.path, self._destination.source_files)
+            self._swap.apply(names, neighbours.stale_files(names))
+        return [folder / name for name in names]
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Replace one small file, whole or not at all."""
+    draft = path.parent / f"{PREFIX}{os.urandom(6).hex()}"
+    with write_errors(path), _uninterrupted(), _made_folder(path.parent):
+        check_replaceable(path)
+        try:
+            draft.write_bytes(content)
+            _inherit_mode(path, draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _write_pieces(file: OutputFile, target: BinaryIO) -> Iterator[int]:
+    for piece in file.pieces:
+        if isinstance(piece, FileTensor):
+            yield from piece.file.copy_to(target, piece.offset, piece.nbytes)
+        else:
+            yield from map(target.write, piece.stream() if isinstance(piece, Tensor) else [piece])
+
+
+def _inherit_mode(old: Path, new: Path) -> None:
+    """As with `cp`, a private file stays private."""
+    if old.exists() and not old.is_symlink():
+        with suppress(OSError):  # Some file systems have no modes.
+            shutil.copymode(old, new)
+
+
+def _close(swap: Swap, *, undo: bool) -> None:
+    with _uninterrupted():
+        try:
+            if undo:
+                swap.undo()
+        except OSError as error:
+            raise WriteError(
+                f"cannot restore the earlier files of {swap.folder}: {error.strerror}",
+                f"They are in {swap.root / 'old'}. The next export to that folder puts them back.",
+            ) from error
+        swap.remove()
+
+
+@contextmanager
+def _made_folder(folder: Path) -> Iterator[None]:
+    """Make a folder and its parents, and in the end remove those of them that are still empty."""
+    missing = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    finally:
+        for path in missing:
+            with suppress(OSError):
+                path.rmdir()
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C and SIGTERM until the block ends."""
+    held: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()  # No other thread runs handlers.
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    handlers = {number: signal.signal(number, lambda caught, _: held.append(caught)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])

@@ -1,1 +1,0 @@
-"""What the rules for Attention and RotaryEmbedding need to know about heads, masks and NaN."""

@@ -1,0 +1,1 @@
+"""Writing ops as the opset and the target spell them."""

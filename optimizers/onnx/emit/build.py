@@ -1,0 +1,60 @@
+"""Ops as the model's opset spells them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from progopt.optimizers.ir import Value
+from progopt.optimizers.ir.dims import static
+from progopt.optimizers.onnx.model.operands import Window
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.rewriter import Rewriter
+
+
+def opset(rw: Rewriter) -> int:
+    return onnx_dialect(rw).opset
+
+
+def has_op(rw: Rewriter, op_type: str) -> bool:
+    expected = onnx_dialect(rw).signature(op_type)
+    return expected is not None and not expected.schema.deprecated
+
+
+def with_axes(rw: Rewriter, op_type: str, x: Value, axes: Sequence[int], **attrs: Any) -> Value:
+    """A Squeeze, Unsqueeze or Reduce op."""
+    expected = onnx_dialect(rw).signature(op_type)
+    if expected and "axes" in expected.attribute_types:
+        return rw.op(op_type, x, axes=tuple(axes), **attrs)
+    return rw.op(op_type, x, rw.ints(axes), **attrs)
+
+
+def squeeze(rw: Rewriter, x: Value, axes: Sequence[int]) -> Value:
+    return with_axes(rw, "Squeeze", x, sorted(axes)) if axes else x
+
+
+def unsqueeze(rw: Rewriter, x: Value, axes: Sequence[int]) -> Value:
+    return with_axes(rw, "Unsqueeze", x, sorted(axes)) if axes else x
+
+
+def transpose(rw: Rewriter, x: Value, perm: Sequence[int]) -> Value:
+    return x if list(perm) == sorted(perm) else rw.op("Transpose", x, perm=tuple(perm))
+
+
+def split(rw: Rewriter, x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
+    if opset(rw) < 13:
+        return rw.ops("Split", [x], len(sizes), {"axis": axis, "split": tuple(sizes)})
+    return rw.ops("Split", [x, rw.ints(sizes)], len(sizes), {"axis": axis})
+
+
+def static_slice(rw: Rewriter, x: Value, windows: Mapping[int, Window]) -> Value | None:
+    """A Slice, if the windows are numbers that the opset can express."""
+    axes = tuple(sorted(windows))
+    if not axes:
+        return x
+    starts, ends, steps = (static(windows[axis][part] for axis in axes) for part in range(3))
+    if starts is None or ends is None or steps is None:
+        return None
+    if opset(rw) < 10:
+        return rw.op("Slice", x, starts=starts, ends=ends, axes=axes) if set(steps) == {1} else None
+    return rw.op("Slice", x, *map(rw.ints, (starts, ends, axes, steps)))

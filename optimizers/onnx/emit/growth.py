@@ -1,0 +1,43 @@
+"""What new constants cost of the growth budget."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from progopt.optimizers.ir import Op, Tensor, Value
+from progopt.optimizers.rewriter import Rewriter
+
+OP_BYTES = 64  # About what an op takes in the file, so a rewrite that saves one can add this much data for nothing.
+
+
+def can_afford(rw: Rewriter, new: Iterable[Tensor], old: Iterable[Value | None], most: float = math.inf) -> bool:
+    """Pay for `new` constants in place of `old` ones, which stay if others read them. At most `most` bytes."""
+    freed = sum(value.data.nbytes for value in set(old) if value and value.data and len(value.uses) == 1)
+    growth = sum(tensor.nbytes for tensor in new) - freed
+    return growth <= OP_BYTES or (growth <= most and rw.spend(growth))
+
+
+MOST_GROWTH_BYTES = 1 << 13  # What one saved op is worth, as when a shared weight is copied.
+
+
+class Edit(NamedTuple):
+    """A new constant for an operand, which may be one past the last."""
+
+    op: Op
+    position: int
+    tensor: Tensor
+
+
+def apply_edits(edits: list[Edit], dropped: Op, rw: Rewriter) -> bool:
+    """Make all the edits, or none if the growth budget does not allow them."""
+    old = [*(op.optional(position) for op, position, _ in edits), *dropped.inputs]
+    if not can_afford(rw, [edit.tensor for edit in edits], old, MOST_GROWTH_BYTES):
+        return False
+    for op, position, tensor in edits:
+        rw.anchor = op
+        if position < len(op.inputs):
+            rw.set_input(op, position, rw.constant(tensor))
+        else:
+            op.set_inputs([*op.inputs, rw.constant(tensor)])
+    rw.anchor = dropped
+    return True

@@ -1,0 +1,93 @@
+"""The ways in which exporters split, transpose and repeat heads. Split heads are [batch, heads, length, size]."""
+
+from __future__ import annotations
+
+from progopt.optimizers.ir import Value
+from progopt.optimizers.ir.dims import Dim, Dims, static
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.model.operands import elements, made_by, only_read_here, perm_of
+from progopt.optimizers.rewriter import Rewriter
+
+HEADS_FIRST = (0, 2, 1, 3)  # It is its own inverse.
+_LOOK_BACK = 8
+
+
+def last_two_swapped(count: int) -> tuple[int, ...]:
+    return (*range(count - 2), count - 1, count - 2)
+
+
+def untransposed(rw: Rewriter, keys: Value) -> Value:
+    """The keys with their last two axes swapped back."""
+    if found := _transposed_as_batch(keys):
+        return found
+    perm = last_two_swapped(len(keys.dims or ()))
+    op = made_by(keys, "Transpose")
+    return op.inputs[0] if op and perm_of(op) == perm else build.transpose(rw, keys, perm)
+
+
+def _transposed_as_batch(keys: Value) -> Value | None:
+    """PyTorch merges batch and heads to transpose. That is a plain Transpose unless the input is empty."""
+    outer = made_by(keys, "Reshape")
+    turn = made_by(outer.inputs[0], "Transpose") if outer else None
+    inner = made_by(turn.inputs[0], "Reshape") if turn and perm_of(turn) == (0, 2, 1) else None
+    if not (outer and inner) or len(dims := inner.inputs[0].dims or ()) != 4:
+        return None
+    batch, heads, length, size = dims
+    is_merged = _has_sizes(inner.inputs[1], inner.output, (batch * heads, length, size))
+    return inner.inputs[0] if is_merged and _has_sizes(outer.inputs[1], keys, (batch, heads, size, length)) else None
+
+
+def _has_sizes(target: Value, result: Value, wanted: Dims) -> bool:
+    """Whether a Reshape of as many elements as `wanted` holds, none of them 0, gives that shape."""
+    asked, proved = elements(target) or (), result.dims or ()
+    if not len(asked) == len(proved) == len(wanted):
+        return False
+    return all(entry in (size, -1) or dim == size for entry, dim, size in zip(asked, proved, wanted, strict=True))
+
+
+def unrepeated(rw: Rewriter, x: Value) -> Value | None:
+    """The heads of which `x` holds each several times in a row."""
+    merge = made_by(x, "Reshape")
+    repeat = made_by(merge.inputs[0], "Expand", "Tile") if merge else None
+    if repeat is None or len(dims := repeat.output.dims or ()) != 5:
+        return None
+    batch, groups, copies, length, size = dims
+    if x.dims != (batch, groups * copies, length, size) or repeat.inputs[0].dims != (batch, groups, 1, length, size):
+        return None
+    view = made_by(repeat.inputs[0], "Unsqueeze", "Reshape")
+    is_direct = view and view.inputs[0].dims == (batch, groups, length, size)
+    return view.inputs[0] if view and is_direct else build.squeeze(rw, repeat.inputs[0], [2])
+
+
+def merged_heads(rw: Rewriter, x: Value) -> Value | None:
+    """`x` as [batch, length, heads * size], if that takes the place of a Transpose."""
+    rotary = only_read_here(x, "RotaryEmbedding")
+    turn = only_read_here(rotary.inputs[0] if rotary else x, "Transpose")
+    if turn is None or perm_of(turn) != HEADS_FIRST or not x.dims or static(x.dims[1::2]) is None:
+        return None
+    batch, heads, length, size = x.dims
+    merged = views.reshape(rw, turn.inputs[0], (batch, length, heads * size))
+    return rw.rebuild(rotary, merged, *rotary.inputs[1:], num_heads=heads) if rotary and merged else merged
+
+
+def expanded(rw: Rewriter, x: Value, sizes: Dims, *holders: Value) -> Value:
+    """`x`, broadcast to `sizes`. Each is a number, or a dim of one of `holders`."""
+    own = (1,) * len(sizes) + (x.dims or ())
+    missing = [1 if had == size else size for had, size in zip(own[-len(sizes) :], sizes, strict=True)]
+    if all(size == 1 for size in missing) and len(x.dims or ()) >= len(sizes):
+        return x
+    if (numbers := static(missing)) is not None:
+        return rw.op("Expand", x, rw.ints(numbers))
+    return rw.op("Expand", x, rw.op("Concat", *(_size(rw, size, holders) for size in missing), axis=0))
+
+
+def _size(rw: Rewriter, size: Dim, holders: tuple[Value, ...]) -> Value:
+    """The size as a vector. It is read far upstream, since a second reader would keep a value from being fused."""
+    if isinstance(size, int):
+        return rw.ints([size])
+    holder = next(value for value in (*rw.anchor.block.root.inputs, *holders) if size in (value.dims or ()))
+    for _ in range(_LOOK_BACK):
+        earlier = holder.producer.inputs if holder.producer else []
+        holder = next((value for value in earlier if size in (value.dims or ())), holder)
+    axis = (holder.dims or ()).index(size)
+    return rw.op("Shape", holder, start=axis, end=axis + 1)

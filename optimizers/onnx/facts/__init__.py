@@ -1,0 +1,1 @@
+"""What is proved of a program: shapes, elements, and where rounding matters."""

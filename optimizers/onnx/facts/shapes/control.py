@@ -1,0 +1,92 @@
+"""Shapes through branches and loops."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from progopt.optimizers.ir import Block, Op
+from progopt.optimizers.ir.dims import unknown_size
+from progopt.optimizers.onnx.facts.shapes.inference import Fact, Impossible, fact_of, infers, join
+from progopt.optimizers.onnx.model.operands import ints, rank
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import BOOL, INT64
+
+if TYPE_CHECKING:
+    from progopt.optimizers.onnx.facts.shapes.analysis import Analysis
+
+
+def branches_of(op: Op) -> tuple[Block, Block]:
+    return op.attrs["then_branch"], op.attrs["else_branch"]
+
+
+def taken_branch(op: Op) -> Block | None:
+    """The branch that runs on every accepted input: by the condition, or because the other one fails."""
+    condition = ints(op.inputs[0])
+    if condition and len(condition) == 1:
+        return branches_of(op)[0 if condition[0] else 1]
+    analysis = onnx_dialect(op.block.program).analysis
+    viable = [body for body in branches_of(op) if not analysis or body not in analysis.doomed]
+    return viable[0] if len(viable) == 1 else None
+
+
+@infers("If")
+def branch(op: Op, analysis: Analysis) -> list[Fact]:
+    taken = analysis.forced.get(op) or taken_branch(op)
+    results, failure = [], None
+    for body in branches_of(op):
+        if body.inputs or len(body.outputs) != len(op.outputs):
+            raise Impossible("its branches do not fit its outputs")
+        fault = analysis.infer_block(body, [])
+        if taken in (None, body):
+            failure = failure or fault
+            results += [] if fault else [[fact_of(value) for value in body.outputs]]
+    if not results:
+        raise Impossible(f"{failure[0].label} in its branch fails: {failure[1]}" if failure else "")
+    return results[0] if len(results) == 1 else list(map(join, *results))
+
+
+@infers("Loop")
+def loop(op: Op, analysis: Analysis) -> list[Fact]:
+    body: Block = op.attrs["body"]
+    initial = op.inputs[2:]
+    if len(body.inputs) != len(op.inputs) or len(body.outputs) != len(op.outputs) + 1 or len(initial) > len(op.outputs):
+        raise Impossible("its body does not fit its inputs and outputs")
+    counters = [Fact(INT64, () if body.inputs[0].shape == () else None), Fact(BOOL)]
+    carried = [Fact(value.dtype, value.dims) for value in initial]
+    starts = [value.dims for value in initial]
+    while not analysis.is_exhausted:  # Start from the first iteration's shapes, and give up each that the body changes.
+        with analysis.trial():
+            analysis.infer_block(body, counters + carried)
+        widened = list(map(_widened, starts, carried, map(fact_of, body.outputs[1:])))
+        if all(new.dims == old.dims for new, old in zip(widened, carried, strict=True)):
+            break
+        carried = widened
+    else:
+        carried = [Fact(fact.dtype) for fact in carried]
+    analysis.infer_block(body, counters + carried)
+    # A size that varies must not be mistaken for the one that the body saw.
+    final = [join(fact_of(value), fact) for value, fact in zip(initial, carried, strict=True)]
+    return final + [Fact(value.dtype) for value in body.outputs[1 + len(initial) :]]
+
+
+def _widened(start: tuple[object, ...] | None, assumed: Fact, result: Fact) -> Fact:
+    if start is None or assumed.dims is None or result.dims is None or len(result.dims) != len(start):
+        return Fact(assumed.dtype)
+    sizes = zip(start, assumed.dims, result.dims, strict=True)
+    return Fact(assumed.dtype, tuple(unknown_size() if first == now != then else now for first, now, then in sizes))
+
+
+@infers("Scan")
+def scan(op: Op, analysis: Analysis) -> list[Fact]:
+    body: Block = op.attrs["body"]
+    states = len(op.inputs) - op.attrs["num_scan_inputs"]
+    if analysis.dialect.opset < 9 or len(body.inputs) != len(op.inputs) or not 0 <= states <= len(op.outputs):
+        analysis.infer_block(body, [])
+        return []
+    given = [Fact(value.dtype, value.dims) for value in op.inputs[:states]]  # A state must keep its shape.
+    axes = op.attrs.get("scan_input_axes") or (0,) * (len(op.inputs) - states)
+    for value, axis in zip(op.inputs[states:], axes, strict=True):
+        place = axis % (rank(value) or 1)
+        given.append(Fact(value.dtype, value.dims[:place] + value.dims[place + 1 :] if value.dims else None))
+    analysis.infer_block(body, given)
+    return given[:states] + [Fact(value.dtype) for value in body.outputs[states:]]

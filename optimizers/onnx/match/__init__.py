@@ -1,0 +1,1 @@
+"""Reading a graph: what its ops compute together. Nothing here edits."""

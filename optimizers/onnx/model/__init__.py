@@ -1,0 +1,1 @@
+"""The ONNX standard: schemas, types, operands and sets of ops."""
