@@ -14,7 +14,7 @@ from progopt.optimizers.ir import ArrayTensor
 from progopt.optimizers.ir.files import FileTensor
 from progopt.optimizers.ir.order import broken_links
 from tests.files.helpers import contents, copy, linear, model_of, names, put, seed_of, weight
-from tests.formats.models import MODELS, PLACES, in_float_data, of_every_type
+from tests.formats.models import MODELS, PLACES, in_float_data, in_function, in_subgraphs, of_every_type
 
 
 def stored_tensors(program):
@@ -144,3 +144,17 @@ def test_memory_does_not_follow_the_weights(tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < 8 << 20 < inline.stat().st_size
+
+
+@pytest.mark.parametrize("make", [linear, in_subgraphs, in_function])
+def test_an_added_domain_is_imported_where_it_is_used(tmp_path, make):
+    program = formats.load(put(tmp_path / "m.onnx", make()))
+    program.dialect.opsets |= {"com.microsoft": 1, "unused": 1}
+    next(op for op in program.walk() if op.type == "MatMul").type = "com.microsoft::FusedMatMul"
+    [file] = formats.get("onnx").plan(program, Layout("n.onnx"))
+    model = onnx.load_from_string(b"".join(map(bytes, file.stream())))
+    onnx.checker.check_model(model)
+    for part in (model, *model.functions):
+        assert {entry.domain: entry.version for entry in part.opset_import if entry.domain not in ("", "local")} == {
+            "com.microsoft": 1
+        }

@@ -25,7 +25,19 @@ def encode(program: Program, store: Store) -> ModelProto:
     del model.functions[:]
     for body in program.roots[1:]:
         writer.function(model.functions.add(), body)
+        _import_added_domains(model.functions[-1], [body], program)
+    _import_added_domains(model, program.roots, program)
     return model
+
+
+def _import_added_domains(proto: ModelProto | FunctionProto, roots: Sequence[Block], program: Program) -> None:
+    """Declare each domain that a rewrite put in the dialect's `opsets`, if an op of it is left in `roots`."""
+    dialect = onnx_dialect(program)
+    added = dialect.opsets.keys() - {"", *(entry.domain for entry in proto.opset_import)}
+    if added:
+        used = {op.type.rpartition("::")[0] for root in roots for op in root.walk()}
+        for domain in sorted(added & used):
+            proto.opset_import.add(domain=domain, version=dialect.opsets[domain])
 
 
 class _Writer:
