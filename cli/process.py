@@ -6,7 +6,6 @@ import atexit
 import gc
 import io
 import os
-import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -14,7 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from progopt.optimizers.host import system
+
 _REUSED_BYTES = 31 << 20
 
 interrupted = threading.Event()
@@ -22,13 +22,12 @@ interrupted = threading.Event()
 
 @contextmanager
 def tuned() -> Iterator[None]:
+    system.fill_closed_streams()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Starting a thread for each core costs more than it saves.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A model's names may lie outside the locale.
-    for number in _STOP_SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, _interrupt)
+    system.on_stop(_interrupt)
     gc.disable()  # The graph is one large cycle that lives to the end, so every collection is wasted.
     bytes(_REUSED_BYTES)  # Once glibc has freed a block this large, it reuses smaller ones without page faults.
     exit_codes: list[int] = []
@@ -44,9 +43,7 @@ def tuned() -> Iterator[None]:
 
 def ignore_interrupts() -> None:
     """From here on, the exit code is settled."""
-    for number in _STOP_SIGNALS:
-        if signal.getsignal(number) is _interrupt:
-            signal.signal(number, signal.SIG_IGN)
+    system.ignore_stops(_interrupt)
 
 
 def _interrupt(*_: object) -> NoReturn:

@@ -10,6 +10,7 @@ from typing import TextIO, TypeAlias
 
 from progopt.exporter.reports.text import plain
 from progopt.optimizers.errors import ProgoptError, WriteError
+from progopt.optimizers.host import system
 
 Span: TypeAlias = tuple[str, str]  # Text and its rich style. The text is never read as markup.
 Line: TypeAlias = Sequence[Span]
@@ -94,5 +95,5 @@ def _write(stream: TextIO | None, text: str) -> None:
         stream.write(text)
         stream.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Or Python's own flush at exit fails again.
+        system.silence(stream.fileno())  # Or Python's own flush at exit fails again.
         raise

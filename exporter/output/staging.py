@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,8 +12,9 @@ from typing import BinaryIO
 from progopt.exporter.formats.base import OutputFile
 from progopt.exporter.output.destination import Destination, check_replaceable, write_errors
 from progopt.exporter.output.neighbours import Neighbours
-from progopt.exporter.output.swap import PREFIX, Swap, locked
+from progopt.exporter.output.swap import PREFIX, Swap
 from progopt.optimizers.errors import WriteError
+from progopt.optimizers.host.system import locked, uninterrupted
 from progopt.optimizers.ir import Tensor
 from progopt.optimizers.ir.files import FileTensor
 
@@ -24,7 +23,7 @@ from progopt.optimizers.ir.files import FileTensor
 def staged(destination: Destination) -> Iterator[Staging]:
     """A place to write. Without a commit, or on any exception even after one, the destination is left as it was."""
     with ExitStack() as stack:
-        with write_errors(destination.path), _uninterrupted():
+        with write_errors(destination.path), uninterrupted():
             stack.enter_context(_made_folder(destination.folder))
             swap = Swap.begin(destination.folder, stack)
             locks = stack.enter_context(ExitStack())
@@ -72,7 +71,7 @@ class Staging:
 def write_file(path: Path, content: bytes) -> None:
     """Replace one small file, whole or not at all."""
     draft = path.parent / f"{PREFIX}{os.urandom(6).hex()}"
-    with write_errors(path), _uninterrupted(), _made_folder(path.parent):
+    with write_errors(path), uninterrupted(), _made_folder(path.parent):
         check_replaceable(path)
         try:
             draft.write_bytes(content)
@@ -98,7 +97,7 @@ def _inherit_mode(old: Path, new: Path) -> None:
 
 
 def _close(swap: Swap, *, undo: bool) -> None:
-    with _uninterrupted():
+    with uninterrupted():
         try:
             if undo:
                 swap.undo()
@@ -121,19 +120,3 @@ def _made_folder(folder: Path) -> Iterator[None]:
         for path in missing:
             with suppress(OSError):
                 path.rmdir()
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C and SIGTERM until the block ends."""
-    held: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()  # No other thread runs handlers.
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    handlers = {number: signal.signal(number, lambda caught, _: held.append(caught)) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if held:
-            signal.raise_signal(held[0])

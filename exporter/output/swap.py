@@ -6,15 +6,16 @@ leaves first and arrives last, so a mix of old and new files never has one.
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from errno import EPERM
 from pathlib import Path
+
+from progopt.optimizers.host.system import CAN_REPLACE_OPEN_FILES, locked
 
 PREFIX = ".progopt-"
 
@@ -22,20 +23,6 @@ PREFIX = ".progopt-"
 def entry(path: Path) -> Path:
     """The one spelling of a folder's entry. A link is an entry of its own, so the last part is not followed."""
     return Path(os.path.realpath(path.parent), path.name)
-
-
-@contextmanager
-def locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
-    """Whether the lock was taken: some file systems have none. It ends with the process, however that ends."""
-    with ExitStack() as stack:
-        try:
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            is_taken = True
-        except OSError:
-            is_taken = False
-        yield is_taken
 
 
 def clear_abandoned(folder: Path) -> None:
@@ -70,7 +57,7 @@ class Swap:
         draft = self._journal.with_suffix(".draft")
         draft.write_text(json.dumps([names, stale]))
         draft.replace(self._journal)
-        if len(names) > 1 or stale or not self._keep_linked(names[0]):
+        if len(names) > 1 or stale or not CAN_REPLACE_OPEN_FILES or not self._keep_linked(names[0]):
             for name in (*names, *stale):
                 _move(name, self.folder, self._old)
         for name in reversed(names):

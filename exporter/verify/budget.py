@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import resource
-import signal
-from collections.abc import Iterator
-from pathlib import Path
+from contextlib import AbstractContextManager
+
+from progopt.optimizers.host import child, system
 
 _MEGABYTE = 1 << 20
 _BYTES_PER_WEIGHT_BYTE = 4  # The mapped weights, and what ops compute from them.
@@ -22,19 +20,11 @@ class Budget:
         self.memory = memory + activations + _BYTES_PER_WEIGHT_BYTE * file_bytes
         self._baseline: int | None = None
 
-    @contextlib.contextmanager
-    def timed(self) -> Iterator[None]:
-        """SIGALRM ends the process even inside native code, and tells the parent why."""
-        signal.setitimer(signal.ITIMER_REAL, self.seconds)
-        try:
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+    def timed(self) -> AbstractContextManager[None]:
+        return child.time_limit(self.seconds)
 
     def limit_memory(self, share: float = 1) -> None:
-        """Make allocations fail past a share of the budget, on top of what was in use at the first call. Linux only."""
-        with contextlib.suppress(OSError, ValueError):
-            if self._baseline is None:
-                self._baseline = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-            ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
-            resource.setrlimit(resource.RLIMIT_DATA, (self._baseline + int(self.memory * share), ceiling))
+        """Allow a share of the budget, on top of what was in use at the first call."""
+        if self._baseline is None:
+            self._baseline = system.memory_in_use()
+        system.limit_memory(self._baseline + int(self.memory * share))

@@ -7,11 +7,11 @@ import stat
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from progopt.optimizers.errors import ModelError
+from progopt.optimizers.host import system
 from progopt.optimizers.ir.tensor import PIECE_BYTES, Array, DType, FlatTensor, as_bytes
 
 _MOST_OPEN_FILES = 128
@@ -32,7 +32,7 @@ class SourceFile:
 
     def _reopen(self) -> None:
         try:
-            self._descriptor = os.open(self._absolute, os.O_RDONLY | os.O_NONBLOCK)
+            self._descriptor = system.open_for_reading(self._absolute)
         except OSError as error:
             raise ModelError(
                 f"cannot read {self.path}: {error.strerror}", "Check the path and its permissions."
@@ -58,7 +58,7 @@ class SourceFile:
             self._reopen()
         while len(buffer):
             try:
-                count = os.preadv(self._descriptor, [buffer], offset)
+                count = system.read_at(self._descriptor, offset, buffer)
             except OSError as error:
                 raise ModelError(f"cannot read {self.path}: {error.strerror}") from error
             if not count:
@@ -82,14 +82,13 @@ class SourceFile:
     def copy_to(self, target: BinaryIO, offset: int, length: int) -> Iterator[int]:
         """Write a range to a file, and yield the size of each step. As in `cp`, the kernel does it where it can."""
         end = offset + length
-        if length >= PIECE_BYTES and self._close.alive and hasattr(os, "copy_file_range"):
+        if length >= PIECE_BYTES and self._close.alive:
             target.flush()
-            with suppress(OSError):  # Not between these file systems; or a true fault, which recurs below.
-                while count := os.copy_file_range(
-                    self._descriptor, target.fileno(), min(end - offset, _COPY_BYTES), offset
-                ):
-                    offset += count
-                    yield count
+            while count := system.copy_in_kernel(
+                self._descriptor, offset, min(end - offset, _COPY_BYTES), target.fileno()
+            ):
+                offset += count
+                yield count
         yield from map(target.write, self.stream(offset, end - offset))
 
 

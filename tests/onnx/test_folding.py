@@ -152,7 +152,7 @@ def child():
         return results and results[0].item()
 
     assert fold() == -1
-    yield folder, folder._child[0], fold
+    yield folder, folder._child.process, fold
     folder.close()
 
 

@@ -28,7 +28,7 @@ import sys, pathlib
 from progopt.exporter.options.fields import Options
 from progopt.exporter.verify import Verifier
 with Verifier(pathlib.Path(sys.argv[1]), "onnx", Options()) as verifier:
-    print(verifier._child.pid, flush=True)
+    print(verifier._child.process.pid, flush=True)
     verifier.check(pathlib.Path(sys.argv[1]))
 """
 
@@ -63,7 +63,7 @@ def test_checks_several_results_and_imports_nothing_from_the_working_folder(tmp_
     source, wrong = save(Path("source.onnx"), PLAIN), save(Path("wrong.onnx"), PLAIN.replace("Sin", "Cos"))
     with Verifier(source, "onnx", Options()) as verifier:
         verdicts = [verifier.check(path) for path in (source, wrong, source)]
-        pid = verifier._child.pid
+        pid = verifier._child.process.pid
     assert [verdict.status for verdict in verdicts] == ["passed", "failed", "passed"]
     assert "input sets in onnxruntime" in verdicts[0].summary()
     assert not is_running(pid)
@@ -102,7 +102,7 @@ def test_the_child_ends_with_its_parent(tmp_path, number):
 def test_a_crash_on_the_source_is_an_error(tmp_path):
     source = save(tmp_path / "m.onnx", ENDLESS)
     with Verifier(source, "onnx", Options()) as verifier:
-        os.kill(verifier._child.pid, signal.SIGKILL)
+        os.kill(verifier._child.process.pid, signal.SIGKILL)
         with pytest.raises(RuntimeCrash, match="onnxruntime crashed"):
             verifier.check(source)
 
@@ -125,7 +125,7 @@ def test_a_tiny_model_cannot_take_gigabytes(tmp_path, text):
     source = save(tmp_path / "m.onnx", text)
     with Verifier(source, "onnx", Options()) as verifier:
         verdict = verifier.check(source)
-        status = Path(f"/proc/{verifier._child.pid}/status").read_text()
+        status = Path(f"/proc/{verifier._child.process.pid}/status").read_text()
     assert verdict.status == "unavailable"
     assert "memory limit" in verdict.reason
     assert int(status.partition("VmHWM:")[2].split()[0]) < 1 << 20

@@ -18,6 +18,7 @@ from progopt.exporter.formats.onnx.tensors import clear_data, set_external_data
 from progopt.exporter.formats.onnx.writer import encode
 from progopt.exporter.verify.inputs.ports import Feed, Port
 from progopt.exporter.verify.runtimes.base import CannotRun, Run, Runtime, Session, Setup, TooNew
+from progopt.optimizers.host import system
 from progopt.optimizers.ir import ArrayTensor, Block, Op, Program, Tensor, Value
 from progopt.optimizers.ir.files import FileTensor
 from progopt.optimizers.onnx.model.op_sets import RANDOM_OPS
@@ -92,7 +93,7 @@ class _Session(Session):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
         options.log_severity_level = 4
-        options.intra_op_num_threads = min(_MOST_THREADS, _usable_cores())
+        options.intra_op_num_threads = min(_MOST_THREADS, system.usable_cores())
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", bytes(self._folder))
@@ -171,10 +172,6 @@ def _unseeded(program: Program) -> Iterator[tuple[str, Op]]:
     for op in program.walk():
         if _is_random(op) and "seed" not in op.attrs and op.outputs:
             yield f"{op.block.root.name if op.block.root is not program.main else ''}/{op.name or op.output.name}", op
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 RUNTIME = OnnxRuntime()

@@ -7,8 +7,6 @@ import importlib
 import os
 import re
 import shutil
-import signal
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -144,8 +142,7 @@ class _Predictor:
 
 @contextlib.contextmanager
 def _written(files: Sequence[OutputFile], folder: Path) -> Iterator[list[Path]]:
-    """Paddle reads only files. While they exist, the parent's death must not end this process on the spot."""
-    previous = signal.signal(signal.SIGIO, lambda *_: sys.exit())
+    """Paddle reads only files."""
     try:
         try:
             folder.mkdir(mode=0o700)
@@ -157,7 +154,6 @@ def _written(files: Sequence[OutputFile], folder: Path) -> Iterator[list[Path]]:
         yield [folder / file.name for file in files[:2]]
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-        signal.signal(signal.SIGIO, previous)
 
 
 def _conditions(program: Program) -> list[tuple[Value, dict[bool, str]]]:

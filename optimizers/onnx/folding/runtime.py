@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
-import sys
 import time
 from collections.abc import Mapping
-from multiprocessing.connection import Connection, Pipe
+from typing import TYPE_CHECKING
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from progopt.optimizers import limits
+from progopt.optimizers.host.child import Child, ChildDied, ChildRaised
 from progopt.optimizers.ir import ABSENT, ArrayTensor, Op, Tensor, Value
 from progopt.optimizers.onnx.model.records import encode_plain, set_op_type
 from progopt.optimizers.onnx.model.types import DTYPES, PACKED_BITS, code_of
+
+if TYPE_CHECKING:
+    from progopt.optimizers.onnx.folding.worker import Outputs
 
 _IR_VERSION = 10
 
@@ -24,7 +24,7 @@ _IR_VERSION = 10
 class RuntimeFolder:
     def __init__(self, opsets: Mapping[str, int]) -> None:
         self._opsets = opsets
-        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._child: Child | None = None
         self._seconds_left = float(limits.FOLD_SECONDS)
 
     def run(self, op: Op, data: Mapping[Value, Tensor]) -> list[Tensor | None] | None:
@@ -39,36 +39,17 @@ class RuntimeFolder:
 
     def close(self) -> None:
         if self._child:
-            (process, connection), self._child = self._child, None
-            process.kill()
-            process.wait()
-            connection.close()
+            self._child.close()
+            self._child = None
 
-    def _ask(self, request: bytes) -> bytes:
+    def _ask(self, model: bytes) -> Outputs:
+        self._child = self._child or Child(f"{__package__}.worker:Evaluator")
         try:
-            connection = self._connect()
-            connection.send_bytes(request)
-            if connection.poll(self._seconds_left):
-                return connection.recv_bytes()
-        except (EOFError, OSError):
-            pass
-        self.close()
-        return b""
-
-    def _connect(self) -> Connection:
-        if not self._child:
-            ours, theirs = Pipe()
-            with theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
-                    pass_fds=[theirs.fileno()],
-                    env=os.environ | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"},
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                )
-            self._child = process, ours
-        return self._child[1]
+            outputs: Outputs = self._child.call("evaluate", model, seconds=self._seconds_left)
+        except (ChildDied, ChildRaised, MemoryError):
+            self.close()
+            return {}
+        return outputs
 
     def _model(self, op: Op, data: Mapping[Value, Tensor]) -> ModelProto:
         imports = [
@@ -99,13 +80,12 @@ def _proto(tensor: Tensor, name: str) -> TensorProto:
     return proto
 
 
-def _decoded(answer: bytes) -> dict[str, Tensor] | None:
-    header, _, data = answer.partition(b"\n")
+def _decoded(answer: Outputs) -> dict[str, Tensor] | None:
     results: dict[str, Tensor] = {}
-    for name, (code, shape, size, texts) in json.loads(header).items():
+    for name, (code, shape, raw, texts) in answer.items():
         if code in PACKED_BITS:
             return None
-        dtype, raw, data = DTYPES[code], data[:size], data[size:]
+        dtype = DTYPES[code]
         flat = np.array([text.encode() for text in texts], object) if dtype.hasobject else np.frombuffer(raw, dtype)
         results[name] = ArrayTensor(flat.reshape(shape))
     return results

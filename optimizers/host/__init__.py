@@ -1,0 +1,1 @@
+"""The machine that progopt runs on: its operating system, and child processes."""

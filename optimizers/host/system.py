@@ -1,0 +1,226 @@
+"""All that differs between Linux, macOS and Windows. No other module may know which of them it runs on."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
+
+    _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
+    APART_FROM_TERMINAL: dict[str, Any] = {"creationflags": _winapi.CREATE_NO_WINDOW}
+else:
+    import fcntl
+    import resource
+
+    _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    APART_FROM_TERMINAL: dict[str, Any] = {"start_new_session": True}  # For `Popen`: Ctrl-C is the parent's to handle.
+
+CAN_REPLACE_OPEN_FILES = sys.platform != "win32"  # Windows can only move them aside.
+OUT_OF_MEMORY_EXIT = 99  # Of a process that `limit_memory` had to end.
+
+_FAULT_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+_WINDOWS_ABORT_EXIT = 3
+_WINDOWS_FIRST_ERROR_STATUS = 0xC0000000
+_WATCH_SECONDS = 0.02
+
+_seeking = threading.Lock()
+_memory_ceilings: list[int] = []
+
+
+# Files
+
+
+def open_for_reading(path: Path) -> int:
+    """A descriptor. Opening does not wait for a pipe's writer, and the file can be moved while it is open."""
+    if sys.platform == "win32":
+        share_read_write_delete = 7
+        handle = _winapi.CreateFile(
+            str(path), _winapi.GENERIC_READ, share_read_write_delete, 0, _winapi.OPEN_EXISTING, 0, 0
+        )
+        return msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT)
+    else:
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+
+def read_at(descriptor: int, offset: int, buffer: memoryview) -> int:
+    """Fill the start of `buffer`, from any thread, and return the number of bytes."""
+    if sys.platform == "win32":
+        with _seeking, io.FileIO(descriptor, closefd=False) as file:
+            file.seek(offset)
+            return file.readinto(buffer) or 0
+    else:
+        return os.preadv(descriptor, [buffer[: 1 << 30]], offset)  # macOS refuses 2 GB at once.
+
+
+def copy_in_kernel(source: int, offset: int, length: int, target: int) -> int:
+    """Append up to `length` bytes to `target`. Zero where the system cannot, whatever the reason."""
+    with suppress(OSError):
+        if hasattr(os, "copy_file_range"):
+            return os.copy_file_range(source, target, length, offset)
+    return 0
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Whether the lock was taken: some file systems have none. It ends with the process, however that ends."""
+    with ExitStack() as stack:
+        try:
+            if sys.platform == "win32":
+                import filelock
+
+                stack.enter_context(filelock.FileLock(folder / ".progopt.lock", blocking=wait))
+            else:  # A lock on the folder itself leaves no file there, and spares the 50 ms of importing filelock.
+                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_taken = True
+        except OSError:
+            is_taken = False
+        yield is_taken
+
+
+# Signals
+
+
+def on_stop(handler: Callable[..., None]) -> None:
+    """Call `handler` on Ctrl-C and on every other request to stop, except those that are ignored, as under nohup."""
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, handler)
+
+
+def ignore_stops(handler: Callable[..., None]) -> None:
+    """Ignore the requests that `handler` would get."""
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is handler:
+            signal.signal(number, signal.SIG_IGN)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold back requests to stop until the block ends."""
+    held: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()  # No other thread runs handlers.
+    numbers = [number for number in _STOP_SIGNALS if is_main and signal.getsignal(number) is not None]
+    handlers = {number: signal.signal(number, lambda caught, _: held.append(caught)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])
+
+
+def describe_exit(code: int) -> str:
+    if code < 0:
+        return signal.strsignal(-code) or f"signal {-code}"
+    return f"status {code:#x}" if code >= _WINDOWS_FIRST_ERROR_STATUS else f"exit code {code}"
+
+
+def is_fault(code: int) -> bool:
+    """Whether a process ended by its own bad access or abort, and not from outside."""
+    if sys.platform == "win32":
+        return code == _WINDOWS_ABORT_EXIT or code >= _WINDOWS_FIRST_ERROR_STATUS
+    else:
+        return -code in _FAULT_SIGNALS
+
+
+# Cores and memory. Linux has the figures in /proc, which spares each process the 25 ms of importing psutil.
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def available_memory() -> int:
+    """The bytes that new work can take without swapping, within the container's limit."""
+    import psutil
+
+    available = psutil.virtual_memory().available
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            available = min(available, int(Path("/sys/fs/cgroup", name).read_text()))
+    return available
+
+
+def memory_in_use() -> int:
+    """The bytes of this process that count towards `limit_memory`."""
+    if sys.platform == "linux":
+        return _own_figure("VmData")
+    import psutil
+
+    usage = psutil.Process().memory_info()
+    return usage.vms if sys.platform == "win32" else usage.rss
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held in RAM."""
+    if sys.platform == "linux":
+        return _own_figure("VmHWM")  # getrusage would count the parent's, from before the exec.
+    elif sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    else:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _own_figure(field: str) -> int:
+    with suppress(OSError, IndexError):
+        return int(Path("/proc/self/status").read_bytes().partition(f"{field}:".encode())[2].split()[0]) << 10
+    return 0
+
+
+def limit_memory(ceiling: int) -> None:
+    """Keep `memory_in_use` under `ceiling`, in place of any earlier one.
+
+    On Linux, allocations fail past it. Elsewhere the process ends with `OUT_OF_MEMORY_EXIT`.
+    """
+    if sys.platform == "linux":
+        with suppress(ValueError):  # The user's own limit is lower.
+            resource.setrlimit(resource.RLIMIT_DATA, (ceiling, resource.getrlimit(resource.RLIMIT_DATA)[1]))
+    else:
+        _memory_ceilings.append(ceiling)
+        if len(_memory_ceilings) == 1:
+            threading.Thread(target=_watch_memory, daemon=True).start()
+
+
+def _watch_memory() -> None:
+    while memory_in_use() <= _memory_ceilings[-1]:
+        time.sleep(_WATCH_SECONDS)
+    os._exit(OUT_OF_MEMORY_EXIT)
+
+
+# Standard streams
+
+
+def silence(descriptor: int) -> None:
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, descriptor)
+    os.close(nowhere)
+
+
+def take_stream(descriptor: int) -> int:
+    """A private copy of a standard stream. What libraries read from or print to the original goes nowhere."""
+    copy = os.dup(descriptor)
+    silence(descriptor)
+    return copy
+
+
+def fill_closed_streams() -> None:
+    """Or the next file that is opened would take the place of one, and get what a library prints."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
