@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -19,9 +19,10 @@ _WORTH_A_CAST_BYTES = 1 << 13
 _NAMES_SHOWN = 3
 
 
-def convert_to_fp16(program: Program) -> None:
+def convert_to_fp16(program: Program, keep: Collection[Op] = ()) -> None:
+    """The ops in `keep` stay as they are, and so do their weights."""
     program.dialect.analyze(program)
-    plan = Plan(program)
+    plan = Plan(program, keep)
     values = [value for block in program.blocks if block.root is program.main for value in block.vars.values()]
     floats = [value for value in values if same_dtype(value.dtype, FLOAT32)]
     stored = _stored_narrow([value for value in floats if value.constant], plan)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
@@ -41,6 +41,7 @@ _SIZE_OPERANDS = {"Range": 0, "ConstantOfShape": 0} | dict.fromkeys(
 
 
 class Reason(enum.Enum):
+    ASKED = "as asked"
     UNSUPPORTED = "no float16 form"
     QUANTIZED = "quantization magnifies rounding"
     SIZES = "size arithmetic"
@@ -53,11 +54,14 @@ class Reason(enum.Enum):
 
 
 # Under these an op also keeps its weights as they are. Under the others, they may still be stored in float16.
-EXACT_REASONS = frozenset([Reason.UNSUPPORTED, Reason.QUANTIZED, Reason.SIZES, Reason.POSITIONS, Reason.STEM])
+EXACT_REASONS = frozenset(
+    [Reason.ASKED, Reason.UNSUPPORTED, Reason.QUANTIZED, Reason.SIZES, Reason.POSITIONS, Reason.STEM]
+)
 
 
 class Plan:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, keep: Collection[Op]) -> None:
+        self._keep = keep
         self._dialect = onnx_dialect(program)
         self._magnitudes = Magnitudes(program)
         everything = list(program.main.walk())
@@ -98,6 +102,8 @@ class Plan:
 
     def _reason(self, op: Op) -> Reason | None:
         floats = [value for value in (*op.inputs, *op.outputs) if same_dtype(value.dtype, FLOAT32)]
+        if op in self._keep:
+            return Reason.ASKED
         if (
             op in self._quantized
             or op.kind in QUANTIZATION_PAIR

@@ -20,6 +20,7 @@ from progopt.optimizers.ir import dims as algebra
 from progopt.optimizers.ir.declared import is_dim_name
 from progopt.optimizers.ir.dims import Dim, Dims, Sym
 from progopt.optimizers.onnx.facts.shapes import classical, control, elementwise, layout, network  # noqa: F401  They fill INFERENCES.
+from progopt.optimizers.onnx.facts.shapes.contrib import infer_contrib
 from progopt.optimizers.onnx.facts.shapes.fallback import infer_with_onnx
 from progopt.optimizers.onnx.facts.shapes.inference import INFERENCES, Fact, Impossible, fact_of
 from progopt.optimizers.onnx.model.op_sets import CALL
@@ -60,6 +61,15 @@ class Analysis:
     def assume(self, dim: Dim, at_least: int) -> None:
         if self._is_certain:
             algebra.assume_at_least(dim, at_least)
+
+    @contextmanager
+    def uncertain(self) -> Iterator[None]:
+        """Within it, nothing is concluded about the inputs from what an op needs."""
+        before, self._is_certain = self._is_certain, False
+        try:
+            yield
+        finally:
+            self._is_certain = before
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -114,6 +124,8 @@ class Analysis:
             return self._call(op)
         if op.blocks:
             self._infer_opaque_blocks(op)
+        elif (facts := infer_contrib(op, self)) is not None:
+            return facts
         elif op.kind:
             return infer_with_onnx(op, self.dialect)
         elif self._bound is not None and (bound := self._with_bound_attributes(op)):

@@ -1,0 +1,19 @@
+import pytest
+
+from progopt.exporter.options.names import split_names
+
+KNOWN = {"a", "b", "a,b", "x[1,2,2]", "f(a, b)"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        (["a,b"], ["a", "b"]),
+        (["b, a,", "b"], ["b", "a"]),
+        (["x[1,2,2]"], ["x[1,2,2]"]),
+        (["a, f(a, b),x[1,2,2]"], ["a", "f(a, b)", "x[1,2,2]"]),
+        (["a,typo"], ["a", "typo"]),
+    ],
+)
+def test_a_list_is_read_by_the_names_that_exist(typed, expected):
+    assert split_names(typed, KNOWN) == expected
