@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Sequence
 
 
-def split_names(items: Iterable[str], known: Container[str]) -> list[str]:
-    """Read each item as a list. Parts are joined again only where that alone makes every name a known one."""
-    return list(dict.fromkeys(name for item in items for name in _split(item.split(","), known)))
+def comma_parts(text: str) -> tuple[str, ...]:
+    return tuple(name for part in text.split(",") if (name := part.strip()))
 
 
-def _split(parts: list[str], known: Container[str]) -> list[str]:
+def rejoin_names(parts: Sequence[str], known: Iterable[str]) -> list[str]:
+    """Parts of a list are joined again only where that alone makes every name a known one."""
+    names = {comma_parts(name): name for name in sorted(known, key=len, reverse=True)} if parts else {}
     readings: dict[int, list[str]] = {len(parts): []}  # Of the parts from each place on.
     for start in reversed(range(len(parts))):
         for end in sorted(readings):
-            name = ",".join(parts[start:end])
-            if (name := name if name in known else name.strip()) in known or not name:
-                readings[start] = [name] * bool(name) + readings[end]
+            if name := names.get(tuple(parts[start:end])):
+                readings[start] = [name, *readings[end]]
                 break
-    return readings.get(0) or [name for part in parts if (name := part.strip())]
+    return list(dict.fromkeys(readings.get(0, parts)))

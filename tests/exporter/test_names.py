@@ -1,6 +1,6 @@
 import pytest
 
-from progopt.exporter.options.names import split_names
+from progopt.exporter.options.names import comma_parts, rejoin_names
 
 KNOWN = {"a", "b", "a,b", "x[1,2,2]", "f(a, b)"}
 
@@ -16,4 +16,4 @@ KNOWN = {"a", "b", "a,b", "x[1,2,2]", "f(a, b)"}
     ],
 )
 def test_a_list_is_read_by_the_names_that_exist(typed, expected):
-    assert split_names(typed, KNOWN) == expected
+    assert rejoin_names([part for item in typed for part in comma_parts(item)], KNOWN) == expected
