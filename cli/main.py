@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import Any, NoReturn
 
 import click
 
 from progopt import __version__
-from progopt.cli import flags, process, terminal
+from progopt.cli import flags, process
 from progopt.cli.completion import completion
 from progopt.cli.diff import diff
 from progopt.cli.export import export
 from progopt.cli.inspect import inspect
 from progopt.cli.peers import refuse_unknown_command, usage_error
+from progopt.cli.refusal import refuse
 from progopt.cli.rules import rules
 from progopt.cli.verify import verify
-from progopt.exporter.failures import InternalError, explain
-from progopt.optimizers.errors import ProgoptError
 
 _EXIT_CODES = """\b
 Exit codes:
   0  done                           5  required verification could not run
   1  a gate failed                  6  the result cannot be written
-  2  wrong usage                   70  a bug in progopt
+  2  wrong usage                   70  a bug, or out of memory
   3  unreadable or invalid model  130  interrupted
   4  the result differs
 """
@@ -39,17 +37,24 @@ class _Commands(flags.Command, click.Group):
             error.show()
             code = error.exit_code
         except click.UsageError as error:
-            code = _fail(usage_error(error))
+            code = process.fail(usage_error(error))
+        except click.Abort:  # Its word for Ctrl-C.
+            code = process.fail(KeyboardInterrupt())
         except (Exception, KeyboardInterrupt) as failure:
-            code = _fail(failure)
+            code = process.fail(failure)
         sys.exit(code)
 
     def invoke(self, ctx: click.Context) -> int | None:
         """Click would take an EOFError for Ctrl-C, and any broken pipe for that of stdout."""
+        args = list(ctx.args)
         try:
             super().invoke(ctx)
+        except click.UsageError as error:
+            if error.ctx and error.ctx.command is not self:
+                refuse(error.ctx.command, args, usage_error(error))
+            raise
         except (EOFError, OSError, KeyboardInterrupt) as failure:
-            return _fail(failure)
+            return process.fail(failure)
         return None
 
     def resolve_command(
@@ -61,16 +66,6 @@ class _Commands(flags.Command, click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
-
-
-def _fail(failure: BaseException) -> int:
-    # Ctrl-C during the import of a compiled module comes out as another exception.
-    is_disguised = process.interrupted.is_set() and not isinstance(failure, ProgoptError)
-    error = explain(KeyboardInterrupt() if is_disguised else failure)
-    if isinstance(error, InternalError) and os.environ.get("PROGOPT_DEBUG"):
-        sys.excepthook(type(failure), failure, failure.__traceback__)
-    terminal.print_error(error)
-    return error.exit_code
 
 
 @click.group(
@@ -90,5 +85,4 @@ def cli() -> None:
 
 
 def main() -> None:
-    with process.tuned():
-        cli(prog_name="progopt")
+    process.run(f"{__name__}:cli")

@@ -2,43 +2,58 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import gc
+import importlib
 import io
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from types import FrameType
 
 from progopt.optimizers.host import system
 
 _REUSED_BYTES = 31 << 20
+_RETRY_SECONDS = 0.01
 
-interrupted = threading.Event()
 
-
-@contextmanager
-def tuned() -> Iterator[None]:
-    system.fill_closed_streams()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Starting a thread for each core costs more than it saves.
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # A model's names may lie outside the locale.
+def run(command: str) -> None:
+    """Import a click command, named as "module:name", and run it as all that this process does."""
     system.on_stop(_interrupt)
-    gc.disable()  # The graph is one large cycle that lives to the end, so every collection is wasted.
-    bytes(_REUSED_BYTES)  # Once glibc has freed a block this large, it reuses smaller ones without page faults.
+    sys.unraisablehook = _on_unraisable
+    _tune()
     exit_codes: list[int] = []
-    if Path(getattr(sys.modules["__main__"], "__file__", "")).name == "progopt":  # Not another program that calls us.
+    main_file = Path(getattr(sys.modules["__main__"], "__file__", ""))
+    if "progopt" in (main_file.stem, main_file.parent.stem):  # Not another program that calls us.
         # It runs after all later exit handlers, and skips the slow teardown. Output is flushed as it is printed.
         atexit.register(lambda: exit_codes and os._exit(exit_codes[0]))
+        if system.has_memory_limit():  # OpenBLAS calls exit(1) when it gets no buffer, and 1 means a failed gate.
+            system.on_native_exit(lambda: os._exit(fail(MemoryError())))
     try:
-        yield
+        module, _, name = command.partition(":")
+        getattr(importlib.import_module(module), name)(prog_name="progopt")
     except SystemExit as ending:
         exit_codes.append(int(ending.code or 0))
-        raise
+    except (Exception, KeyboardInterrupt) as failure:
+        exit_codes.append(fail(failure))
+    ignore_interrupts()
+    sys.exit(*exit_codes)
+
+
+def fail(failure: BaseException) -> int:
+    """Print any exception as an error, and return its exit code."""
+    ignore_interrupts()
+    from progopt.cli import terminal
+    from progopt.exporter.failures import InternalError, explain
+
+    error = explain(failure)
+    if isinstance(error, InternalError) and os.environ.get("PROGOPT_DEBUG"):
+        sys.excepthook(type(failure), failure, failure.__traceback__)
+    terminal.print_error(error)
+    return error.exit_code
 
 
 def ignore_interrupts() -> None:
@@ -46,7 +61,36 @@ def ignore_interrupts() -> None:
     system.ignore_stops(_interrupt)
 
 
-def _interrupt(*_: object) -> NoReturn:
-    ignore_interrupts()  # A second signal must not cut the clean-up short.
-    interrupted.set()
-    raise KeyboardInterrupt
+def _tune() -> None:
+    system.fill_closed_streams()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Starting a thread for each core costs more than it saves.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A model's names may lie outside the locale.
+    gc.disable()  # The graph is one large cycle that lives to the end, so every collection is wasted.
+    with suppress(MemoryError):
+        bytes(_REUSED_BYTES)  # Once glibc has freed a block this large, it reuses smaller ones without page faults.
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Not during an import: a compiled module would turn the exception into another, swallow it or abort."""
+    while frame and frame.f_code.co_name != "_find_and_load":
+        frame = frame.f_back
+    if frame:
+        _retry(number)
+    else:
+        ignore_interrupts()  # A second signal must not cut the clean-up short.
+        raise KeyboardInterrupt(number)
+
+
+def _on_unraisable(event: sys.UnraisableHookArgs) -> None:
+    """An exception cannot leave a finalizer, so an interrupt that struck in one comes again."""
+    if isinstance(event.exc_value, KeyboardInterrupt):
+        system.on_stop(_interrupt, *event.exc_value.args)
+        _retry(*event.exc_value.args)
+    else:
+        sys.__unraisablehook__(event)
+
+
+def _retry(number: int) -> None:
+    threading.Timer(_RETRY_SECONDS, _thread.interrupt_main, [number]).start()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from progopt.optimizers.errors import ProgoptError
+from progopt.optimizers.host.shortages import shortage
 
 if TYPE_CHECKING:
     from progopt.exporter.reports.report import Report
@@ -44,12 +45,12 @@ class Interrupted(ProgoptError):
 
 def explain(failure: BaseException) -> ProgoptError:
     """Any exception as the error that users see."""
-    if isinstance(failure, ProgoptError):
-        return failure
     if isinstance(failure, KeyboardInterrupt):
         return Interrupted("interrupted", "Nothing was written.")
-    if isinstance(failure, MemoryError):
-        return InternalError("out of memory", "Nothing was written. Give the job more memory, or try --no-verify.")
+    if lack := shortage(failure):
+        return lack
+    if isinstance(failure, ProgoptError):
+        return failure
     import traceback
 
     frames = traceback.extract_tb(failure.__traceback__)

@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 from progopt.exporter.formats.base import Layout
 from progopt.exporter.formats.detect import PREFIX_SUFFIXES, SUFFIXES
+from progopt.exporter.options.fields import Options
 from progopt.exporter.output.neighbours import Neighbours
+from progopt.exporter.output.replaced import Occupant
 from progopt.exporter.output.swap import entry
 from progopt.optimizers.errors import UsageError, WriteError
 from progopt.optimizers.ir import Program
@@ -25,6 +27,7 @@ class Destination(NamedTuple):
     folder: Path  # It need not exist yet.
     layout: Layout
     source_files: tuple[Path, ...] = ()  # The model file first.
+    occupant: Occupant | None = None
 
     @property
     def path(self) -> Path:
@@ -38,14 +41,19 @@ def resolve(
     *,
     source: str | os.PathLike[str] | None = None,
     external_data: bool | None = None,
+    positional: Options | None = None,
 ) -> Destination:
-    """The destination that the user means by `target`. `source` is SRC as typed: a folder's result goes beside it."""
+    """The destination that the user means by `target`. `source` is SRC as typed: a folder's result goes beside it.
+
+    `positional` has the export's options if `target` was its second argument, which a shell's wildcard may have made.
+    """
     if target is None:
         folder, name, into_folder = _beside_source(program, Path(source or program.files[0]))
     else:
         folder, name, into_folder = _named(program, os.fspath(target))
-    layout = Layout(name, external_data, into_folder, Neighbours(folder / name, program.files).is_taken)
-    destination = Destination(folder, layout, tuple(program.files))
+    occupant = Occupant(folder / name, program, positional) if positional else None
+    layout = Layout(name, external_data, into_folder, Neighbours(folder / name, program.files, occupant).is_taken)
+    destination = Destination(folder, layout, tuple(program.files), occupant)
     check_writable(destination.path)
     if any(entry(destination.path) in (entry(data), data.resolve()) for data in program.files[1:]):
         raise WriteError(f"cannot write {destination.path}: it holds the weights of {program.files[0]}", _ELSEWHERE)
@@ -98,7 +106,7 @@ def _named(program: Program, target: str) -> tuple[Path, str, bool]:
         raise UsageError(f"the destination {target!r} is not a path", "Name a file, or a folder that ends in '/'.")
     path, model, suffix = Path(target), program.files[0], SUFFIXES[program.format]
     with write_errors(path):
-        if target.endswith(("/", "/.")) or path.name == ".." or path.is_dir():
+        if target.replace(os.sep, "/").endswith(("/", "/.")) or path.name == ".." or path.is_dir():
             return path, model.name, True
     if path.suffix == suffix or path.name == model.name:
         return path.parent, path.name, False

@@ -12,7 +12,8 @@ from typing import BinaryIO
 from progopt.exporter.formats.base import OutputFile
 from progopt.exporter.output.destination import Destination, check_replaceable, write_errors
 from progopt.exporter.output.neighbours import Neighbours
-from progopt.exporter.output.swap import PREFIX, Swap
+from progopt.exporter.output.replaced import spare_names
+from progopt.exporter.output.swap import PREFIX, Swap, hard_link
 from progopt.optimizers.errors import WriteError
 from progopt.optimizers.host.system import locked, uninterrupted
 from progopt.optimizers.ir import Tensor
@@ -35,6 +36,7 @@ class Staging:
     def __init__(self, destination: Destination, swap: Swap, locks: ExitStack) -> None:
         self._destination, self._swap, self._locks = destination, swap, locks
         self._files: Sequence[OutputFile] = ()
+        self.warnings: list[str] = []
 
     def write(self, files: Sequence[OutputFile], progress: Callable[[int], object] | None = None) -> Path:
         """Write `files` aside in place of any earlier ones, and return the model file's path.
@@ -63,9 +65,25 @@ class Staging:
                 check_replaceable(folder / name)
                 _inherit_mode(folder / name, self._swap.new / name)
         with write_errors(self._destination.path):
-            neighbours = Neighbours(self._destination.path, self._destination.source_files)
-            self._swap.apply(names, neighbours.stale_files(names))
+            neighbours = Neighbours(self._destination.path, self._destination.source_files, self._destination.occupant)
+            stale = neighbours.stale_files(names)
+            self._swap.apply([*names, *self._keep(neighbours.files_to_keep([*names, *stale]))], stale)
         return [folder / name for name in names]
+
+    def _keep(self, names: Sequence[str]) -> list[str]:
+        """Stage files of the destination under their spare names, and return those."""
+        folder = self._destination.folder
+        spares = spare_names(folder, names)
+        for name, spare in zip(names, spares, strict=True):
+            (self._swap.new / spare).parent.mkdir(parents=True, exist_ok=True)
+            if not hard_link(folder / name, self._swap.new / spare):
+                shutil.copy2(folder / name, self._swap.new / spare)
+        if names:
+            self.warnings.append(
+                f"{folder / names[0]} held another model, which is kept as {', '.join(spares)}. "
+                "The second argument is the destination; to overwrite a model, name it with -o."
+            )
+        return spares
 
 
 def write_file(path: Path, content: bytes) -> None:

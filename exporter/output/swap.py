@@ -25,6 +25,15 @@ def entry(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
+def hard_link(source: Path, target: Path) -> bool:
+    """Whether it could be made."""
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        return False
+    return True
+
+
 def clear_abandoned(folder: Path) -> None:
     """Undo and remove what killed exports left in a folder."""
     with locked(folder):
@@ -90,11 +99,7 @@ class Swap:
     def _keep_linked(self, name: str) -> bool:
         """A lone file can stay in place until the new one replaces it."""
         self._old.mkdir(exist_ok=True)
-        try:
-            os.link(self.folder / name, self._old / name, follow_symlinks=False)
-        except OSError:
-            return False
-        return True
+        return hard_link(self.folder / name, self._old / name)
 
     def _prune(self, names: Sequence[str]) -> None:
         for name in names:

@@ -30,6 +30,7 @@ from typing import IO, Any, NoReturn, Self
 import progopt
 from progopt.optimizers.errors import ProgoptError
 from progopt.optimizers.host import system
+from progopt.optimizers.host.shortages import shortage
 
 _HEADER_BYTES = 8
 _TIMEOUT_HEADER = b"Timeout "  # How faulthandler's last words begin. They come in place of a message's length.
@@ -172,7 +173,7 @@ def _outcome(find: Callable[[str], Any], request: bytes) -> tuple[object, Except
     except MemoryError:
         return None, MemoryError(), ""
     except Exception as error:
-        return None, ChildRaised(f"{type(error).__name__}: {error}"), traceback.format_exc()
+        return None, shortage(error) or ChildRaised(f"{type(error).__name__}: {error}"), traceback.format_exc()
 
 
 def _listen_while_parent_lives(requests: IO[bytes], deliver: Callable[[bytes], None]) -> None:

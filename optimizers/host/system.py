@@ -36,6 +36,7 @@ _WATCH_SECONDS = 0.02
 
 _seeking = threading.Lock()
 _memory_ceilings: list[int] = []
+_callbacks: list[object] = []  # C holds no reference to them.
 
 
 # Files
@@ -51,6 +52,13 @@ def open_for_reading(path: Path) -> int:
         return msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT)
     else:
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+
+def most_open_files() -> int:
+    if sys.platform == "win32":
+        return 8192  # The C runtime's table.
+    else:
+        return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def read_at(descriptor: int, offset: int, buffer: memoryview) -> int:
@@ -93,10 +101,10 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
 # Signals
 
 
-def on_stop(handler: Callable[..., None]) -> None:
+def on_stop(handler: Callable[..., None], only: int | None = None) -> None:
     """Call `handler` on Ctrl-C and on every other request to stop, except those that are ignored, as under nohup."""
     for number in _STOP_SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:
+        if number == only or (only is None and signal.getsignal(number) is not signal.SIG_IGN):
             signal.signal(number, handler)
 
 
@@ -195,6 +203,22 @@ def limit_memory(ceiling: int) -> None:
         _memory_ceilings.append(ceiling)
         if len(_memory_ceilings) == 1:
             threading.Thread(target=_watch_memory, daemon=True).start()
+
+
+def has_memory_limit() -> bool:
+    if sys.platform == "linux":
+        kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
+        return any(resource.getrlimit(kind)[0] != resource.RLIM_INFINITY for kind in kinds)
+    else:
+        return False
+
+
+def on_native_exit(handler: Callable[[], None]) -> None:
+    """Call `handler` if a library ends the process with C's `exit`. Python itself must then end with `os._exit`."""
+    import ctypes
+
+    _callbacks.append(ctypes.CFUNCTYPE(None)(handler))
+    ctypes.CDLL(None)["__cxa_atexit"](_callbacks[-1], None, None)
 
 
 def _watch_memory() -> None:

@@ -6,16 +6,71 @@ import os
 import stat
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.host import system
+from progopt.optimizers.host.shortages import shortage
+from progopt.optimizers.ir.program import Program
 from progopt.optimizers.ir.tensor import PIECE_BYTES, Array, DType, FlatTensor, as_bytes
 
-_MOST_OPEN_FILES = 128
+_MOST_OPEN_FILES = min(128, system.most_open_files() // 4)
 _COPY_BYTES = 16 << 20
+
+Stamp: TypeAlias = tuple[int, ...]
+_opened: ContextVar[dict[Path, Stamp]] = ContextVar("opened")
+
+
+def _changed(path: Path) -> ModelError:
+    return ModelError(f"{path} changed while it was being read", "Try again when nothing writes to it.")
+
+
+def _identity(status: os.stat_result) -> Stamp:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _stamp(path: Path) -> Stamp:
+    """With the time of the last change of any kind, which `cp -p` cannot set back."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return ()
+    return *_identity(status), status.st_ctime_ns
+
+
+class SourceWatch:
+    """Notices when a file that a run relies on is replaced or rewritten."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[Path, Stamp] = {}
+
+    def add(self, path: Path) -> None:
+        self._stamps.setdefault(path, _stamp(path))
+
+    def read(self, load: Callable[[], Program]) -> Program:
+        """Watch a model's files from the moment at which `load` opens each."""
+        opened: dict[Path, Stamp] = {}
+        token = _opened.set(opened)
+        try:
+            program = load()
+            opened = {path: opened.get(path) or _stamp(path) for path in program.files}  # Not those that it passed by.
+            return program
+        finally:
+            _opened.reset(token)
+            self._stamps = opened | self._stamps
+
+    def check(self) -> None:
+        for path, stamp in self._stamps.items():
+            if _stamp(path) != stamp:
+                raise _changed(path)
+
+    def end(self) -> None:
+        """A last check. After it, the run may replace the files itself."""
+        self.check()
+        self._stamps.clear()
 
 
 class SourceFile:
@@ -26,7 +81,9 @@ class SourceFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._absolute = path.absolute()
-        self._identity: tuple[int, int, int] | None = None
+        self._identity: Stamp | None = None
+        if (opened := _opened.get(None)) is not None:
+            opened.setdefault(path, _stamp(path))
         self._reopen()
         self.size = os.fstat(self._descriptor).st_size
 
@@ -34,9 +91,8 @@ class SourceFile:
         try:
             self._descriptor = system.open_for_reading(self._absolute)
         except OSError as error:
-            raise ModelError(
-                f"cannot read {self.path}: {error.strerror}", "Check the path and its permissions."
-            ) from error
+            problem = f"cannot read {self.path}: {error.strerror}"
+            raise shortage(error) or ModelError(problem, "Check the path and its permissions.") from error
         self._close = self._open[self._descriptor] = weakref.finalize(self, os.close, self._descriptor)
         self._open.move_to_end(self._descriptor)
         if len(self._open) > _MOST_OPEN_FILES:  # Some models have a file for each weight.
@@ -44,14 +100,14 @@ class SourceFile:
         status = os.fstat(self._descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise ModelError(f"cannot read {self.path}: it is not a regular file", "Save the data to a file first.")
-        identity = (status.st_ino, status.st_size, status.st_mtime_ns)
-        if self._identity not in (None, identity):
-            self._close()
-            raise self._changed()
-        self._identity = identity
+        self._identity = self._identity or _identity(status)
+        self.check_unchanged()
 
-    def _changed(self) -> ModelError:
-        return ModelError(f"{self.path} changed while it was being read", "Try again when nothing writes to it.")
+    def check_unchanged(self) -> None:
+        """What was read so far is of one version of the file."""
+        if self._close.alive and _identity(os.fstat(self._descriptor)) != self._identity:
+            self._close()
+            raise _changed(self.path)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         if not self._close.alive:
@@ -62,7 +118,7 @@ class SourceFile:
             except OSError as error:
                 raise ModelError(f"cannot read {self.path}: {error.strerror}") from error
             if not count:
-                raise self._changed()
+                raise _changed(self.path)
             offset += count
             buffer = buffer[count:]
 
@@ -78,6 +134,7 @@ class SourceFile:
             piece = buffer[: length - start]
             self.read_into(offset + start, piece)
             yield piece
+        self.check_unchanged()
 
     def copy_to(self, target: BinaryIO, offset: int, length: int) -> Iterator[int]:
         """Write a range to a file, and yield the size of each step. As in `cp`, the kernel does it where it can."""
@@ -102,12 +159,14 @@ class FileTensor(FlatTensor):
 
     def read_flat(self, start: int, out: Array) -> None:
         self.file.read_into(self.offset + start * self.dtype.itemsize, as_bytes(out).data)
+        self.file.check_unchanged()
 
     def read_runs(self, start: int, stride: int, out: Array) -> None:
         buffer, width = as_bytes(out).data, self.dtype.itemsize
         run = len(buffer) // len(out)
         for index in range(len(out)):
             self.file.read_into(self.offset + (start + index * stride) * width, buffer[index * run : (index + 1) * run])
+        self.file.check_unchanged()
 
     def stream(self) -> Iterator[bytes | memoryview]:
         return self.file.stream(self.offset, self.nbytes)

@@ -2,8 +2,8 @@
 
 import importlib
 import os.path
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # Importing typing would leave Ctrl-C unhandled for longer.
 if TYPE_CHECKING:
     from progopt.exporter.api import apply_pass, export, load, register_pass, save
     from progopt.exporter.failures import GateError, MismatchError, UnverifiedError
