@@ -25,10 +25,11 @@ def verify(run: Run, new: str, given: Mapping[str, object]) -> None:
         first, second = _read_both(run, new)
         for program in (first, second):
             driver.require_ops(program)
-        if RUNTIME_NAMES.get(first.format) != RUNTIME_NAMES.get(second.format):
+        if (first.format in RUNTIME_NAMES) != (second.format in RUNTIME_NAMES):
             kinds = " and ".join(program.dialect.describe(program) for program in (first, second))
-            raise UsageError(f"cannot verify models that need different runtimes: {kinds}", "Use `progopt diff`.")
+            raise UsageError(f"cannot verify {kinds}: no runtime runs both", "Use `progopt diff`.")
         verification = run.verify(verifier, second.files[0])
+        verification.runtime = " and ".join(dict.fromkeys(RUNTIME_NAMES.get(one.format, "") for one in (first, second)))
         if verification.status == "failed":
             raise MismatchError(
                 f"{new} does not match {old}", verification.reason, *_forgotten_flags(run, first, second)

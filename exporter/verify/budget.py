@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from progopt.optimizers.host import child, system
 
@@ -22,6 +23,17 @@ class Budget:
 
     def timed(self) -> AbstractContextManager[None]:
         return child.time_limit(self.seconds)
+
+    @contextmanager
+    def exempt(self) -> Iterator[None]:
+        """What the block takes, such as a second runtime, does not count. The limit must be set again after it."""
+        if self._baseline is None:
+            yield
+            return
+        before = system.memory_in_use()
+        system.limit_memory(before + _MOST_ACTIVATION_BYTES)
+        yield
+        self._baseline += max(0, system.memory_in_use() - before)
 
     def limit_memory(self, share: float = 1) -> None:
         """Allow a share of the budget, on top of what was in use at the first call."""

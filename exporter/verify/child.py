@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from progopt.exporter.options.fields import Options
+from progopt.exporter.verify.inputs.ports import Feed
 from progopt.exporter.verify.judge import Judge
 from progopt.exporter.verify.reference import Reference
 from progopt.exporter.verify.verdict import Verification
@@ -16,10 +17,18 @@ from progopt.optimizers.host.child import scratch_folder
 class Checker:
     def __init__(self, source: Path, options: Options, seconds: float, memory: int) -> None:
         np.seterr(all="ignore")
-        self._judge = Judge(Reference(source, options, scratch_folder(), seconds, memory))
+        self._reference = Reference(source, options, scratch_folder(), seconds, memory)
+        self._judge = Judge(self._reference)
+
+    def feeds(self) -> list[Feed]:
+        return [case.feed for case in self._reference.cases]
 
     def await_source(self) -> None:
+        """Answers once the source has run on the ordinary sets."""
+
+    def try_edges(self, is_wanted: bool) -> None:
         """Once this has answered, a crash is the result's."""
+        self._reference.try_edges(is_wanted=is_wanted)
 
     def check(self, result: Path) -> Verification:
         return self._judge.check(result)

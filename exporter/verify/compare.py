@@ -9,11 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from progopt.exporter.verify.inputs.ports import describe_array
-from progopt.optimizers.ir import Array
+from progopt.exporter.verify.inputs.ports import describe_array, kind_of
+from progopt.optimizers.ir import Array, DType
 
 RTOL_BY_BYTES = {2: 5e-3, 4: 1e-4, 8: 1e-9}
 FP16_RTOL = 2e-2
+_BFLOAT16_RTOL = 4e-2
+_HEADROOM = 16  # How far above the typical magnitude the entries may be that set a scale.
+_FEWEST_IN_SLICE = 4
+_MOST_SAMPLED = 4096
+_LEAST_SLICE_SHARE = 1e-2  # Of the tensor's scale. A slice may be small because large terms cancel in it.
 _PIECE = 1 << 17
 _MARKER = 5e3  # From here on, a value far above all others is a marker, as for a masked score.
 _SATURATED = 1e-3
@@ -21,14 +26,19 @@ _SATURATED = 1e-3
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element may be off by atol + rtol * the largest magnitude of its tensor."""
+    """An element may be off by atol + rtol * its scale: its own magnitude, or that of the elements around it."""
 
     atol: float
     rtol: float
     follows_dtype: bool  # Whether a coarser dtype raises rtol to its own.
+    ignores_sign_of_infinity: bool = False
 
     def rtol_for(self, array: Array) -> float:
-        return max(self.rtol, RTOL_BY_BYTES.get(array.real.dtype.itemsize, 0)) if self.follows_dtype else self.rtol
+        return max(self.rtol, rtol_of(array.real.dtype)) if self.follows_dtype else self.rtol
+
+
+def rtol_of(dtype: DType) -> float:
+    return _BFLOAT16_RTOL if dtype.name == "bfloat16" else RTOL_BY_BYTES.get(dtype.itemsize, 0)
 
 
 @dataclass(frozen=True)
@@ -50,11 +60,16 @@ def measure(found: Any, expected: Any, tolerance: Tolerance, least_scale: float 
         return _incomparable(f"is {_structure(found)}, expected {_structure(expected)}")
     worst = Difference()
     for index, pair in enumerate(zip(_items(found), _items(expected), strict=True)):
-        part = measure(*pair, tolerance)
+        part = measure(*pair, tolerance, least_scale)
         if (bool(part.mismatch), part.largest, part.rtol) > (bool(worst.mismatch), worst.largest, worst.rtol):
             mismatch = part.mismatch and f"(item {index}) {part.mismatch}"
             worst = Difference(part.largest, part.mean, part.rtol, mismatch, part.is_continuous)
     return worst
+
+
+def largest_magnitude(result: Any) -> float:
+    """Of the finite floats in an output, leaving out markers."""
+    return max((_scale(array) for array in _arrays(result) if array.dtype.kind == "f"), default=0)
 
 
 def weakness(results: Sequence[Any], is_bounded: bool) -> str:
@@ -78,30 +93,35 @@ def weakness(results: Sequence[Any], is_bounded: bool) -> str:
 def _measure_arrays(found: Array, expected: Array, tolerance: Tolerance, least_scale: float) -> Difference:
     if found.shape != expected.shape or found.dtype != expected.dtype:
         return _incomparable(f"is {describe_array(found)}, expected {describe_array(expected)}")
-    is_float = expected.dtype.kind in "fc"
+    is_float = kind_of(expected.dtype) in "fc"
     rtol = tolerance.rtol_for(expected) if is_float else 0
     unequal = found != expected
     if not unequal.any():
         return Difference(rtol=rtol)
     if not is_float:
         return Difference(1, float(unequal.mean()), 0, _describe(found, expected, int(unequal.argmax())))
-    scale = max(_scale(expected), least_scale)
+    found, expected = _native(found), _native(expected)
+    if tolerance.ignores_sign_of_infinity:
+        found = np.where(np.isinf(found) & np.isinf(expected), expected, found)
+    # A tolerance that is coarse, or the user's own, is meant for the tensor as a whole.
+    is_fine = tolerance.follows_dtype and rtol <= RTOL_BY_BYTES[4]
+    scales = np.maximum(_local_scales(expected) if is_fine else _scale(expected), least_scale)
+    pieces = zip(_pieces(found), _pieces(expected), _spread(scales, expected.shape), strict=True)
     largest = total = worst_excess = 0.0
-    worst = None
-    for number, (ours, theirs) in enumerate(zip(_pieces(found), _pieces(expected), strict=True)):
+    worst, allowed = None, 0.0
+    for number, (ours, theirs, scale) in enumerate(pieces):
         error, magnitude = _errors(ours, theirs, scale)
         share = np.divide(error, magnitude, out=np.zeros_like(error), where=error > 0)
         largest, total = max(largest, float(share.max())), total + float(share.sum())
         excess = error - (tolerance.atol + rtol * magnitude)
         if excess[index := int(excess.argmax())] > worst_excess:
             worst, worst_excess = number * _PIECE + index, float(excess[index])
-    mismatch = ""
-    if worst is not None:
-        mismatch = f"{_describe(found, expected, worst)} (tolerance {tolerance.atol + rtol * scale:.2g})"
+            allowed = tolerance.atol + rtol * float(magnitude[index] if np.isfinite(error[index]) else scales.max())
+    mismatch = "" if worst is None else f"{_describe(found, expected, worst)} (tolerance {allowed:.2g})"
     return Difference(largest, total / expected.size, rtol, mismatch, math.isfinite(largest))
 
 
-def _errors(found: Array, expected: Array, scale: float) -> tuple[Array, Array]:
+def _errors(found: Array, expected: Array, scale: Array) -> tuple[Array, Array]:
     """Each element's error, and the magnitude to hold it against. NaN and infinities must match exactly."""
     wide = np.promote_types(expected.dtype, np.float64)
     error = np.abs(found.astype(wide) - expected)
@@ -111,6 +131,37 @@ def _errors(found: Array, expected: Array, scale: float) -> tuple[Array, Array]:
         error = np.where(is_finite, error, np.where(is_same, 0, np.inf))
         magnitude = np.where(is_finite, magnitude, 1)
     return error, magnitude
+
+
+def _local_scales(array: Array) -> Array:
+    """Scales that broadcast to the array. Neither a few large entries nor a large column raise those of the rest."""
+    scale = _scale(array)
+    sample = np.abs(array.reshape(-1)[:: (array.size // _MOST_SAMPLED) | 1])
+    sample = np.sort(sample[np.isfinite(sample) & (sample > 0)])
+    typical = _HEADROOM * float(sample[sample.size // 2]) if sample.size else scale
+    least = min(_LEAST_SLICE_SHARE * scale, 1)
+    scales = np.full((), min(scale, max(typical, least)))
+    axes = [axis for axis, size in enumerate(array.shape) if 1 < size <= array.size // _FEWEST_IN_SLICE]
+    for axis in axes:
+        others = tuple(other for other in range(array.ndim) if other != axis)
+        peaks = np.abs(array).max(others, keepdims=True) if array.dtype.kind == "c" else _peaks(array, others)
+        if (_HEADROOM * peaks < scales.max()).any():
+            scales = np.fmin(scales, np.maximum(_HEADROOM * peaks, least), dtype=peaks.dtype)
+    return scales
+
+
+def _peaks(array: Array, axes: tuple[int, ...]) -> Array:
+    return np.asarray(np.maximum(array.max(axes, keepdims=True), -array.min(axes, keepdims=True)))
+
+
+def _spread(scales: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+    """The scales that go with each of `_pieces`."""
+    flat = np.broadcast_to(scales, shape).flat
+    return (flat[start : start + _PIECE] if scales.ndim else scales for start in range(0, math.prod(shape), _PIECE))
+
+
+def _native(array: Array) -> Array:
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
 def _scale(array: Array) -> float:
@@ -171,4 +222,6 @@ def _items(result: Any) -> list[Any]:
 
 
 def _arrays(result: Any) -> list[Array]:
-    return [result] if isinstance(result, np.ndarray) else [array for item in _items(result) for array in _arrays(item)]
+    if isinstance(result, np.ndarray):
+        return [_native(result)]
+    return [array for item in _items(result) for array in _arrays(item)]

@@ -22,6 +22,10 @@ class Interface:
         outputs = [f"'{name}'" if runtime.names_outputs else "present" for name in names]
         return cls([_describe(port) for port in runtime.ports(program)], outputs)
 
+    def across_formats(self) -> Interface:
+        """What a converter keeps: it renames the outputs, and may reorder the inputs."""
+        return Interface(sorted(self.inputs), ["present"] * len(self.outputs))
+
     def difference(self, expected: Interface) -> str:
         """The types and shapes of outputs are left to the runs, since declarations may be stale."""
         for side, ours, theirs in (("Input", self.inputs, expected.inputs), ("Output", self.outputs, expected.outputs)):

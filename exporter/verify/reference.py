@@ -3,38 +3,47 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from progopt.exporter import formats
 from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import adapt
 from progopt.exporter.verify.budget import Budget
-from progopt.exporter.verify.compare import FP16_RTOL, RTOL_BY_BYTES, Tolerance, weakness
-from progopt.exporter.verify.inputs.ports import Feed, Port, assign_roles
+from progopt.exporter.verify.compare import FP16_RTOL, RTOL_BY_BYTES, Tolerance, rtol_of, weakness
+from progopt.exporter.verify.inputs.edges import WORK, EdgeCase, Edges
+from progopt.exporter.verify.inputs.ports import Feed, Port, assign_roles, kind_of
 from progopt.exporter.verify.inputs.samples import read_sample
 from progopt.exporter.verify.inputs.search import Bounds, Case, Search
 from progopt.exporter.verify.inputs.sizes import size_hints
+from progopt.exporter.verify.inputs.traits import Traits
+from progopt.exporter.verify.inputs.values import Recipe
 from progopt.exporter.verify.interface import Interface
 from progopt.exporter.verify.jitter import Jitter
 from progopt.exporter.verify.probes import Probe, find_probes, is_bounded, varying_values
 from progopt.exporter.verify.runtimes import runtime_for
 from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, Session, Setup
+from progopt.exporter.verify.selections import steer
 from progopt.exporter.verify.verifier import REPAIR_STEP
 from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import ProgoptError, UsageError
-from progopt.optimizers.ir import Program
+from progopt.optimizers.ir import Array, Program
 from progopt.optimizers.rewriter import Settings
 
 _BUDGET_BYTES_PER_INPUT_ELEMENT = 32
 
 
 class Reference:
-    """Only one model is loaded at a time: this keeps the source's outputs, and no session."""
+    """Only one model is loaded at a time: once the edge sets are tried, this keeps the outputs and no session."""
 
     def __init__(self, source: Path, options: Options, scratch: Path, seconds: float, memory: int) -> None:
         self.options = options
         self.cases: list[Case] = []
+        self.edge_cases: list[EdgeCase] = []  # They run after the others.
+        self.traits: Traits | None = None  # Known where edge sets are tried.
+        self._edge_search: Callable[[], None] | None = None
         self.branch_count = 0
         self.obstacle = ""  # Why the source cannot be run.
         self._source = source
@@ -51,13 +60,20 @@ class Reference:
         self.bounded = {index for index, (_, value) in enumerate(outputs) if is_bounded(value)}
         samples = [Path(sample) for sample in options.sample]
         file_bytes = sum(file.stat().st_size for file in [*program.files, *samples] if file.is_file())
-        self.setup = Setup(Budget(file_bytes, seconds, memory), scratch, options.seed)
+        self.setup = Setup(Budget(file_bytes, seconds, memory), scratch, options.seed, custom_ops=())
         try:
             self._run(program, samples)
         except CannotRun as error:
             self.obstacle = str(error)
         except MemoryError:
             self.obstacle = "it reached the memory limit for verification"
+
+    def try_edges(self, *, is_wanted: bool = True) -> None:
+        """A step of its own, so that inputs which crash the source can be done without. Only the first call counts."""
+        search, self._edge_search = self._edge_search, None
+        if search and is_wanted:
+            with contextlib.suppress(CannotRun, MemoryError):
+                search()
 
     def weak_outputs(self, cases: list[Case]) -> dict[int, str]:
         """By position, why an output that should follow the inputs proves little."""
@@ -73,7 +89,7 @@ class Reference:
             for probe in probes
         )
 
-    def rerun(self, *, shares_seed: bool, jitter: Jitter | None = None) -> list[Run]:
+    def rerun(self, *, shares_seed: bool, jitter: Jitter | None = None, with_edges: bool = False) -> list[Run]:
         """Run the source on the same input sets again."""
         program, _ = self._read(self.options)
         if jitter:
@@ -81,7 +97,28 @@ class Reference:
         is_edited = self._is_edited or jitter is not None
         setup = replace(self.setup, probes=find_probes(program), is_edited=is_edited, shares_seed=shares_seed)
         session = self.runtime.open(program, setup)
-        return [session.run(jitter.shake_feed(case.feed) if jitter else case.feed) for case in self.cases]
+        runs = [session.run(jitter.shake_feed(case.feed) if jitter else case.feed) for case in self.cases]
+        for case in self.edge_cases if with_edges else ():
+            try:
+                runs.append(session.run(jitter.shake_feed(case.feed) if jitter else case.feed))
+            except CannotRun:
+                runs.append(case.run)
+        return runs
+
+    def rerun_with_indices(self, indices: Mapping[int, Mapping[Probe, Array]], *, shares_seed: bool) -> dict[int, Run]:
+        """By input set, the source's run with other indices for its selections, where those are near ties."""
+        program, _ = self._read(self.options)
+        probes = find_probes(program)
+        selections, watched = steer(program, list(next(iter(indices.values()))))
+        setup = replace(self.setup, probes=probes | watched, is_edited=True, shares_seed=shares_seed)
+        session = self.runtime.open(program, setup)
+        runs = {}
+        for number, fed in indices.items():
+            with contextlib.suppress(CannotRun):
+                run = session.run(self.cases[number].feed | {each.input_name: fed[each.indices] for each in selections})
+                if all(each.is_near_tie(fed[each.indices], run.probes, self.tolerance) for each in selections):
+                    runs[number] = run
+        return runs
 
     def _read(self, options: Options) -> tuple[Program, bool]:
         """The source as the result should behave, and whether that differs from its files."""
@@ -98,6 +135,7 @@ class Reference:
             # What was cut away may be what cannot run, and samples may be for the new inputs.
             with contextlib.suppress(CannotRun, ProgoptError):
                 self.cases = self._run_uncut(program, samples)
+            self._edge_search = None  # Those sets would be for the whole source.
         if not self.cases:
             self.cases = self._find_cases(program, samples)
 
@@ -133,15 +171,28 @@ class Reference:
     def _search(self, program: Program, ports: list[Port]) -> list[Case]:
         assign_roles(program, ports)
         hints = size_hints(program)
-        session = self._open(program)
         budget = self.setup.budget
+        # A lossy export is made for ordinary inputs, and random ops must draw the same numbers whatever is left out.
+        has_edges = budget.file_bytes < WORK and not (self.options.fp16 or self.random_ops)
+        edges = Edges(program, ports, budget.file_bytes, self.options.seed) if has_edges else None
+        session = self._open(program)
         bounds = Bounds(budget.file_bytes, budget.memory // _BUDGET_BYTES_PER_INPUT_ELEMENT, budget.seconds / 2)
         search = Search(session, ports, hints, self.options.seed, bounds)
         search.explore(self._count_weak)
+        if edges and search.recipes:
+            self._edge_search = partial(self._explore_edges, edges, session, search.recipes)
         if session.is_stateful and search.has_discarded_runs:  # The result will see only the runs that were kept.
             session.restart()
             return [Case(case.feed, session.run(case.feed)) for case in search.cases]
         return search.cases
+
+    def _explore_edges(self, edges: Edges, session: Session, recipes: tuple[Recipe, Recipe]) -> None:
+        cases = edges.explore(session, *recipes)
+        if session.is_stateful and edges.has_discarded_runs:
+            session.restart()
+            runs = [session.run(case.feed) for case in (*self.cases, *cases)]
+            cases = [replace(case, run=run) for case, run in zip(cases, runs[len(self.cases) :], strict=True)]
+        self.edge_cases, self.traits = cases, edges.traits
 
     def _count_weak(self, cases: list[Case]) -> int:
         return sum(not self.has_telling_probe(index, self.probes, cases) for index in self.weak_outputs(cases))
@@ -167,6 +218,7 @@ def _run_sample(session: Session, sample: Path, feed: Feed) -> Case:
 def _tolerance(program: Program, options: Options) -> Tolerance:
     """By default that of the coarsest float type in the model, since that bounds what its outputs can agree to."""
     tensors = (value.data for block in program.blocks for value in block.vars.values() if value.data)
-    widths = {tensor.dtype.itemsize for tensor in tensors if tensor.dtype.kind == "f"}
-    rtol = FP16_RTOL if options.fp16 else RTOL_BY_BYTES.get(min(widths, default=8), RTOL_BY_BYTES[2])
+    dtypes = {tensor.dtype for tensor in tensors}
+    coarsest = max((rtol_of(dtype) or RTOL_BY_BYTES[2] for dtype in dtypes if kind_of(dtype) == "f"), default=0)
+    rtol = FP16_RTOL if options.fp16 else coarsest or RTOL_BY_BYTES[8]
     return Tolerance(options.atol or 0, rtol if options.rtol is None else options.rtol, options.rtol is None)

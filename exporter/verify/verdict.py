@@ -9,6 +9,17 @@ Status: TypeAlias = Literal["passed", "failed", "skipped", "unavailable"]
 
 
 @dataclass
+class RuntimeCheck:
+    """What one runtime made of the result."""
+
+    name: str
+    status: Status
+    reason: str = ""
+    version: str = ""
+    largest_error: float | None = None
+
+
+@dataclass
 class Verification:
     status: Status
     runtime: str = ""
@@ -21,6 +32,7 @@ class Verification:
     branch_count: int = 0
     caveats: list[str] = field(default_factory=list)
     blamed_rule: str | None = None
+    runtimes: list[RuntimeCheck] = field(default_factory=list)  # The format's own, then the target's.
 
     def summary(self) -> str:
         """One line, to follow "Verified" or "not verified"."""

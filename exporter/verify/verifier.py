@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from progopt.exporter.options.fields import Options
 from progopt.exporter.verify.verdict import Verification
@@ -35,6 +35,7 @@ class Verifier:
         self._options = options
         self._runtime = RUNTIME_NAMES.get(format, "")
         self._child: Child | None = None
+        self._tries_edges = True
 
     def __enter__(self) -> Self:
         if self._runtime:
@@ -48,10 +49,9 @@ class Verifier:
         """Compare a model with the source. Raises for a bad sample, and if the runtime crashes on the source."""
         if not self._runtime:
             return Verification("unavailable", reason="no runtime for GraphEngine dumps is available")
-        child = self._child or self._start()
         has_reached_result = False
         try:
-            child.call("await_source")
+            child = self._prepared_child()
             has_reached_result = True
             verdict: Verification = child.call("check", result)
         except ChildRaised as error:
@@ -60,6 +60,27 @@ class Verifier:
             self._stop()
             return self._explain_death(death, has_reached_result)
         return dataclasses.replace(verdict, runtime=self._runtime)
+
+    def _prepared_child(self) -> Child:
+        child = self._child or self._start()
+        child.call("await_source")
+        try:
+            child.call("try_edges", self._tries_edges)
+        except ChildDied:  # The source need not survive such inputs.
+            if not self._tries_edges:
+                raise
+            self._tries_edges = False
+            self._stop()
+            return self._prepared_child()
+        return child
+
+    def feeds(self) -> list[dict[str, Any]]:
+        """The input sets that the source ran on, the plainest first. If there are none, `check` says why."""
+        try:
+            return list((self._child or self._start()).call("feeds")) if self._runtime else []
+        except ChildDied:
+            self._stop()
+            return []
 
     def _explain_death(self, death: ChildDied, has_reached_result: bool) -> Verification:
         event = f"{death} for verification" if death.is_over_limit else str(death)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from progopt.optimizers.ir import ABSENT, Op, Value
+import numpy as np
+
+from progopt.optimizers.ir import ABSENT, Array, Op, Value
+
+SMALL_ELEMENTS = 1024
 
 
 def _names(text: str) -> frozenset[str]:
@@ -20,6 +24,8 @@ JOINS = _names("Concat Where Min Max concat stack combine where")
 ARITHMETIC = _names(
     "Add Sub Mul Div scale add subtract multiply divide elementwise_add elementwise_sub elementwise_mul elementwise_div"
 )
+SUMS = _names("Add Sub add subtract elementwise_add elementwise_sub")
+KINKS = _names("Abs Relu LeakyRelu Clip abs relu leaky_relu clip")
 COMPARISONS = _names(
     "Equal Less LessOrEqual Greater GreaterOrEqual equal not_equal less_than less_equal greater_than greater_equal"
 )
@@ -27,7 +33,16 @@ SIZES = _names("Shape Size shape shape64 numel size")
 FILLS = _names("fill_constant full")
 CONVOLUTIONS = _names("Conv ConvInteger conv2d conv3d depthwise_conv2d")
 PRODUCTS = _names("MatMul matmul matmul_v2 mul")
-ATTENTION = _names("Softmax Attention MultiHeadAttention GroupQueryAttention softmax")
+LAYERS = CONVOLUTIONS | PRODUCTS | _names("Gemm ConvTranspose conv2d_transpose")
+FUSED_ATTENTION = _names("Attention MultiHeadAttention GroupQueryAttention")
+ATTENTION = FUSED_ATTENTION | _names("Softmax softmax")
+LOOPS = _names("Loop while")
+# The values of their operands set the size of their result: of any operand, or of any but the first.
+SIZED_BY_ANY = _names("Range ConstantOfShape range arange linspace fill_constant full_with_tensor sequence_mask")
+SIZED_BY_OTHERS = _names(
+    "Expand Tile Pad Resize Upsample OneHot CenterCropPad Col2Im DFT STFT AffineGrid MaxUnpool expand expand_v2 tile "
+    "pad pad3d one_hot one_hot_v2 repeat_interleave nearest_interp nearest_interp_v2 bilinear_interp bilinear_interp_v2"
+)
 
 # By op: the operand that is a table and the one that indexes it, each as a position and a ProgramDesc slot.
 LOOKUPS = {
@@ -51,6 +66,12 @@ SATURATING = BOUNDED | _names(
 ROUNDING = _names("Ceil Floor Round ceil floor round")
 SELECTING = _names("NonMaxSuppression multiclass_nms multiclass_nms2 multiclass_nms3 matrix_nms")
 
+# These pass a relative error on as it is, however large the value, or make a step of it. No rule may round before a step.
+TAME = (LAYOUT | JOINS | KINKS | COMPARISONS | ROUNDING | LAYERS | (ARITHMETIC - SUMS)) | _names(
+    "Neg Sign Not And Or Xor IsNaN IsInf Log Sqrt Reciprocal Mod NonZero OneHot ArgMax ArgMin TopK ReduceMax ReduceMin "
+    "MaxPool BatchNormalization If Scaler Binarizer TreeEnsemble TreeEnsembleRegressor TreeEnsembleClassifier log sqrt"
+)
+
 
 def name_of(op: Op) -> str:
     """The op's type without its domain or dialect."""
@@ -72,6 +93,15 @@ def origin(value: Value) -> Value:
             break
         value = operand(op)
     return value
+
+
+def small_array(value: Value) -> Array | None:
+    """The elements of a small constant, as float64."""
+    if (number := number_of(value)) is not None:
+        return np.asarray(number, np.float64)
+    tensor = origin(value).constant
+    is_small = tensor is not None and tensor.dtype.kind in "fiu" and 0 < tensor.size <= SMALL_ELEMENTS
+    return tensor.array().astype(np.float64) if tensor and is_small else None
 
 
 def number_of(value: Value) -> float | None:

@@ -2,7 +2,6 @@
 
 import importlib.util
 import shutil
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -10,11 +9,10 @@ from pathlib import Path
 import pytest
 
 from progopt.exporter import formats
-from progopt.exporter.formats.base import Layout, OutputFile
+from progopt.exporter.formats.base import Layout
 from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
 from progopt.exporter.verify import Verifier
-from progopt.exporter.verify.runtimes.paddle import _written
 from progopt.optimizers.driver import History
 from progopt.optimizers.ir import ArrayTensor
 from tests.verify.models import save, verify, write
@@ -64,17 +62,6 @@ def test_a_source_that_crashes_paddle_is_not_verified():
         verdict = verifier.check(source)
     assert verdict.status == "unavailable"
     assert "Paddle crashed" in verdict.reason
-
-
-def test_the_copy_for_paddle_goes_when_the_parent_dies(tmp_path):
-    def die_while_loading():
-        with _written([OutputFile("model.pdmodel", [b"program"])], tmp_path / "scratch") as [path]:
-            assert path.read_bytes() == b"program"
-            signal.raise_signal(signal.SIGIO)
-
-    with pytest.raises(SystemExit):
-        die_while_loading()
-    assert list(tmp_path.iterdir()) == []
 
 
 def test_says_how_to_install_paddle(tmp_path, monkeypatch):

@@ -28,7 +28,7 @@ class Role(enum.Enum):
     SHAPE = enum.auto()
 
 
-@dataclass
+@dataclass(eq=False)
 class Port:
     name: str
     value: Value
@@ -43,18 +43,23 @@ class Port:
 
     @property
     def kind(self) -> str:
-        return "" if self.dtype is None else self.dtype.kind
+        return "" if self.dtype is None else kind_of(self.dtype)
 
     @property
     def is_scalar(self) -> bool:
         return self.shape is not None and all(size == 1 for size in self.shape) and not self.is_sequence
 
 
+def kind_of(dtype: DType) -> str:
+    """numpy's letter for it, to which bfloat16 is no float."""
+    return "f" if dtype.name == "bfloat16" else dtype.kind
+
+
 def is_fixed(size: int | str | None) -> bool:
     return isinstance(size, int) and size >= 0
 
 
-def describe_feed(feed: Mapping[str, Any]) -> str:
+def describe_feed(feed: Mapping[str, Any], most_shown: int = 0) -> str:
     """As in `ids int64[2,7], rate int64[] = 8000`."""
     parts = []
     for name, data in feed.items():
@@ -62,6 +67,8 @@ def describe_feed(feed: Mapping[str, Any]) -> str:
             parts.append(f"{name} sequence of {len(data)}")
         else:
             shown = f" = {data.item():g}" if data.ndim == 0 and data.dtype.kind in "biuf" else ""
+            if data.ndim and 0 < data.size <= most_shown and data.dtype.kind in "biuf":
+                shown = f" = [{', '.join(map(str, data.flat))}]"
             parts.append(f"{name} {describe_array(data)}{shown}")
     rest = f" and {len(parts) - 8} more" if len(parts) > 8 else ""
     return ", ".join(parts[:8]) + rest if parts else "no inputs"

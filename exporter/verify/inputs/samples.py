@@ -52,6 +52,9 @@ def _read_arrays(path: Path) -> dict[str, Array]:
 def _fitted(path: Path, port: Port, array: Array) -> Array | list[Array]:
     if port.kind == "O" and array.dtype.kind in "US":
         array = (np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array).astype(object)
+    if port.dtype is not None and port.dtype.name == "bfloat16":  # An .npz file holds it as plain bytes, or as float32.
+        array = array.view(port.dtype) if array.dtype == "V2" else array
+        array = array.astype(port.dtype) if array.dtype == np.float32 else array
     array = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
     found = f"the sample {path} holds '{port.name}' as {describe_array(array)}"
     if port.dtype is not None and array.dtype != port.dtype:

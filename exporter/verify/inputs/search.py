@@ -45,6 +45,7 @@ class Search:
     ) -> None:
         self.cases: list[Case] = []
         self.has_discarded_runs = False
+        self.recipes: tuple[Recipe, Recipe] | None = None  # The smallest that runs, and one with a larger batch.
         self._session, self._ports, self._hints, self._bounds = session, ports, hints, bounds
         self._seed = seed
         self._generator = np.random.default_rng(seed % 2**64)
@@ -67,10 +68,11 @@ class Search:
         is_tiny = is_small and self._bounds.model_bytes <= _TINY_MODEL_BYTES
         has_masks = any(port.role is Role.MASK for port in self._ports)
         grown = [
-            replace(first, plan=plan)
+            replace(first, plan=plan, has_exact_values=True)
             for plan in first.space.grown(first.plan, 3 if is_small and (has_masks or is_tiny) else 2)
         ]
-        second = self._find(grown) or first
+        second = replace(self._find(grown) or first, has_exact_values=False)
+        self.recipes = first, second
         while has_masks and is_small and self._rows < len(Padding) and self._find([second]):
             pass
         self._try_switches(first, second)

@@ -83,6 +83,13 @@ class SizeSpace:
                 sizes = plan.sizes | {dim: _step_up(plan.sizes[dim]) for dim in changed}
                 yield from itertools.islice(self._variants(size, sizes), 2 if self._total() else 1)
 
+    def resized(self, plan: Plan, dim: Symbol, size: int) -> Plan:
+        """With one size changed. A mask that spans a cache and the new tokens still does."""
+        sizes, total = plan.sizes | {dim: size}, self._total()
+        if total and dim in total[1:] and plan.size(total[0]) == sum(map(plan.size, total[1:])):
+            sizes[total[0]] = plan.size(total[0]) - plan.size(dim) + size
+        return Plan(plan.batch, sizes)
+
     def corners(self) -> Iterator[Plan]:
         """Sizes that reveal a confusion of axes: all different, and all 1."""
         yield Plan(2, {dim: 4 + index % 5 for index, dim in enumerate(self.symbols)} | self.dictated)

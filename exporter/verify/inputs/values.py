@@ -15,6 +15,7 @@ from progopt.optimizers.ir import Array
 _SEQUENCE_LENGTH = 3
 _LARGEST_OVERRIDE = 1024
 _MOST_SETTING_ELEMENTS = 4
+_FEWEST_BESIDE_EXACT = 256
 _WORDS = ("a", "b", "Hello", "hello world", "", "1")
 
 
@@ -54,6 +55,7 @@ class Recipe:
     integers: Integers = Integers.SIGNED
     switches: dict[str, float] = field(default_factory=dict)  # Scalars that choose a branch.
     feeds_optional: bool = False
+    has_exact_values: bool = False  # Among the others, so that even a model too costly for edge sets meets some.
 
 
 def switch_values(port: Port) -> list[float]:
@@ -85,8 +87,17 @@ def make_feed(recipe: Recipe, generator: np.random.Generator, first_row: int) ->
             np.asarray(_elements(port, shape, recipe, generator, first_row), port.dtype).reshape(shape)
             for _ in range(_SEQUENCE_LENGTH if port.is_sequence else 1)
         ]
+        if recipe.has_exact_values:
+            _plant_exact_values(port, arrays[0].reshape(-1))
         feed[port.name] = arrays if port.is_sequence else arrays[0]
     return feed
+
+
+def _plant_exact_values(port: Port, flat: Array) -> None:
+    if port.role is Role.INDEX and port.bound and flat.size > 4 and flat.max() > 1:
+        flat[1:3] = 0, min(port.bound - 1, np.iinfo(flat.dtype).max)
+    elif port.role is Role.DATA and port.kind == "f" and flat.size >= _FEWEST_BESIDE_EXACT:
+        flat[::17] = np.resize([0, 1, -1, 2], flat[::17].size)
 
 
 def _elements(
@@ -128,7 +139,7 @@ def _integers(port: Port, shape: tuple[int, ...], recipe: Recipe, generator: np.
     if port.role is Role.LENGTH and recipe.integers in (Integers.SIGNED, Integers.SMALL):
         length = recipe.space.length(recipe.plan)
         lengths = generator.integers(max(1, length // 2), max(2, length), shape)
-        lengths.flat[:1] = length  # A padded batch is as long as its longest row.
+        lengths.reshape(-1)[:1] = length  # A padded batch is as long as its longest row.
         return lengths
     if port.role is Role.SHAPE and recipe.integers is Integers.SIGNED:
         return np.where(np.arange(math.prod(shape)) == 0, -1, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,12 +45,14 @@ class Setup:
     traces_branches: bool = False
     is_edited: bool = False  # The program differs from its files.
     shares_seed: bool = False  # One seed for all random ops, for models whose ops cannot be paired.
+    custom_ops: Sequence[Path] = ()  # Libraries that the user named.
 
 
 class Session(ABC):
     """A loaded model. Two sessions that are given the same feeds in the same order draw the same random numbers."""
 
     is_stateful = False
+    takes_empty_inputs = False  # Whether what it computes from them can be relied on.
     branch_count = 0
     outer_branches: frozenset[str] = frozenset()  # Those of the main block, which other inputs may reach.
 

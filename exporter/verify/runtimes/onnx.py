@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import zlib
@@ -18,15 +19,17 @@ from progopt.exporter.formats.onnx.tensors import clear_data, set_external_data
 from progopt.exporter.formats.onnx.writer import encode
 from progopt.exporter.verify.inputs.ports import Feed, Port
 from progopt.exporter.verify.runtimes.base import CannotRun, Run, Runtime, Session, Setup, TooNew
+from progopt.optimizers.errors import UsageError
 from progopt.optimizers.host import system
-from progopt.optimizers.ir import ArrayTensor, Block, Op, Program, Tensor, Value
+from progopt.optimizers.ir import Array, ArrayTensor, Block, Op, Program, Tensor, Value
 from progopt.optimizers.ir.files import FileTensor
 from progopt.optimizers.onnx.model.op_sets import RANDOM_OPS
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
-from progopt.optimizers.onnx.model.types import declared_type
+from progopt.optimizers.onnx.model.types import DTYPES, declared_type
 
 _MOST_THREADS = 8  # Each takes address space, which counts against the memory limit.
-_PROBE_TYPES = ("tensor(float)", "tensor(double)", "tensor(float16)")
+_PROBE_TYPES = ("tensor(float)", "tensor(double)", "tensor(float16)", "tensor(int64)")
+_BFLOAT16 = "tensor(bfloat16)"
 _SIDES = {"then_branch": "then", "else_branch": "else"}
 _NOISE = re.compile(  # Status codes, and places in the runtime's own source.
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Fatal error: |Non-zero status code returned while running | Name:''"
@@ -65,8 +68,11 @@ class OnnxRuntime(Runtime):
 
 
 class _Session(Session):
+    takes_empty_inputs = True
+
     def __init__(self, runtime: OnnxRuntime, program: Program, setup: Setup) -> None:
         self._runtime, self._budget = runtime, setup.budget
+        self._custom_ops = setup.custom_ops
         onnx_dialect(program).sort()
         for name, op in _unseeded(program):
             seed = zlib.crc32(f"{setup.seed} {'' if setup.shares_seed else name}".encode()) % (1 << 24)
@@ -83,6 +89,7 @@ class _Session(Session):
         self._session = self._load()
         types = {output.name: output.type for output in self._session.get_outputs()}
         self._probes = {probe: name for probe, name in self._probes.items() if types.get(name) in _PROBE_TYPES}
+        self._gives_bfloat16 = _BFLOAT16 in map(types.get, self._outputs)
 
     def restart(self) -> None:
         del self._session  # Frees the weights first.
@@ -97,6 +104,8 @@ class _Session(Session):
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", bytes(self._folder))
+        for library in self._custom_ops:
+            _register(library, options)
         with self._runtime.guarded(self._budget):
             return onnxruntime.InferenceSession(
                 self._graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
@@ -105,12 +114,20 @@ class _Session(Session):
     def run(self, feed: Feed) -> Run:
         names = list(dict.fromkeys([*self._outputs, *self._probes.values(), *self._traces]))
         with self._runtime.guarded(self._budget):
-            found = dict(zip(names, self._session.run(names, feed), strict=True))
+            found = dict(zip(names, self._fetch(names, feed), strict=True))
         return Run(
             [found[name] for name in self._outputs],
             {probe: found[name] for probe, name in self._probes.items()},
             {self._branches[index] for name in self._traces for index in found[name]},
         )
+
+    def _fetch(self, names: list[str], feed: Feed) -> list[Any]:
+        """onnxruntime converts bfloat16 neither from numpy nor to it."""
+        if self._gives_bfloat16:
+            values = self._session.run_with_ort_values(names, {name: _ort_value(data) for name, data in feed.items()})
+            return [_array(value) for value in values]
+        wrapped = {name: _ort_value(data) for name, data in feed.items() if _is_bfloat16(data)}
+        return list(self._session.run(names, feed | wrapped))
 
     def _encode(self, program: Program) -> bytes:
         # Kernels read their own attributes, and do not look for external data.
@@ -158,6 +175,34 @@ class _Session(Session):
             op.outputs.append(traces[-1])
             traces[-1].writers.append(op)
         return traces
+
+
+def _register(library: Path, options: Any) -> None:
+    try:
+        options.register_custom_ops_library(str(library.resolve()))  # A bare name would be looked for elsewhere.
+    except Exception as error:
+        raise UsageError(
+            f"cannot load the custom ops in {library}",
+            _NOISE.sub("", " ".join(str(error).split())),
+            "--custom-ops takes a shared library that exports RegisterCustomOps for this version of onnxruntime.",
+        ) from error
+
+
+def _is_bfloat16(data: object) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype == DTYPES[TensorProto.BFLOAT16]
+
+
+def _ort_value(array: Array) -> Any:
+    if _is_bfloat16(array):
+        return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), TensorProto.BFLOAT16)
+    return onnxruntime.OrtValue.ortvalue_from_numpy(array)
+
+
+def _array(value: Any) -> Any:
+    if value.data_type() != _BFLOAT16:
+        return value.numpy().copy()
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(data, DTYPES[TensorProto.BFLOAT16]).reshape(value.shape())
 
 
 def _new_trace(block: Block) -> Value:
