@@ -5,11 +5,13 @@ NESTING_DEPTH = 24
 OPS = 2_000_000
 TENSOR_BYTES = 1 << 40
 RANK = 32
+INPUT_RANK = 64  # What numpy can hold.
 
 # Past these, a rewrite is declined.
 ROUNDS = 40
 FOLD_BYTES = 16 << 20
 FOLD_SECONDS = 20
+FOLD_SECONDS_AGAIN_EVERY_BYTES = 256 << 20  # Of weights.
 FOLD_PROCESS_BYTES = 1 << 30
 RECIPE_DEPTH = 48
 

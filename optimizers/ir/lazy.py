@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,6 +12,9 @@ from progopt.optimizers import limits
 from progopt.optimizers.ir.files import FileTensor
 from progopt.optimizers.ir.tensor import SMALL_BYTES, Array, ArrayTensor, Box, DType, FlatTensor, Tensor
 
+_WINDOW_BYTES = 4 << 20
+_GAP_BYTES = 1 << 16  # Reading over a gap this small is cheaper than a second read.
+
 
 def elementwise(function: Callable[..., Array], dtype: DType, *operands: Tensor) -> Tensor:
     """`function` of the broadcast operands, as `dtype`."""
@@ -18,10 +22,10 @@ def elementwise(function: Callable[..., Array], dtype: DType, *operands: Tensor)
 
     def read(box: Box) -> Array:
         with np.errstate(all="ignore"):
-            result = np.asarray(function(*(operand.read(_within(box, operand.shape)) for operand in operands)))
+            result = np.asarray(function(*(operand.read(within(box, operand.shape)) for operand in operands)))
             return result.astype(dtype, copy=False)
 
-    return _settled(_Recipe(dtype, shape, operands, read))
+    return _settled(Recipe(dtype, shape, operands, read))
 
 
 def transposed(tensor: Tensor, perm: Sequence[int]) -> Tensor:
@@ -34,7 +38,7 @@ def transposed(tensor: Tensor, perm: Sequence[int]) -> Tensor:
 
     if not tensor.shape:
         return tensor
-    recipe = _Recipe(tensor.dtype, tuple(tensor.shape[axis] for axis in perm), [tensor], read)
+    recipe = Recipe(tensor.dtype, tuple(tensor.shape[axis] for axis in perm), [tensor], read)
     # Each piece visits every row of the source, so take few.
     recipe.piece_bytes = min(max(8 << 20, tensor.nbytes // 32), 64 << 20)
     return _settled(recipe)
@@ -45,7 +49,7 @@ def sliced(tensor: Tensor, window: Box) -> Tensor:
         pairs = zip(window, box, strict=True)
         return tensor.read(tuple(slice(outer.start + part.start, outer.start + part.stop) for outer, part in pairs))
 
-    return _settled(_Recipe(tensor.dtype, tuple(part.stop - part.start for part in window), [tensor], read))
+    return _settled(Recipe(tensor.dtype, tuple(part.stop - part.start for part in window), [tensor], read))
 
 
 def concatenated(tensors: Sequence[Tensor], axis: int) -> Tensor:
@@ -61,7 +65,42 @@ def concatenated(tensors: Sequence[Tensor], axis: int) -> Tensor:
             offset += tensor.shape[axis]
         return np.concatenate(parts, axis)
 
-    return _settled(_Recipe(tensors[0].dtype, tuple(shape), tensors, read))
+    return _settled(Recipe(tensors[0].dtype, tuple(shape), tensors, read))
+
+
+def broadcast(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if tensor.nbytes <= SMALL_BYTES:
+        return ArrayTensor(np.broadcast_to(tensor.array(), shape))
+
+    def read(box: Box) -> Array:
+        return np.broadcast_to(tensor.read(within(box, tensor.shape)), [part.stop - part.start for part in box])
+
+    return _settled(Recipe(tensor.dtype, shape, [tensor], read))
+
+
+def gathered(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """As `numpy.take`. The indices must be in range."""
+    rank, length = len(indices.shape), tensor.shape[axis]
+    stride = math.prod(tensor.shape[axis + 1 :]) * tensor.dtype.itemsize
+
+    def read(box: Box) -> Array:
+        before, after = box[:axis], box[axis + rank :]
+        wanted = np.asarray(indices.read(box[axis : axis + rank]), np.int64).reshape(-1) % length
+        out = np.empty([part.stop - part.start for part in (*before, slice(0, wanted.size), *after)], tensor.dtype)
+        if out.size:
+            order = wanted.argsort()
+            ordered = wanted[order]
+            # Neighbours are read together, in windows of bounded size.
+            windows = ordered // max(1, _WINDOW_BYTES * wanted.size // out.nbytes)
+            cuts = np.flatnonzero(np.diff(windows) | (np.diff(ordered) > 1 + _GAP_BYTES // stride)) + 1
+            for start, stop in itertools.pairwise([0, *cuts.tolist(), wanted.size]):
+                first, last = int(ordered[start]), int(ordered[stop - 1])
+                rows = tensor.read((*before, slice(first, last + 1), *after))
+                out[(slice(None),) * axis + (order[start:stop],)] = rows.take(ordered[start:stop] - first, axis)
+        return out.reshape([part.stop - part.start for part in box])
+
+    shape = (*tensor.shape[:axis], *indices.shape, *tensor.shape[axis + 1 :])
+    return _settled(Recipe(tensor.dtype, shape, [tensor, indices], read))
 
 
 def reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -99,7 +138,9 @@ def _peak(tensor: Tensor) -> float:
     return float(np.abs(ends).max(initial=0))
 
 
-class _Recipe(Tensor):
+class Recipe(Tensor):
+    """A tensor whose boxes are computed by `read`, from `sources`."""
+
     def __init__(
         self, dtype: DType, shape: tuple[int, ...], sources: Sequence[Tensor], read: Callable[[Box], Array]
     ) -> None:
@@ -144,7 +185,7 @@ def _covering(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
             start = index * row + end
 
 
-def _within(box: Box, shape: tuple[int, ...]) -> Box:
+def within(box: Box, shape: tuple[int, ...]) -> Box:
     """The part of a broadcast operand that `box` of the result reads."""
     parts = box[len(box) - len(shape) :]
     pairs = zip(parts, shape, strict=True)

@@ -1,13 +1,19 @@
 """The numpy kernels against onnxruntime, the limits of folding, and a child process that misbehaves."""
 
+import gc
 import os
 import signal
+import tempfile
+import tracemalloc
 
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
+import progopt
 from progopt.optimizers import limits
+from progopt.optimizers.ir import ArrayTensor, lazy, spill
+from progopt.optimizers.onnx.folding import pieces, runtime
 from progopt.optimizers.onnx.folding.kernels import KERNELS, ROUNDED
 from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
 from tests.onnx.harness import assert_valid, load, op_types, optimize, parse, session
@@ -171,3 +177,78 @@ def test_hanging_child_is_ended(child):
     assert fold() is None
     assert process.poll() is not None
     assert fold() is None  # The time for folding is used up.
+
+
+def noise(*shape, dtype="float32"):
+    return np.random.default_rng(shape).integers(-9, 9, shape).astype(dtype) / np.array(4, dtype)
+
+
+LARGE_CASES = {
+    "pointwise": ("Erf", [noise(3, 50, 40)]),
+    "with scalars": ("Clip", [noise(3, 50, 40), np.float32(-1), np.float32(1)]),
+    "broadcast": ("Sum", [noise(3, 50, 40), noise(50, 1), noise(40)]),
+    "to another width": ("IsNaN", [noise(3, 50, 40, dtype="float64")]),
+    "float16": ("Relu", [noise(150, 40, dtype="float16")]),
+    "batched product": ("MatMul", [noise(3, 1, 40, 20), noise(2, 20, 10)]),
+    "product with long rows": ("MatMul", [noise(2, 3), noise(3, 1500)]),
+    "gemm": ("Gemm<transA=1, alpha=2.0>", [noise(4, 60), noise(4, 50), noise(60, 50)]),
+    "gemm with a row": ("Gemm<transB=1>", [noise(60, 70), noise(50, 70), noise(50)]),
+    "held whole": ("CumSum", [noise(60, 50), np.int64(0)]),
+}
+
+
+@pytest.mark.parametrize(("op", "operands"), LARGE_CASES.values(), ids=list(LARGE_CASES))
+def test_a_large_op_folds_in_pieces(op, operands, monkeypatch):
+    for module in (pieces, runtime):
+        monkeypatch.setattr(module, "PIECE_BYTES", 4096)
+    monkeypatch.setattr(spill, "_IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr(limits, "FOLD_BYTES", 1 << 20 if op.startswith(("CumSum", "Gemm<transB")) else 16384)
+    model = model_of(op, operands)
+    np.testing.assert_array_equal(folded(model), session(model).run(None, {})[0], strict=True)
+
+
+def test_an_op_that_fails_in_a_late_piece_stays(monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 4096)
+    answers = iter([[ArrayTensor(np.zeros(1024, np.float32))], None])
+    monkeypatch.setattr(RuntimeFolder, "run", lambda *_: next(answers))
+    assert folded(model_of("Erf", [noise(2048)])) is None
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("shape", [(), (300,), (7, 9)])
+def test_a_gathered_weight_reads_as_numpy_takes_it(axis, shape, monkeypatch):
+    monkeypatch.setattr(lazy, "_WINDOW_BYTES", 4096)
+    monkeypatch.setattr(lazy, "_GAP_BYTES", 16)
+    source, indices = noise(40, 40, 40), np.random.default_rng(0).integers(-40, 40, shape)
+    tensor = lazy.gathered(ArrayTensor(source), ArrayTensor(indices), axis)
+    assert b"".join(tensor.read(box).tobytes() for box in tensor.boxes(1 << 14)) == source.take(indices, axis).tobytes()
+
+
+def many_weights(tmp_path, op):
+    """40 MB of weights, each of which goes through `op`."""
+    lines = [f"v{i} = {op.format(f'w{i}')} x{i + 1} = MatMul(x{i}, v{i})" for i in range(10)]
+    model = parse(f"g (float[1,1024] x0) => (float[1,1024] x10) {{ {' '.join(lines)} }}", 19)
+    weights = {f"w{i}": noise(1024, 1024) + i for i in range(10)} | {"order": np.arange(1024)[::-1]}
+    model.graph.initializer.extend(map(numpy_helper.from_array, weights.values(), weights))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    return tmp_path / "m.onnx"
+
+
+@pytest.mark.parametrize("op", ["Erf({})", "Softmax({})", "Gather({}, order)"])
+def test_folded_weights_do_not_stay_in_memory(tmp_path, op):
+    source = many_weights(tmp_path, op)
+    tracemalloc.start()
+    try:
+        report = progopt.export(source, verify=False)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert report.after.ops == 10
+    assert peak < 30 << 20
+
+
+def test_no_temporary_folder_is_named(tmp_path, monkeypatch):
+    gc.collect()  # Closes the files of earlier tests.
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.raises(progopt.WriteError, match="TMPDIR"):
+        progopt.export(many_weights(tmp_path, "Erf({})"), verify=False)

@@ -6,8 +6,10 @@ import math
 from collections.abc import Mapping
 
 from progopt.optimizers import limits
-from progopt.optimizers.ir import ABSENT, ArrayTensor, Op, Tensor, Value
+from progopt.optimizers.ir import ABSENT, Op, Tensor, Value
 from progopt.optimizers.ir.dims import static
+from progopt.optimizers.ir.spill import spilled
+from progopt.optimizers.onnx.folding import pieces
 from progopt.optimizers.onnx.folding.kernels import KERNELS, ROUNDED
 from progopt.optimizers.onnx.model.op_sets import CALL, QUANTIZATION_PAIR
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
@@ -58,17 +60,27 @@ def _from_table(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tens
         return None
     result = kernel(op, operands, shape)
     results = [] if result is None else [result] if isinstance(result, Tensor) else result
-    if sum(tensor.depth for tensor in operands) <= _MOST_RECIPE_STEPS:
+    reads_often = op.kind == "Gather" and operands[0].depth  # It would run that recipe for each run of indices.
+    if sum(tensor.depth for tensor in operands) <= _MOST_RECIPE_STEPS and not reads_often:
         return [*results]
-    return [ArrayTensor(tensor.array()) if tensor.nbytes <= limits.FOLD_BYTES else None for tensor in results]
+    return [spilled(tensor) if tensor.nbytes <= _most_bytes(rw) else None for tensor in results]
 
 
 def _from_runtime(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tensor | None] | None:
     from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
 
-    if any((planned_bytes(value) or 0) > limits.FOLD_BYTES for value in op.outputs):
+    operands = {value: data[value] for value in op.inputs if value is not ABSENT}
+    is_cut = pieces.is_worth_cutting(op, operands)
+    if any((planned_bytes(value) or 0) > (_most_bytes(rw) if is_cut else limits.FOLD_BYTES) for value in op.outputs):
         return None
     dialect = onnx_dialect(rw)
-    folder: RuntimeFolder = dialect.folder or RuntimeFolder(dialect.opsets)
+    folder: RuntimeFolder = dialect.folder or RuntimeFolder(dialect.opsets, _most_bytes(rw))
     dialect.folder = folder
-    return folder.run(op, {value: data[value] for value in op.inputs if value is not ABSENT})
+    if is_cut:
+        return [pieces.in_pieces(op, operands, folder.run)]
+    return [tensor and spilled(tensor) for tensor in folder.run(op, operands) or ()]
+
+
+def _most_bytes(rw: Rewriter) -> float:
+    """About the size of all the weights. A larger result could not be stored, so it is not worth computing."""
+    return max(limits.FOLD_BYTES, rw.growth_allowance / limits.GROWTH_SHARE)

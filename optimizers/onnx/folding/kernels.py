@@ -12,6 +12,8 @@ import numpy as np
 from progopt.optimizers import limits
 from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, lazy
 from progopt.optimizers.ir.dims import static
+from progopt.optimizers.ir.files import FileTensor
+from progopt.optimizers.ir.spill import spilled
 from progopt.optimizers.onnx.model import operands
 from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT64, is_float, is_integer
 
@@ -68,7 +70,7 @@ def _divide(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | 
     dtype = data[0].dtype
     if is_float(dtype):
         return lazy.elementwise(np.divide, dtype, *data)
-    if not is_integer(dtype) or not _fit_memory(data) or not data[1].array().all():
+    if not is_integer(dtype) or not _all(data[1], np.asarray):
         return None
     return lazy.elementwise(toward_zero, dtype, *data)
 
@@ -81,10 +83,7 @@ def _cast(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | No
         return None
     if is_float(x.dtype) and is_integer(dtype):  # Out of range, the result is not defined.
         limit = np.iinfo(dtype)
-        if (
-            not _fit_memory(data)
-            or not ((x.array() >= np.float64(limit.min)) & (x.array() < np.float64(limit.max))).all()
-        ):
+        if not _all(x, lambda piece: (piece >= np.float64(limit.min)) & (piece < np.float64(limit.max))):
             return None
     return lazy.elementwise(np.asarray, dtype, x)
 
@@ -105,7 +104,12 @@ def _slice(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | N
         return None
     if all(indices.step == 1 for indices in taken):
         return lazy.sliced(x, tuple(slice(indices.start, indices.start + len(indices)) for indices in taken))
-    return ArrayTensor(x.array()[np.ix_(*taken)]) if _fit_memory([x]) else None
+    if max(map(len, taken)) * 8 > limits.FOLD_BYTES:
+        return None
+    for axis, indices in enumerate(taken):
+        if indices != range(x.shape[axis]):
+            x = lazy.gathered(x, spilled(ArrayTensor(np.arange(indices.start, indices.stop, indices.step))), axis)
+    return x
 
 
 def _split(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> list[Tensor] | None:
@@ -122,22 +126,14 @@ def _split(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> list[Tenso
 def _gather(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
     x, indices = data
     axis = op.attrs.get("axis", 0) % len(x.shape)
-    if (
-        not _fit_memory([indices])
-        or not indices.size
-        or np.prod(shape, dtype=float) * x.dtype.itemsize > limits.FOLD_BYTES
-    ):
+    size = np.int64(x.shape[axis])
+    if not indices.size or not _all(indices, lambda piece: (piece >= -size) & (piece < size)):
         return None
-    positions = np.where(indices.array() < 0, indices.array() + x.shape[axis], indices.array())
-    first, last = int(positions.min()), int(positions.max())
-    if first < 0 or last >= x.shape[axis]:
-        return None
-    part = lazy.sliced(x, tuple(slice(first, last + 1) if i == axis else slice(0, n) for i, n in enumerate(x.shape)))
-    return ArrayTensor(np.asarray(part.array().take(positions - first, axis), x.dtype)) if _fit_memory([part]) else None
+    return lazy.gathered(x, indices, axis)
 
 
 def _expand(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
-    return ArrayTensor(np.broadcast_to(data[0].array(), shape)) if _fit_memory(data[:1]) else None
+    return lazy.broadcast(data[0], shape)
 
 
 def _constant_of_shape(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
@@ -151,11 +147,14 @@ def _range(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | N
     start, _, step = data
     if not is_integer(start.dtype) or shape[0] * 8 > limits.FOLD_BYTES:
         return None
-    return ArrayTensor((start.item() + step.item() * np.arange(shape[0])).astype(start.dtype))
+    return spilled(ArrayTensor((start.item() + step.item() * np.arange(shape[0])).astype(start.dtype)))
 
 
-def _fit_memory(data: Sequence[Tensor]) -> bool:
-    return all(tensor.nbytes <= limits.FOLD_BYTES for tensor in data)
+def _all(tensor: Tensor, holds: Callable[[Array], Array]) -> bool:
+    """Whether it is known to hold for every element. A recipe can be of any size, so a large one is not searched."""
+    if tensor.nbytes > limits.FOLD_BYTES and not isinstance(tensor, FileTensor):
+        return False
+    return all(holds(piece).all() for piece in tensor.pieces())
 
 
 KERNELS: dict[str, Kernel] = {
