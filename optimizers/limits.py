@@ -4,6 +4,7 @@
 NESTING_DEPTH = 24
 OPS = 2_000_000
 TENSOR_BYTES = 1 << 40
+HELD_BYTES = (1 << 31) - 1  # Of sparse weights, and others that are written into the model file: it holds no more.
 RANK = 32
 INPUT_RANK = 64  # What numpy can hold.
 

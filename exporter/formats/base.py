@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
+from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program, Tensor
 
@@ -49,13 +51,19 @@ class Format(ABC):
         """The files of the program, the model file first."""
 
 
+def too_many_ops(name: str) -> ModelError:
+    return ModelError(f"{name} has more ops than the limit of {limits.OPS:,}", "Split the model.")
+
+
 def companion(model: Path, location: str, kind: str) -> Path:
     """The file that a model names, which must not lie outside the model's folder."""
     parts = PureWindowsPath(location)  # It knows both kinds of separator.
     advice = "A model may only name files in its own folder. Save it again with its data beside it."
-    if not location or "\0" in location or parts.anchor or ".." in parts.parts:
-        raise ModelError(f"{model.name} names the file {location!r}, which leads out of its folder", advice)
     path = model.parent / location
+    # TensorFlow's `w:0` is a plain name, except on Windows, where it starts with a drive.
+    is_plain_name = not parts.root and not Path(location).anchor and os.path.lexists(path)
+    if not location or "\0" in location or (parts.anchor and not is_plain_name) or ".." in parts.parts:
+        raise ModelError(f"{model.name} names the file {location!r}, which leads out of its folder", advice)
     try:
         target = path.resolve(strict=True)
     except (OSError, RuntimeError) as error:

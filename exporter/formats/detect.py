@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from progopt.exporter.formats.mistakes import diagnose, unrecognized
+from progopt.exporter.formats.mistakes import GE_PROTO, diagnose, unrecognized
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir.files import SourceFile
 
@@ -26,7 +26,7 @@ _SIGNATURES = {
     "graphengine": _BOM
     + rb"(\s|#[^\n]*\n)*((ir_version|producer_name|model_version)\s*:|(graph|opset_import)\s*:?\s*\{)",
 }
-_MODEL_FIELDS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
+_MODEL_FIELD = rb"[\x08\x12\x1a\x22\x28\x32\x3a\x42\x72]|[\xa2\xca\xd2]\x01"
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".gguf")
 
 
@@ -52,7 +52,7 @@ def format_of(path: Path) -> str:
         return name
     if mistake := diagnose(path, head):
         raise mistake
-    if head[0] in _MODEL_FIELDS and (path.suffix == ".onnx" or not head.isascii()):
+    if re.match(_MODEL_FIELD, head) and (path.suffix == ".onnx" or not head.isascii()):
         return "onnx"  # Protobuf allows its fields in any order.
     if head.startswith(b"\x0a") and path.suffix == ".pdmodel":
         return "programdesc"
@@ -80,6 +80,8 @@ def _match(head: bytes) -> str | None:
     if head[8:10] == b'{"' and head[4:8] == bytes(
         4
     ):  # The length that opens a safetensors file can look like anything.
+        return None
+    if re.match(GE_PROTO, head):  # It may open with `graph {`, as the dumps in ONNX's form do.
         return None
     return next((name for name, signature in _SIGNATURES.items() if re.match(signature, head)), None)
 

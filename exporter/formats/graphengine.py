@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
+from collections.abc import Iterator
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
+import numpy as np
 from google.protobuf import text_format
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
-from progopt.exporter.formats.base import Format, Layout, OutputFile
+from progopt.exporter.formats.base import Format, Layout, OutputFile, too_many_ops
+from progopt.exporter.formats.onnx import wire
 from progopt.exporter.formats.onnx.writer import write_node
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError, UsageError
 from progopt.optimizers.graphengine.dialect import GraphEngineDialect, edge, split_edge
-from progopt.optimizers.ir import ABSENT, Block, Op, Program, Value
-from progopt.optimizers.ir.files import SourceFile
+from progopt.optimizers.ir import ABSENT, Block, Op, Program, Tensor, Value
+from progopt.optimizers.ir.files import FileTensor, SourceFile
 from progopt.optimizers.onnx.model.records import NodeRecord, decode_plain
 from progopt.optimizers.onnx.model.types import declared_type
 
 _DAMAGED = "The file is damaged or was edited wrongly. Copy or dump it again."
+_LONG_BYTES = 4096
+_TEXT = rb'(?:[^"\\]++|\\.)*+'
+# An unclosed string runs to the end of its line, so that the search stays linear.
+_STRING_OR_COMMENT = re.compile(rb'\b(?:s|strings|raw_data|string_data): *"(?P<data>%b)"?|"%b"?|#.*' % (_TEXT, _TEXT))
+_LONG_TEXTS: WeakKeyDictionary[Program, list[Tensor]] = WeakKeyDictionary()  # As they are escaped in the file.
 
 
 class GraphEngineFormat(Format):
     def read(self, path: Path) -> Program:
         program = Program(GraphEngineDialect(), "graphengine")
-        program.record, program.files = _parse(path), [path]
-        _Reader(path.name).graph(program.main, program.record.graph, ChainMap())
+        texts = _LONG_TEXTS[program] = []
+        program.record, program.files = _parse(path, texts), [path]
+        _Reader(path.name, texts).graph(program.main, program.record.graph, ChainMap())
         return program
 
     def plan(self, program: Program, layout: Layout) -> list[OutputFile]:
@@ -34,16 +45,34 @@ class GraphEngineFormat(Format):
         model = ModelProto()
         model.CopyFrom(program.record)
         _write_graph(model.graph, program.main)
-        return [OutputFile(layout.name, [text_format.MessageToString(model, as_utf8=False).encode()])]
+        parts = wire.between_tokens(text_format.MessageToString(model, as_utf8=False).encode())
+        texts = _LONG_TEXTS[program]
+        return [OutputFile(layout.name, [texts[part] if isinstance(part, int) else part for part in parts])]
 
 
 FORMAT = GraphEngineFormat()
 
 
-def _parse(path: Path) -> ModelProto:
-    file = SourceFile(path)
+def _short_lines(file: SourceFile, texts: list[Tensor]) -> Iterator[str]:
+    """The lines, with a token for each long string of data: protobuf's parser takes 300 bytes for each of its bytes."""
+    offset = 0
+    with file.path.open("rb") as lines:
+        for line in lines:
+            parts, copied = [], 0
+            for found in _STRING_OR_COMMENT.finditer(line) if len(line) > _LONG_BYTES else ():
+                start, end = found.span("data")
+                if end - start > _LONG_BYTES:
+                    parts += [line[copied:start], wire.token(len(texts))]
+                    texts.append(FileTensor(file, offset + start, np.dtype(np.uint8), (end - start,)))
+                    copied = end
+            offset += len(line)
+            yield b"".join([*parts, line[copied:]]).decode("utf-8-sig")
+
+
+def _parse(path: Path, texts: list[Tensor]) -> ModelProto:
+    model = ModelProto()
     try:
-        model = text_format.Parse(file.read(0, file.size).decode("utf-8-sig"), ModelProto())
+        text_format.ParseLines(_short_lines(SourceFile(path), texts), model)  # type: ignore[attr-defined]
     except RecursionError as error:
         raise _too_deep(path.name) from error
     except (text_format.ParseError, ValueError) as error:
@@ -65,8 +94,8 @@ def _too_deep(name: str) -> ModelError:
 
 
 class _Reader:
-    def __init__(self, file_name: str) -> None:
-        self.file_name = file_name
+    def __init__(self, file_name: str, texts: list[Tensor]) -> None:
+        self.file_name, self.texts = file_name, texts
         self.op_count = 0
 
     def graph(self, block: Block, graph: GraphProto, outer: ChainMap[str, Op]) -> None:
@@ -74,7 +103,7 @@ class _Reader:
             raise _too_deep(self.file_name)
         self.op_count += len(graph.node)
         if self.op_count > limits.OPS:
-            raise ModelError(f"{self.file_name} has more ops than the limit of {limits.OPS:,}", "Split the graph.")
+            raise too_many_ops(self.file_name)
         block.record, block.name = graph, graph.name
         nodes = outer.new_child()
         # Every node is made first, because they need not be sorted.
@@ -120,6 +149,8 @@ class _Reader:
             op.adopt(block)
             self.graph(block, attribute.g, nodes)
             return block
+        if (index := wire.token_index(attribute.s)) is not None:
+            return f"<{self.texts[index].size:,} characters>"
         return attribute.s.decode(errors="surrogateescape") if attribute.HasField("s") else decode_plain(attribute)
 
 

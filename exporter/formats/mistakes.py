@@ -9,6 +9,11 @@ from progopt.optimizers.errors import ModelError
 
 LFS_POINTER = b"version https://git-lfs"
 LFS_FIX = "Run `git lfs pull` to fetch the real file."
+# GraphEngine's own ModelDef in text form: its graphs hold `op`, where those of ONNX hold `node`.
+GE_PROTO = (
+    rb"(\xef\xbb\xbf)?(\s*(name|version|custom_version): [^\n]*+\n)*+\s*graph \{"
+    rb'(\s*(name|input|output): "[^\n"]*+")*+\s*op \{'
+)
 
 _READS = "progopt reads ONNX and Paddle inference models, and GraphEngine dumps."
 _TO_ONNX = "Export the model to ONNX first"
@@ -62,6 +67,11 @@ def diagnose(path: Path, head: bytes) -> ModelError | None:
         return ModelError(f"{path} is an empty file, not a model", "Copy, download or export it again.")
     if path.suffix in (".data", ".onnx_data"):
         return ModelError(f"{path} is an external data file, not a model", f"{_MODEL_BESIDE} (.onnx).")
+    if re.match(GE_PROTO, head) or path.match("ge_proto_*.txt"):
+        return ModelError(
+            f"{path} is a GraphEngine dump in GraphEngine's own form (ge_proto), which progopt does not read",
+            "Name the ge_onnx_*.pbtxt file of the same stage, which is dumped beside it.",
+        )
     for signature, kind, fix in _KINDS:
         if re.match(signature, head, re.DOTALL):
             return ModelError(f"{path} is {kind}, not a model", fix)

@@ -52,6 +52,8 @@ MISTAKES = {
     "tflite": (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
     "config": (b'{\n  "architectures": []}', "a JSON file"),
     "text": (b"Entry not found", "a text file.*Entry not found"),
+    "ge_proto": (b'graph {\n  name: "g"\n  input: "x:0"\n  op {\n    name: "x"', "own form.*ge_onnx_"),
+    "ge_proto with a name": (b'name: "m"\r\nversion: 1\r\ngraph {\r\n  op {\r\n', "own form.*ge_onnx_"),
     "zeros": (bytes(5000), "starts with zeros"),
     "noise": (bytes(range(255, 0, -1)), "format is unknown"),
 }

@@ -1,12 +1,16 @@
+import tracemalloc
+
 import pytest
 from onnx import TensorProto, helper
 from onnx.helper import make_node
 
 from progopt.exporter import formats
+from progopt.exporter.formats.onnx import reader
+from progopt.exporter.formats.onnx.tensors import set_external_data
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from tests.files.helpers import copy, linear, matrix, model_of, put, seed_of, weight
-from tests.formats.models import OPSETS, in_subgraphs
+from tests.formats.models import OPSETS, in_function, in_subgraphs, with_sparse_weight
 
 
 def refusal(path):
@@ -25,6 +29,18 @@ def with_external(folder, **entries):
     folder.mkdir(exist_ok=True)
     (folder / "m.onnx").write_bytes(with_weight(data_location=1, external_data=listed).SerializeToString())
     return folder / "m.onnx"
+
+
+def with_input_of_rank(rank):
+    model = model_of([make_node("Relu", ["x"], ["y"])])
+    model.graph.input[0].CopyFrom(helper.make_tensor_value_info("x", TensorProto.FLOAT, [1] * rank))
+    return model
+
+
+def with_sparse(dims):
+    model = with_sparse_weight()
+    model.graph.sparse_initializer[0].dims[:] = dims
+    return model
 
 
 def nested(depth):
@@ -61,6 +77,10 @@ INVALID = {
     "vast": (with_weight(dims=[1 << 40, 1 << 40]), "past the limit"),
     "vast but empty": (with_weight(dims=[0, 1 << 62, 1 << 62], raw_data=b""), "past the limit"),
     "negative size": (with_weight(dims=[-1], raw_data=b""), "negative"),
+    "weight of rank 33": (with_weight(dims=[1] * 33, raw_data=bytes(4)), "Its rank is 33"),
+    "input of rank 65": (with_input_of_rank(65), "the input 'x' of m.onnx has rank 65"),
+    "vast sparse weight": (with_sparse([1 << 21, 1 << 21]), "past the limit"),
+    "sparse weight of rank 33": (with_sparse([2] * 33), "Its rank is 33"),
     "no type": (with_weight(data_type=0), "no element type"),
     "two kinds of data": (with_weight(raw_data=bytes(4096), float_data=[0.0] * 1024), "stored twice"),
     "too deep": (nested(limits.NESTING_DEPTH + 1), "deeper than the limit"),
@@ -94,6 +114,31 @@ def test_nesting_past_what_protobuf_parses(tmp_path, depth):
 def test_too_many_ops_counts_subgraphs(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "OPS", 2)
     assert "more ops than the limit" in refusal(put(tmp_path / "m.onnx", in_subgraphs()))
+
+
+@pytest.mark.parametrize(("make", "count"), [(linear, 1), (in_subgraphs, 3), (in_function, 3), (lambda: nested(3), 4)])
+def test_ops_are_counted_before_the_file_is_parsed(tmp_path, monkeypatch, make, count):
+    path = put(tmp_path / "m.onnx", make())
+    monkeypatch.setattr(limits, "OPS", count)
+    formats.load(path)
+    monkeypatch.setattr(limits, "OPS", count - 1)
+    monkeypatch.setattr(reader, "ModelProto", None)
+    assert "more ops than the limit" in refusal(path)
+
+
+def test_sparse_weights_past_the_limit_are_not_read(tmp_path):
+    model = with_sparse([1 << 30])
+    values = model.graph.sparse_initializer[0].values
+    values.dims[:] = [1 << 29]
+    set_external_data(values, "w.bin", 0, 1 << 31)
+    with (tmp_path / "w.bin").open("wb") as file:
+        file.truncate(1 << 31)
+    tracemalloc.start()
+    try:
+        assert "sparse weights" in refusal(put(tmp_path / "m.onnx", model))
+        assert tracemalloc.get_traced_memory()[1] < 1 << 24
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_file_cut_anywhere_is_called_truncated(tmp_path):

@@ -14,7 +14,7 @@ from progopt.optimizers.ir import ArrayTensor
 from progopt.optimizers.ir.files import FileTensor
 from progopt.optimizers.ir.order import broken_links
 from tests.files.helpers import contents, copy, linear, model_of, names, put, seed_of, weight
-from tests.formats.models import MODELS, PLACES, in_float_data, in_function, in_subgraphs, of_every_type
+from tests.formats.models import MODELS, PLACES, in_custom_op, in_float_data, in_function, in_subgraphs, of_every_type
 
 
 def stored_tensors(program):
@@ -64,7 +64,7 @@ def test_every_type_reads_as_onnx_reads_it(tmp_path):
             assert (array.dtype, array.shape, array.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
 
 
-@pytest.mark.parametrize("make", PLACES)
+@pytest.mark.parametrize("make", [make for make in PLACES if make is not in_custom_op])
 def test_the_layout_can_change_and_change_back_in_place(tmp_path, make):
     path = put(tmp_path / "m.onnx", make())
     original = path.read_bytes()

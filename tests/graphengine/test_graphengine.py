@@ -1,8 +1,9 @@
 import random
+import tracemalloc
 
 import pytest
 from google.protobuf import text_format
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 import progopt
 from progopt.exporter import formats
@@ -143,3 +144,22 @@ def test_a_bad_dump_is_refused(export, tmp_path, root, message):
     with pytest.raises(ModelError, match=message):
         export(root)
     assert names(tmp_path) == ["in.pbtxt"]
+
+
+@pytest.mark.parametrize("as_one_line", [False, True])
+def test_a_weight_is_copied_and_never_parsed(tmp_path, as_one_line):
+    data = random.Random(0).randbytes(200_000)
+    root = training_step()
+    root.node.append(node("w", "Const", value=data, tensor=TensorProto(raw_data=data[::-1]), note=b'# s: "' * 2000))
+    root.node[0].doc_string = 's: "' * 2000
+    model = ModelProto(ir_version=4, producer_name="GE", graph=root)
+    (tmp_path / "in.pbtxt").write_text(text_format.MessageToString(model, as_utf8=False, as_one_line=as_one_line))
+    formats.get("graphengine")
+    tracemalloc.start()
+    try:
+        [written] = copy(tmp_path / "in.pbtxt", tmp_path / "out.pbtxt")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert written.read_text() == text(root)
+    assert peak < 8 << 20

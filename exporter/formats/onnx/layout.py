@@ -13,22 +13,29 @@ from progopt.exporter.formats.base import Layout, OutputFile
 from progopt.exporter.formats.onnx import wire
 from progopt.exporter.formats.onnx.tensors import EXTERNAL, clear_data, inline_data, set_external_data, set_inline_data
 from progopt.exporter.formats.onnx.writer import encode
+from progopt.optimizers import limits
 from progopt.optimizers.errors import WriteError
 from progopt.optimizers.ir import Note, Program, Tensor
 from progopt.optimizers.ir.files import FileTensor
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import INT32, INT64
 
 PROTOBUF_BYTES = (1 << 31) - 1
 _DATA_SUFFIXES = (".bin", ".dat", ".data", ".onnx_data", ".pb", ".raw", ".weights")  # A model may not make a script.
+_MOST_SIZES_BYTES = 8 * limits.OPS  # A larger list of integers is a table, which must not fill the model file.
 _PAGE_BYTES = 4096
 _PAGE_ALIGNED_FROM = 4 << 20  # Runtimes map aligned data; on smaller weights the padding would show.
 
 
 def plan_files(program: Program, layout: Layout) -> list[OutputFile]:
-    files = _plan(program, layout, layout.external_data)
-    if files[0].size > PROTOBUF_BYTES and layout.external_data is None:
-        files = _plan(program, layout, True)
+    inferred_from, in_attributes = read_by_shape_inference(program), read_by_kernels(program)
+    files = _plan(program, layout, layout.external_data, inferred_from, in_attributes)
+    if files[0].size > PROTOBUF_BYTES and layout.external_data is not False:
+        files = _plan(program, layout, True, inferred_from, in_attributes)
+        if files[0].size > PROTOBUF_BYTES:  # Its attributes alone are too large, so there is no other way.
+            files = _plan(program, layout, True, inferred_from, set())
         note = Note("external-data", f"moved the weights to external data ({files[-1].name}): the model exceeds 2 GB")
-        if note not in program.notes:
+        if layout.external_data is None and note not in program.notes:
             program.notes.append(note)
     if files[0].size > PROTOBUF_BYTES:
         raise WriteError(
@@ -36,6 +43,27 @@ def plan_files(program: Program, layout: Layout) -> list[OutputFile]:
             "Use --external-data." if layout.external_data is False else "Its graph alone is too large. Split it.",
         )
     return files
+
+
+def read_by_shape_inference(program: Program) -> set[Tensor]:
+    """The large weights whose values ONNX's shape inference may read, which it cannot do in external data."""
+    found = set()
+    for block in program.blocks:
+        for value in block.vars.values():
+            tensor = value.data
+            if tensor and wire.LARGE_BYTES <= tensor.nbytes <= _MOST_SIZES_BYTES:
+                may_be_sizes = len(tensor.shape) == 1 and tensor.dtype in (INT32, INT64)
+                if may_be_sizes or any(op.type == "OneHot" for op, _ in value.uses):
+                    found.add(tensor)
+    return found
+
+
+def read_by_kernels(program: Program) -> set[Tensor]:
+    """Kernels read their own attributes, and older ones do not look in external data. A Constant is no kernel."""
+    values = (value for op in program.walk() if op.type != "Constant" for value in op.attrs.values())
+    return {
+        item for value in values for item in (value if type(value) is tuple else (value,)) if isinstance(item, Tensor)
+    }
 
 
 class _Sidecar:
@@ -62,18 +90,23 @@ class _Sidecar:
         return self._offsets[key]
 
 
-def _plan(program: Program, layout: Layout, external: bool | None) -> list[OutputFile]:
+def _plan(
+    program: Program, layout: Layout, external: bool | None, inferred_from: set[Tensor], in_attributes: set[Tensor]
+) -> list[OutputFile]:
+    is_edited = onnx_dialect(program).is_edited
     sidecar = _Sidecar(program, layout)
     spliced: list[Tensor] = []
 
     def store(proto: TensorProto, tensor: Tensor) -> None:
         is_new = not isinstance(tensor.record, TensorProto)
         was_external = proto.data_location == EXTERNAL
-        is_large = tensor.nbytes >= wire.LARGE_BYTES  # Shape inference must be able to read the small ones.
-        if external is None:
-            goes_out = is_large and len(program.files) > 1 if is_new else was_external and tensor.nbytes > 0
+        is_large = tensor.nbytes >= wire.LARGE_BYTES
+        may_go_out = is_large and tensor not in inferred_from  # Shape inference also reads the small ones.
+        if external is None and not is_new:  # An edit may have put it where shape inference reads it.
+            goes_out = was_external and (may_go_out if is_edited else tensor.nbytes > 0)
         else:
-            goes_out = external and is_large
+            wanted = len(program.files) > 1 if external is None else external
+            goes_out = wanted and may_go_out and tensor not in in_attributes
         if goes_out:
             set_external_data(proto, sidecar.name, sidecar.place(tensor), tensor.nbytes)
         elif is_new or was_external or isinstance(tensor, FileTensor):

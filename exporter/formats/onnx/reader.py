@@ -8,10 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TensorShapeProto,
+    ValueInfoProto,
+)
 
+from progopt.exporter.formats.base import too_many_ops
 from progopt.exporter.formats.onnx import wire
-from progopt.exporter.formats.onnx.tensors import EXTERNAL, TensorReader, external_location, is_readable, tensors_in
+from progopt.exporter.formats.onnx.tensors import EXTERNAL, TensorReader, external_location, is_readable, messages_in
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import ABSENT, Block, Op, Program, Tensor, Value
@@ -41,7 +51,7 @@ def external_files(path: Path) -> list[Path]:
     if b"\x0a\x08location" not in model.SerializeToString():  # The key, as it is stored.
         return []
     locations = dict.fromkeys(
-        external_location(proto) for proto in tensors_in(model) if proto.data_location == EXTERNAL
+        external_location(proto) for proto in messages_in(model, TensorProto) if proto.data_location == EXTERNAL
     )
     return [path.parent / location for location in locations if "\0" not in location]
 
@@ -56,6 +66,8 @@ def _parse(file: SourceFile) -> tuple[ModelProto, list[tuple[int, int]]]:
             f"{name} is truncated: it ends after {file.size:,} bytes, and needs at least {error.needed:,}",
             "Copy or download it again, in full.",
         ) from error
+    except wire.TooManyOpsError as error:
+        raise too_many_ops(name) from error
     except (wire.WireError, DecodeError) as error:
         if isinstance(error, wire.NestingError) or "depth" in str(error).lower():
             raise _too_deep(name) from error
@@ -95,7 +107,7 @@ class _Reader:
             self._function(body, body.record)
         for training in model.training_info:
             self.tensors.pull_in(training)
-        self.tensors.check_all_claimed()
+        self.tensors.finish(model)
         for op in program.walk():
             self.dialect.classify(op)
         if self.dialect.call_depth(program) > limits.NESTING_DEPTH:
@@ -110,6 +122,8 @@ class _Reader:
         for entry in graph.input:
             value = self._declare(block, entry.name)
             value.dtype, value.shape = declared_type(entry.type)
+            if not outer:
+                self._check_rank(entry)
             if entry.name not in stored or self.model.ir_version >= 4 or outer:  # Before, a default was a constant.
                 block.add_input(value)
         for name, tensor in stored.items():
@@ -133,6 +147,15 @@ class _Reader:
             if name in block.vars:
                 self.dialect.needed.add(block.vars[name])
 
+    def _check_rank(self, entry: ValueInfoProto) -> None:
+        for declared in messages_in(entry.type, TensorShapeProto):
+            if len(declared.dim) > limits.INPUT_RANK:
+                raise ModelError(
+                    f"the input '{entry.name}' of {self.file_name} has rank {len(declared.dim)}, "
+                    f"past the limit of {limits.INPUT_RANK}",
+                    "No numpy array can feed it. Export the model with fewer axes on that input.",
+                )
+
     def _weights(self, graph: GraphProto) -> dict[str, Tensor]:
         stored = {}
         for proto in graph.initializer[:]:
@@ -152,7 +175,7 @@ class _Reader:
     def _body(self, block: Block, nodes: list[NodeProto], names: Iterable[str], outer: list[Block]) -> None:
         self.op_count += len(nodes)
         if self.op_count > limits.OPS:
-            raise ModelError(f"{self.file_name} has more ops than the limit of {limits.OPS:,}", "Split the model.")
+            raise too_many_ops(self.file_name)
         scopes = [block, *outer]
         # Every result is declared first, because the nodes need not be sorted.
         results = [[self._declare(block, name) if name else ABSENT for name in node.output[:]] for node in nodes]

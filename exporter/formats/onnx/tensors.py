@@ -6,10 +6,11 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import TensorProto, helper, numpy_helper
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from progopt.exporter.formats.base import companion
 from progopt.exporter.formats.mistakes import LFS_FIX, LFS_POINTER
@@ -23,6 +24,7 @@ from progopt.optimizers.onnx.model.types import DTYPES, FLOAT32, FLOAT64, PACKED
 
 EXTERNAL = TensorProto.EXTERNAL
 
+_Kind = TypeVar("_Kind", bound=Message)
 _WHOLE_TYPES = DTYPES.keys() - PACKED_BITS.keys()
 _BYTE = np.dtype(np.uint8)
 _DAMAGED = "The file is damaged. Copy or export the model again."
@@ -38,6 +40,7 @@ class TensorReader:
     def __init__(self, path: Path, file: SourceFile, ranges: list[tuple[int, int]]) -> None:
         self._path, self._file, self._ranges = path, file, ranges
         self._is_claimed = [False] * len(ranges)
+        self._held: list[tuple[TensorProto, str, Tensor]] = []
         self.data_files: dict[str, SourceFile] = {}
 
     def read(self, proto: TensorProto, name: str) -> Tensor:
@@ -45,25 +48,63 @@ class TensorReader:
         tensor.record = proto
         return tensor
 
-    def check_all_claimed(self) -> None:
+    def _check_all_claimed(self, model: Message) -> None:
+        """No token may be left to be written. One that a later value of its field replaced is gone already."""
         if not all(self._is_claimed):
-            raise ModelError(f"{self._path.name} holds a tensor whose data is stored twice or in pieces", _DAMAGED)
+            left = (part for part in wire.between_tokens(model.SerializeToString()) if isinstance(part, int))
+            if not all(self._is_claimed[index] for index in left):
+                raise ModelError(f"{self._path.name} holds a tensor whose data is stored twice", _DAMAGED)
 
     def pull_in(self, message: Message) -> None:
-        """Give their data to the tensors in the rare places that the IR does not enter, such as sparse tensors."""
-        for proto in tensors_in(message):
+        """Have `finish` fill in the tensors in the rare places that the IR does not enter, such as sparse ones."""
+        for sparse in messages_in(message, SparseTensorProto):
+            self._check_shape(TensorProto(dims=sparse.dims, data_type=sparse.values.data_type), sparse.values.name)
+        for proto in messages_in(message, TensorProto):
+            self._join_chunks(proto)
             field, data = inline_data(proto)
             if proto.data_location == EXTERNAL or wire.token_index(data) is not None:
-                data = b"".join(bytes(piece) for piece in self._read(proto, proto.name).stream())
-                clear_data(proto)
-                set_inline_data(proto, field, data)
+                self._held.append((proto, field, self._read(proto, proto.name)))
+
+    def finish(self, model: Message) -> None:
+        """Call it after the last `read` and `pull_in`."""
+        if (size := sum(tensor.nbytes for *_, tensor in self._held)) > limits.HELD_BYTES:
+            raise ModelError(
+                f"the sparse weights and other tensors of {self._path.name} that must be held in memory take "
+                f"{size:,} bytes, past the limit of {limits.HELD_BYTES:,}",
+                "Store them as ordinary weights, with external data.",
+            )
+        for proto, field, tensor in self._held:
+            clear_data(proto)
+            set_inline_data(proto, field, tensor.array().tobytes())
+        self._check_all_claimed(model)
+
+    def _check_shape(self, proto: TensorProto, name: str) -> tuple[int, ...]:
+        shape = tuple(proto.dims[:])
+        if len(shape) > limits.RANK:
+            raise self._error(proto, name, f"Its rank is {len(shape)}, past the limit of {limits.RANK}.", "Reshape it.")
+        if shape and (min(shape) < 0 or math.prod(filter(None, shape)) > limits.TENSOR_BYTES):
+            raise self._error(proto, name, "That size is negative or past the limit for a tensor.", _DAMAGED)
+        return shape
+
+    def _join_chunks(self, proto: TensorProto) -> None:
+        """A packed field may come in several chunks, of which the large ones are tokens by now."""
+        for field, dtype in _PACKED_FIELDS.items():
+            if len(numbers := getattr(proto, field)) * dtype.itemsize > wire.TOKEN_BYTES:
+                parts = list(wire.between_tokens(np.array(numbers, dtype).tobytes()))
+                if len(parts) > 1 and not proto.HasField("raw_data"):
+                    del numbers[:]
+                    proto.raw_data = b"".join(self._claim(part) if isinstance(part, int) else part for part in parts)
+
+    def _typed_data(self, proto: TensorProto) -> bytes:
+        self._join_chunks(proto)
+        return inline_data(proto)[1]
+
+    def _claim(self, index: int) -> bytes:
+        self._is_claimed[index] = True
+        return self._file.read(*self._ranges[index])
 
     def _read(self, proto: TensorProto, name: str) -> Tensor:
-        shape, code = tuple(proto.dims[:]), proto.data_type
-        if shape and (
-            len(shape) > limits.RANK or min(shape) < 0 or math.prod(filter(None, shape)) > limits.TENSOR_BYTES
-        ):
-            raise self._error(proto, name, "That size is negative or past the limit for a tensor.", _DAMAGED)
+        shape, code = self._check_shape(proto, name), proto.data_type
         if not code:
             raise self._error(proto, name, "It has no element type.", _DAMAGED)
         is_plain = is_readable(proto)
@@ -74,7 +115,8 @@ class TensorReader:
 
         if proto.data_location == EXTERNAL:
             file, offset, length = self._external_range(proto, name, needed)
-        elif (index := wire.token_index(data := proto.raw_data or inline_data(proto)[1])) is not None:
+            proto.ClearField("raw_data")  # Some writers leave it behind, and runtimes ignore it.
+        elif (index := wire.token_index(data := proto.raw_data or self._typed_data(proto))) is not None:
             self._is_claimed[index] = True
             file, (offset, length) = self._file, self._ranges[index]
         elif not is_plain:
@@ -136,14 +178,14 @@ class TensorReader:
         return ModelError(f"cannot read weight '{name}' ({described}) of {self._path.name}", *hints)
 
 
-def tensors_in(message: Message) -> Iterator[TensorProto]:
-    if isinstance(message, TensorProto):
+def messages_in(message: Message, kind: type[_Kind]) -> Iterator[_Kind]:
+    if isinstance(message, kind):
         yield message
         return
     for field, content in message.ListFields():
         if field.message_type:
             for inner in [content] if isinstance(content, Message) else content:
-                yield from tensors_in(inner)
+                yield from messages_in(inner, kind)
 
 
 def external_location(proto: TensorProto) -> str:

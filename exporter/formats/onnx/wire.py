@@ -6,6 +6,7 @@ In between, a token stands in the data's own field, so protobuf only ever sees t
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from progopt.optimizers import limits
@@ -27,7 +28,11 @@ _FIXED_WIDTHS = {1: 8, 5: 4}
 _WINDOW_BYTES = 1 << 14
 # Random, so that no model can forge a token. As hex digits it is also a row of finite floats.
 _MARK = os.urandom(12).hex().encode()
-TOKEN_BYTES = len(_MARK) + 8
+_INDEX_BYTES = 8
+TOKEN_BYTES = len(_MARK) + _INDEX_BYTES
+_GROUP_START, _GROUP_END = 3, 4
+_LEAST_NODE_BYTES = 2
+_GRAPH_TYPE = re.compile(rb"\xa0\x01[\x05\x0a]")  # An attribute's type is GRAPH or GRAPHS.
 
 
 class WireError(ValueError):
@@ -43,6 +48,10 @@ class NestingError(WireError):
     """Subgraphs are nested beyond the limit."""
 
 
+class TooManyOpsError(WireError):
+    """There are more ops than the limit."""
+
+
 def token(index: int) -> bytes:
     return _MARK + b"%08x" % index
 
@@ -51,10 +60,24 @@ def token_index(data: bytes) -> int | None:
     return int(data[len(_MARK) :], 16) if len(data) == TOKEN_BYTES and data.startswith(_MARK) else None
 
 
+def between_tokens(data: bytes) -> Iterator[bytes | int]:
+    """The parts of a field that was stored in several chunks: plain data, and the index of each token."""
+    first, *others = data.split(_MARK)
+    yield first
+    for part in others:
+        yield from (int(part[:_INDEX_BYTES], 16), part[_INDEX_BYTES:])
+
+
 def cut(file: SourceFile) -> tuple[bytes, list[tuple[int, int]]]:
     """The model without its large data, and the offset and length that each token stands for."""
     ranges: list[tuple[int, int]] = []
-    source = _Source(b"", file)
+    source, kept_bytes, safe_bytes = _Source(b"", file), 0, limits.OPS * _LEAST_NODE_BYTES
+
+    def keep(start: int, end: int) -> bytes:
+        nonlocal kept_bytes
+        if kept_bytes <= safe_bytes < (kept_bytes := kept_bytes + end - start):
+            _check_op_count(file)
+        return file.read(start, end - start)
 
     def copy(kind: str, start: int, end: int, depth: int) -> bytes:
         if depth > limits.NESTING_DEPTH:
@@ -67,11 +90,32 @@ def cut(file: SourceFile) -> tuple[bytes, list[tuple[int, int]]]:
                     ranges.append((body, stop - body))
                 else:
                     small = copy(inner, body, stop, depth + (kind == "attribute" and inner == "graph"))
-                parts += [file.read(copied, length_at - copied), _varint(len(small)), small]
+                parts += [keep(copied, length_at), _varint(len(small)), small]
                 copied = stop
-        return b"".join([*parts, file.read(copied, end - copied)])
+        return b"".join([*parts, keep(copied, end)])
 
     return copy("model", 0, file.size, 0), ranges
+
+
+def _check_op_count(file: SourceFile) -> None:
+    """Count the ops of a large graph in its file, before memory is spent on them."""
+    source, count = _Source(b"", file), 0
+
+    def walk(kind: str, start: int, end: int, depth: int) -> None:
+        nonlocal count
+        if depth > limits.NESTING_DEPTH:
+            raise NestingError
+        for number, _, body, stop in source.fields(start, end, 0):
+            if (inner := _FIELDS[kind].get(number)) == "node":
+                count += 1
+                if count > limits.OPS:
+                    raise TooManyOpsError
+                if not source.may_hold(_GRAPH_TYPE, body, stop):
+                    continue
+            if inner not in (None, "tensor"):
+                walk(inner, body, stop, depth + (kind == "attribute"))
+
+    walk("model", 0, file.size, 0)
 
 
 def splice(model: bytes, tensors: Sequence[Tensor]) -> list[bytes | Tensor]:
@@ -129,15 +173,34 @@ class _Source:
             if length >= least:
                 yield key >> 3, length_at, body, position
 
+    def may_hold(self, pattern: re.Pattern[bytes], start: int, end: int) -> bool:
+        start, end = start - self._base, end - self._base
+        return start < 0 or end > len(self._window) or bool(pattern.search(self._window, start, end))
+
     def _extent(self, key: int, position: int) -> tuple[int, int]:
         """The length and the start of a field's body. A number has an empty one, at its end."""
         wire_type = key & 7
+        if wire_type == _GROUP_START and key > 7:
+            return 0, self._after_group(position)
         if key < 8 or wire_type not in (0, 2, *_FIXED_WIDTHS):
             raise WireError
         if wire_type in _FIXED_WIDTHS:
             return 0, position + _FIXED_WIDTHS[wire_type]
         number, after = self._varint(position)
         return number if wire_type == 2 else 0, after
+
+    def _after_group(self, position: int) -> int:
+        """ONNX has no groups, but a field that it does not know may be one."""
+        depth = 1
+        while depth:
+            key, position = self._varint(position)
+            if key & 7 in (_GROUP_START, _GROUP_END):
+                depth += 1 if key & 7 == _GROUP_START else -1
+            else:
+                position = sum(self._extent(key, position))
+                if self._file and position > self._file.size:
+                    raise TruncatedError(position)
+        return position
 
     def _varint(self, position: int) -> tuple[int, int]:
         if self._file and not self._base <= position <= self._base + len(self._window) - 10:
