@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from errno import EDQUOT, EFBIG, ENOSPC
@@ -16,8 +15,9 @@ from progopt.exporter.formats.detect import PREFIX_SUFFIXES, SUFFIXES
 from progopt.exporter.options.fields import Options
 from progopt.exporter.output.neighbours import Neighbours
 from progopt.exporter.output.replaced import Occupant
-from progopt.exporter.output.swap import entry
+from progopt.exporter.output.swap import PREFIX, entry, remove_tree
 from progopt.optimizers.errors import UsageError, WriteError
+from progopt.optimizers.host import system
 from progopt.optimizers.ir import Program
 
 _ELSEWHERE = "Choose another destination."
@@ -67,7 +67,10 @@ def check_writable(path: Path) -> None:
         if not existing.is_dir():
             raise WriteError(f"cannot write {path}: {existing} is not a folder", _ELSEWHERE)
         check_replaceable(path)
-        tempfile.TemporaryFile(dir=existing).close()
+        probe = existing / f"{PREFIX}{os.urandom(6).hex()}"  # On Windows, tempfile never stops trying other names.
+        with system.uninterrupted():
+            probe.mkdir()
+            remove_tree(probe)
 
 
 def check_replaceable(path: Path) -> None:
@@ -88,6 +91,8 @@ def write_errors(path: Path) -> Iterator[None]:
     except OSError as error:
         is_full = error.errno in (ENOSPC, EDQUOT, EFBIG)
         fix = "Free some disk space" if is_full else "Check the path and its permissions"
+        if isinstance(error, PermissionError) and not system.CAN_REPLACE_OPEN_FILES:
+            fix += ", and close any program that has it open"
         raise WriteError(
             f"cannot write {path}: {error.strerror}", f"Nothing was written. {fix}, or choose another destination."
         ) from error

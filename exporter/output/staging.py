@@ -13,9 +13,9 @@ from progopt.exporter.formats.base import OutputFile
 from progopt.exporter.output.destination import Destination, check_replaceable, write_errors
 from progopt.exporter.output.neighbours import Neighbours
 from progopt.exporter.output.replaced import spare_names
-from progopt.exporter.output.swap import PREFIX, Swap, hard_link
+from progopt.exporter.output.swap import PREFIX, Swap, hard_link, locked, remove_tree
 from progopt.optimizers.errors import WriteError
-from progopt.optimizers.host.system import locked, uninterrupted
+from progopt.optimizers.host.system import uninterrupted
 from progopt.optimizers.ir import Tensor
 from progopt.optimizers.ir.files import FileTensor
 
@@ -44,7 +44,7 @@ class Staging:
         `progress` gets the number of bytes written since its last call.
         """
         self._files = ()
-        shutil.rmtree(self._swap.new, ignore_errors=True)
+        remove_tree(self._swap.new)
         for file in files:
             path = self._swap.new / file.name
             with write_errors(self._destination.folder / file.name):

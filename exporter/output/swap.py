@@ -11,11 +11,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from errno import EPERM
 from pathlib import Path
 
-from progopt.optimizers.host.system import CAN_REPLACE_OPEN_FILES, locked
+from progopt.optimizers.host import system
+from progopt.optimizers.ir.files import SourceFile
 
 PREFIX = ".progopt-"
 
@@ -23,6 +24,22 @@ PREFIX = ".progopt-"
 def entry(path: Path) -> Path:
     """The one spelling of a folder's entry. A link is an entry of its own, so the last part is not followed."""
     return Path(os.path.realpath(path.parent), path.name)
+
+
+def locked(folder: Path, *, wait: bool = True) -> AbstractContextManager[bool]:
+    is_ours = folder.name.startswith(PREFIX)  # It is removed while it is locked.
+    return system.locked(folder, folder.with_suffix(".lock") if is_ours else folder / ".progopt.lock", wait=wait)
+
+
+def remove_tree(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if not system.CAN_REPLACE_OPEN_FILES and folder.exists():  # Open and read-only files have held it up.
+        SourceFile.close_all()
+        for path in folder.rglob("*"):
+            with suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def hard_link(source: Path, target: Path) -> bool:
@@ -66,7 +83,7 @@ class Swap:
         draft = self._journal.with_suffix(".draft")
         draft.write_text(json.dumps([names, stale]))
         draft.replace(self._journal)
-        if len(names) > 1 or stale or not CAN_REPLACE_OPEN_FILES or not self._keep_linked(names[0]):
+        if len(names) > 1 or stale or not system.CAN_REPLACE_OPEN_FILES or not self._keep_linked(names[0]):
             for name in (*names, *stale):
                 _move(name, self.folder, self._old)
         for name in reversed(names):
@@ -94,7 +111,7 @@ class Swap:
     def remove(self) -> None:
         with suppress(OSError):
             self._journal.unlink()
-        shutil.rmtree(self.root, ignore_errors=True)
+        remove_tree(self.root)
 
     def _keep_linked(self, name: str) -> bool:
         """A lone file can stay in place until the new one replaces it."""

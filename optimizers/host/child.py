@@ -30,11 +30,12 @@ from typing import IO, Any, NoReturn, Self
 import progopt
 from progopt.optimizers.errors import ProgoptError
 from progopt.optimizers.host import system
-from progopt.optimizers.host.shortages import shortage
+from progopt.optimizers.host.shortages import out_of_memory, shortage
 
 _HEADER_BYTES = 8
 _TIMEOUT_HEADER = b"Timeout "  # How faulthandler's last words begin. They come in place of a message's length.
 _POLL_SECONDS = 0.1  # On Windows, Ctrl-C does not end a wait.
+_STACK_BYTES = 1 << 20  # A thread's stack counts towards the limit on memory.
 _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENBLAS_NUM_THREADS": "1",  # numpy's threads would only cost start-up time and address space.
@@ -94,6 +95,8 @@ class Child:
         self._request(method, arguments, keywords)
         if not (message := self._next_message(deadline)):
             self.close()
+            if self.process.returncode == 1 and not self._is_late and system.has_memory_limit():
+                raise out_of_memory()  # That is how OpenBLAS gives up.
             raise ChildDied(self.process.returncode, is_late=self._is_late)
         answer, error, trace = pickle.loads(message)
         if error:
@@ -124,7 +127,8 @@ class Child:
         assert self.process.stdout
         try:
             with self.process.stdout as stream, suppress(MemoryError):
-                self._is_late |= _receive(stream, self._inbox.put) == _TIMEOUT_HEADER
+                if _receive(stream, self._inbox.put) == _TIMEOUT_HEADER:
+                    self._is_late = True
             with suppress(subprocess.TimeoutExpired):  # Its own exit code says more than that of `close`.
                 self.process.wait(1)
         finally:
@@ -153,6 +157,8 @@ def scratch_folder() -> Path:
 def _serve() -> NoReturn:
     global _answers
     gc.disable()  # It would only slow the reading of graphs. It runs while the parent is busy instead.
+    system.hide_crash_dialogs()
+    threading.stack_size(_STACK_BYTES)
     requests, _answers = os.fdopen(system.take_stream(0), "rb"), os.fdopen(system.take_stream(1), "wb")
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen_while_parent_lives, args=(requests, inbox.put), daemon=True).start()
@@ -161,7 +167,11 @@ def _serve() -> NoReturn:
         if inbox.empty():
             gc.collect()
         request = inbox.get()
-        _send(_answers, (None, *failure) if failure[0] else _outcome(lambda name: getattr(served, name), request))
+        outcome = (None, *failure) if failure[0] else _outcome(lambda name: getattr(served, name), request)
+        if not system.CAN_REPLACE_OPEN_FILES:  # Garbage may hold a file that the parent is about to move.
+            gc.collect()
+        _send(_answers, outcome)
+        del request, outcome
 
 
 def _outcome(find: Callable[[str], Any], request: bytes) -> tuple[object, Exception | None, str]:

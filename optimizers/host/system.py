@@ -80,14 +80,18 @@ def copy_in_kernel(source: int, offset: int, length: int, target: int) -> int:
 
 
 @contextmanager
-def locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
-    """Whether the lock was taken: some file systems have none. It ends with the process, however that ends."""
+def locked(folder: Path, stand_in: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Whether the lock was taken: some file systems have none. It ends with the process, however that ends.
+
+    Windows cannot lock a folder, so the file `stand_in` exists there meanwhile.
+    """
     with ExitStack() as stack:
         try:
             if sys.platform == "win32":
                 import filelock
 
-                stack.enter_context(filelock.FileLock(folder / ".progopt.lock", blocking=wait))
+                os.scandir(folder).close()  # filelock would make a missing folder.
+                stack.enter_context(filelock.FileLock(stand_in, blocking=wait))
             else:  # A lock on the folder itself leaves no file there, and spares the 50 ms of importing filelock.
                 descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, descriptor)
@@ -129,6 +133,12 @@ def uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
         if held:
             signal.raise_signal(held[0])
+
+
+def hide_crash_dialogs() -> None:
+    """Windows would keep a crashed process alive until somebody clicks."""
+    if sys.platform == "win32":
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
 
 
 def describe_exit(code: int) -> str:

@@ -87,6 +87,12 @@ class SourceFile:
         self._reopen()
         self.size = os.fstat(self._descriptor).st_size
 
+    @classmethod
+    def close_all(cls) -> None:
+        """Each opens again when it is next read."""
+        while cls._open:
+            cls._open.popitem()[1]()
+
     def _reopen(self) -> None:
         try:
             self._descriptor = system.open_for_reading(self._absolute)
