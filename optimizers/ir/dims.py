@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import weakref
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
@@ -185,6 +186,24 @@ def bounds(dim: Dim) -> tuple[float, float]:
             ends = [min(corners), max(corners)]
         low, high = low + ends[0], high + ends[1]
     return low, high
+
+
+def largest(dim: Dim, shapes: Iterable[Dims]) -> float:
+    """A bound on the magnitude of `dim`, given tensors of these shapes that hold from 1 to `MAX_SIZE` elements."""
+    counts = [count for shape in shapes if isinstance(count := product(shape), Sym)]
+    is_factor = any((rest := divide_exactly(count, dim)) is not None and at_least(rest, 0) for count in counts)
+    covers = [term for count in counts if min(count.terms.values()) > 0 for term in count.terms.items()]
+
+    def of_monomial(monomial: Monomial) -> float:
+        least = math.prod(max(-atom.low, atom.high) for atom in monomial)
+        for cover, factor in covers:
+            rest = Counter(monomial) - Counter(cover)
+            if rest.total() < len(monomial):
+                least = min(least, MAX_SIZE / factor * math.prod(max(-a.low, a.high) for a in rest.elements()))
+        return least
+
+    by_terms = sum(abs(factor) * of_monomial(monomial) for monomial, factor in terms_of(dim).items())
+    return min(by_terms, MAX_SIZE) if is_factor else by_terms
 
 
 def substitute(dim: Dim, atom: Atom, value: Dim) -> Dim:

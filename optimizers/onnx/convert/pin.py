@@ -8,6 +8,7 @@ from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.ir import Note, Op, Program, Shape, Value
 from progopt.optimizers.ir.declared import type_text
 from progopt.optimizers.ir.dims import Dim, atoms_of, static
+from progopt.optimizers.ir.formulas import names_in, with_sizes
 from progopt.optimizers.onnx.convert.declare import analyze_afresh, input_dim_names, set_shape
 from progopt.optimizers.onnx.facts.shapes.analysis import Analysis, Failure
 from progopt.optimizers.onnx.model.op_sets import VIEWS
@@ -22,12 +23,18 @@ def pin(program: Program, dims: Mapping[str, int], shapes: Mapping[str, Sequence
     _check_names(program, dims, shapes)
     before = analyze_afresh(program)
     failed_before = {op for op, _ in _failures(before)}
+    marked_before = set(onnx_dialect(program).failing)
     sizes = _named_sizes(program, dims, shapes, set(input_dim_names(program, before).values()))
-    wanted = {value: _pinned(value, sizes, shapes.get(value.name)) for value in main.inputs}
-    misfits = [misfit for value, shape in wanted.items() if (misfit := _misfit(value, shape))]
-    for value, shape in wanted.items():
-        value.shape = shape
-    analysis = analyze_afresh(program)
+    plain = {value: _pinned(value, sizes, shapes.get(value.name)) for value in main.inputs}
+    misfits = [misfit for value, shape in plain.items() if (misfit := _misfit(value, shape))]
+    followed = {value: shape if value.data else _followed(shape, sizes) for value, shape in plain.items()}
+    analysis = _analyze_with(program, followed)
+    if followed != plain and not failed_before.issuperset(op for op, _ in _failures(analysis)):
+        # Exporters write `past + 1` for a mask that is as long as `past + length`.
+        _forget_failures(program, but=marked_before)
+        analysis = _analyze_with(program, plain)
+        names = ", ".join(f"'{value.name}'" for value in plain if plain[value] != followed[value])
+        program.warnings.append(f"the model cannot take the sizes that the formulas in {names} give, so they stay open")
     asked = [f"{name}={size}" for name, size in dims.items()]
     asked += [f"'{name}' to {list(shape)}" for name, shape in shapes.items()]
     for op, reason in _failures(analysis):
@@ -39,6 +46,23 @@ def pin(program: Program, dims: Mapping[str, int], shapes: Mapping[str, Sequence
     _declare(program, sizes, input_dim_names(program, analysis))
 
 
+def _analyze_with(program: Program, shapes: Mapping[Value, Shape | None]) -> Analysis:
+    for value, shape in shapes.items():
+        value.shape = shape
+    return analyze_afresh(program)
+
+
+def _forget_failures(program: Program, but: set[Op]) -> None:
+    dialect = onnx_dialect(program)
+    for op in dialect.failing.keys() - but:
+        del dialect.failing[op]
+        dialect.classify(op)
+
+
+def _followed(shape: Shape | None, sizes: Mapping[str, int]) -> Shape | None:
+    return shape and tuple(with_sizes(size, sizes) if isinstance(size, str) else size for size in shape)
+
+
 def _check_names(program: Program, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> None:
     main = program.main
     inputs = {value.name: value for value in main.inputs}
@@ -48,6 +72,7 @@ def _check_names(program: Program, dims: Mapping[str, int], shapes: Mapping[str,
         if inputs[name].dtype is None:
             raise UsageError(f"cannot pin the shape of '{name}': it is not a tensor")
     known = [size for value in (*main.inputs, *main.outputs) for size in value.shape or () if isinstance(size, str)]
+    known += [term for name in known for term in names_in(name)]
     for name in dims:
         if name not in known:
             hint = suggest(name, known) or "None of its dims has a name. Use --input-shape for those that are open."
@@ -178,6 +203,8 @@ def _true_shape(value: Value, old: Shape | None, sizes: Mapping[str, int], names
             shape.append(dim)
         elif isinstance(said, str) and said in sizes:
             shape.append(names.get(dim) if _is_decided(dim) else sizes[said])
+        elif isinstance(said, str) and (formula := with_sizes(said, sizes)) != said:
+            shape.append(names.get(dim) or (formula if isinstance(formula, str) else said))
         else:
             shape.append(names.get(dim) if said is None else said)
     return tuple(shape)

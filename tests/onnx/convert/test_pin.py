@@ -11,6 +11,8 @@ POSITIONS = """g (float[T] x) => (float[T,2] y) <float[99,2] table = {...}, int6
     n = Size(x)  r = Range(zero, n, one)  [lookup] y = Gather(table, r) }"""
 OPEN = "g (float[N] x) => (int64[N,found] y) { y = NonZero(x) }"
 DEFAULT = "g (float[N] x, float[M] d) => (float[N] y) <float[2] d = {1, 2}> { y = Add(x, d) }"
+STEP = """g (float[past] cache, float[length] x, float["past + length"] mask) => (float["past + length"] y) {
+    all = Concat<axis=0>(cache, x)  y = Mul(all, mask) }"""
 
 # The model, --dim, --input-shape, and the shapes of its inputs and outputs afterwards.
 PINS = {
@@ -24,6 +26,12 @@ PINS = {
     "size that data decides": (OPEN, {"N": 3}, {}, "[3] [1,found]"),
     "stale output":          ("g (float[N] x) => (float[7,7] y) { y = Relu(x) }", {"N": 3}, {}, "[3] [3]"),
     "no declared rank":      ("g (float[] x) => (float[] y) { y = Relu(x) }", {}, {"x": (2, 3)}, "[2,3] [2,3]"),
+    "formula":               (STEP, {"past": 2, "length": 3}, {}, "[2] [3] [5] [5]"),
+    "formula, by shapes":    (STEP, {}, {"cache": (2,), "x": (3,)}, "[2] [3] [5] [5]"),
+    "first step":            (STEP, {"past": 0}, {}, "[0] [length] [length] [length]"),
+    "part of a formula":     (STEP, {"past": 2}, {}, "[2] [length] [2 + length] [2 + length]"),
+    "formula overruled":     (STEP, {"past": 2, "length": 3, "past + length": 1}, {}, "[2] [3] [1] [5]"),
+    "formula that is untrue": (STEP.replace("+ length", "+ 1"), {"past": 2, "length": 3}, {}, "[2] [3] [past + 1] [5]"),
     "unknown op":            ("g (float[N] x) => (float[N,K] y) { y = local.Op(x) }", {"N": 3}, {}, "[3] [3,K]"),
 }  # fmt: skip
 

@@ -19,7 +19,7 @@ from progopt.optimizers.ir import ABSENT, Block, Op, Program, Tensor, Value
 from progopt.optimizers.ir import dims as algebra
 from progopt.optimizers.ir.declared import is_dim_name
 from progopt.optimizers.ir.dims import Dim, Dims, Sym
-from progopt.optimizers.onnx.facts.shapes import classical, control, elementwise, layout, network  # noqa: F401  They fill INFERENCES.
+from progopt.optimizers.onnx.facts.shapes import classical, concat, control, elementwise, layout, network  # noqa: F401  They fill INFERENCES.
 from progopt.optimizers.onnx.facts.shapes.contrib import infer_contrib
 from progopt.optimizers.onnx.facts.shapes.fallback import infer_with_onnx
 from progopt.optimizers.onnx.facts.shapes.inference import INFERENCES, Fact, Impossible, fact_of
@@ -40,6 +40,7 @@ class Analysis:
         self.forced: dict[Op, Block] = {}  # Branches that are supposed to be taken.
         self.doomed: set[Block] = set()  # Blocks that cannot run to their end.
         self.sizes: dict[str, Sym] = {}  # Of the inputs.
+        self.measured: dict[Dims, None] = {}  # The shapes that ops read. They bound the arithmetic on their sizes.
         self._earlier_sizes = earlier.sizes if earlier else {}
         self._is_certain = False  # Whether the op at hand runs on every input.
         self._is_trial = False
@@ -61,6 +62,13 @@ class Analysis:
     def assume(self, dim: Dim, at_least: int) -> None:
         if self._is_certain:
             algebra.assume_at_least(dim, at_least)
+
+    def leave_alone(self, op: Op) -> None:
+        """From now on rules take the op for an unknown one, and know only the types of its results."""
+        if not self._is_trial:
+            op.kind = ""
+            for value in op.outputs:
+                value.dims = value.content = None
 
     @contextmanager
     def uncertain(self) -> Iterator[None]:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from progopt.optimizers.ir import Block, Op
-from progopt.optimizers.ir.dims import unknown_size
+from progopt.optimizers.ir import ABSENT, Block, Op, Value
+from progopt.optimizers.ir.dims import at_least, unknown_size
 from progopt.optimizers.onnx.facts.shapes.inference import Fact, Impossible, fact_of, infers, join
-from progopt.optimizers.onnx.model.operands import ints, rank
+from progopt.optimizers.onnx.model.op_sets import REDUCTIONS, VIEWS
+from progopt.optimizers.onnx.model.operands import elements, ints, rank
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.onnx.model.types import BOOL, INT64
 
 if TYPE_CHECKING:
     from progopt.optimizers.onnx.facts.shapes.analysis import Analysis
+
+_SHAPED_BY_ALL = ("Range", "ConstantOfShape", "If")
+_SHAPED_BY_VALUES = frozenset(
+    [*_SHAPED_BY_ALL, *REDUCTIONS, *VIEWS, "Expand", "Tile", "Slice", "Split", "Pad", "Resize", "TopK", "OneHot"]
+)
 
 
 def branches_of(op: Op) -> tuple[Block, Block]:
@@ -64,9 +70,49 @@ def loop(op: Op, analysis: Analysis) -> list[Fact]:
     else:
         carried = [Fact(fact.dtype) for fact in carried]
     analysis.infer_block(body, counters + carried)
+    if not _runs_at_least_once(op):
+        for rows, row in zip(op.outputs[len(initial) :], body.outputs[1 + len(initial) :], strict=True):
+            if rows.uses and not _is_fully_declared(row):
+                _keep_as_obscure(row, analysis)
     # A size that varies must not be mistaken for the one that the body saw.
     final = [join(fact_of(value), fact) for value, fact in zip(initial, carried, strict=True)]
     return final + [Fact(value.dtype) for value in body.outputs[1 + len(initial) :]]
+
+
+def _runs_at_least_once(loop: Op) -> bool:
+    known = (elements(value) for value in loop.inputs[:2] if value is not ABSENT)
+    return all(numbers and at_least(numbers[0], 1) for numbers in known)
+
+
+def _is_fully_declared(row: Value) -> bool:
+    """Whether its declaration has every size that could come to be known."""
+    if row.dims is None or row.shape is None:
+        return row.dims is None
+    return all(
+        isinstance(said, int) or not isinstance(dim, int) for said, dim in zip(row.shape, row.dims, strict=False)
+    )
+
+
+def _keep_as_obscure(row: Value, analysis: Analysis) -> None:
+    """After no trip, onnxruntime shapes a scan output by what it can infer of a row, with 0 for each other size.
+
+    It could infer more once sizes are folded, so the ops that compute or read them on the way there are left alone.
+    """
+    pending, seen = [row], {row}
+    while pending:
+        value = pending.pop()
+        if (op := value.producer) is None or op.block is not row.block:
+            continue
+        sizes = [size for size in op.inputs[1 if op.kind not in _SHAPED_BY_ALL else 0 :] if _is_computed_size(size)]
+        if op.blocks or (sizes and op.kind in _SHAPED_BY_VALUES):
+            for each in (op, *(writer for size in sizes for writer in size.writers)):
+                analysis.leave_alone(each)
+        pending += [operand for operand in op.inputs if operand not in seen]
+        seen.update(op.inputs)
+
+
+def _is_computed_size(value: Value) -> bool:
+    return value is not ABSENT and not value.constant
 
 
 def _widened(start: tuple[object, ...] | None, assumed: Fact, result: Fact) -> Fact:

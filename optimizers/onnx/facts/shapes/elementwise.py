@@ -11,7 +11,7 @@ import numpy as np
 
 from progopt.optimizers.ir import Array, DType, Op
 from progopt.optimizers.ir import dims as algebra
-from progopt.optimizers.ir.dims import MAX_SIZE, Dim, Sym, at_least, differ, unknown_number
+from progopt.optimizers.ir.dims import Dim, Sym, at_least, differ, unknown_number
 from progopt.optimizers.onnx.facts.shapes.inference import Fact, Impossible, broadcast, infers
 from progopt.optimizers.onnx.model.op_sets import ARITHMETIC, POINTWISE, PREDICATES
 from progopt.optimizers.onnx.model.operands import content
@@ -40,7 +40,9 @@ def _divide(a: Dim, b: Dim) -> Dim:
         return quotient
     if isinstance(b, int) and b > 0 and at_least(a, 0):
         return algebra.floor_divide(a, b)
-    return algebra.derived("div", a, b) if at_least(a, 0) and at_least(b, 0) else unknown_number()
+    if at_least(a, 0) and at_least(b, 0):
+        return algebra.derived("div", a, b, high=algebra.bounds(a)[1])
+    return unknown_number()
 
 
 def _remainder(a: Dim, b: Dim) -> Dim:
@@ -76,14 +78,17 @@ def is_bounded(dim: Dim) -> bool:
     return isinstance(dim, int) or all(atom.kind != "number" for monomial in dim.terms for atom in monomial)
 
 
-def _fitted(dim: Dim, dtype: DType) -> Dim:
-    if isinstance(dim, Sym):
-        return dim if max(map(abs, dim.terms.values())) < MAX_SIZE else unknown_number()
+def fitted(dim: Dim, dtype: DType, analysis: Analysis) -> Dim:
+    """What an integer type holds of a number: the number itself, unless it may wrap around."""
     limit = 1 << (8 * dtype.itemsize - 1)
-    return dim if -limit <= dim < limit else unknown_number()
+    low, high = algebra.bounds(dim)
+    if -limit <= low and high < limit:
+        return dim
+    is_safe = isinstance(dim, Sym) and is_bounded(dim) and algebra.largest(dim, analysis.measured) < limit
+    return dim if is_safe else unknown_number()
 
 
-def _computed(op: Op, dtype: DType | None, function: Callable[..., Dim] | None) -> Array | None:
+def _computed(op: Op, dtype: DType | None, function: Callable[..., Dim] | None, analysis: Analysis) -> Array | None:
     if function is None or dtype is None or dtype.char not in "lqi?" or len(op.inputs) > 8:
         return None
     operands = [known for value in op.inputs if (known := content(value)) is not None]
@@ -91,7 +96,11 @@ def _computed(op: Op, dtype: DType | None, function: Callable[..., Dim] | None) 
         return None
 
     def element(*dims: Dim) -> Dim:
-        return _fitted(function(*dims), dtype) if op.kind == "Where" or all(map(is_bounded, dims)) else unknown_number()
+        if op.kind == "Where":
+            return function(*dims)
+        if op.attrs.get("fmod") and algebra.bounds(dims[0])[1] > 1 << 53:  # onnxruntime computes it in float64.
+            return unknown_number()
+        return fitted(function(*dims), dtype, analysis) if all(map(is_bounded, dims)) else unknown_number()
 
     return np.asarray(np.frompyfunc(element, len(operands), 1)(*operands), object)
 
@@ -99,7 +108,7 @@ def _computed(op: Op, dtype: DType | None, function: Callable[..., Dim] | None) 
 @infers(*POINTWISE)
 def pointwise(op: Op, analysis: Analysis) -> Fact:
     x = op.inputs[0]
-    return Fact(x.dtype, x.dims, _computed(op, x.dtype, _SYMBOLIC.get(op.kind)))
+    return Fact(x.dtype, x.dims, _computed(op, x.dtype, _SYMBOLIC.get(op.kind), analysis))
 
 
 @infers(*ARITHMETIC, *PREDICATES)
@@ -110,7 +119,7 @@ def broadcasting(op: Op, analysis: Analysis) -> Fact:
         raise Impossible(f"its inputs have the different types {dtypes[0]} and {dtypes[-1]}")
     dtype = BOOL if op.kind in PREDICATES else dtypes[0] if dtypes else None
     dims = broadcast(*(value.dims for value in op.inputs))
-    return Fact(dtype, dims, _computed(op, dtype, _SYMBOLIC.get(op.kind)))
+    return Fact(dtype, dims, _computed(op, dtype, _SYMBOLIC.get(op.kind), analysis))
 
 
 @infers("Where")
@@ -119,7 +128,13 @@ def where(op: Op, analysis: Analysis) -> Fact:
         return a if condition == 1 or a == b else b if condition == 0 else unknown_number()
 
     dtype = op.inputs[2].dtype if op.inputs[1].dtype is None else op.inputs[1].dtype
-    return Fact(dtype, broadcast(*(value.dims for value in op.inputs)), _computed(op, dtype, choose))
+    return Fact(dtype, broadcast(*(value.dims for value in op.inputs)), _computed(op, dtype, choose, analysis))
+
+
+@infers("PRelu")
+def prelu(op: Op, analysis: Analysis) -> Fact:
+    """onnxruntime lets the slope enlarge the data."""
+    return Fact(op.inputs[0].dtype, broadcast(*(value.dims for value in op.inputs)))
 
 
 @infers("Cast", "CastLike")
@@ -135,7 +150,7 @@ def cast(op: Op, analysis: Analysis) -> Fact:
             return dim
         if not is_bounded(dim):
             return unknown_number()
-        return 1 - _equal(dim, 0) if dtype == BOOL else _fitted(dim, dtype)
+        return 1 - _equal(dim, 0) if dtype == BOOL else fitted(dim, dtype, analysis)
 
     return Fact(dtype, x.dims, np.asarray(np.frompyfunc(convert, 1, 1)(known), object))
 
@@ -157,7 +172,7 @@ def dropout(op: Op, analysis: Analysis) -> list[Fact]:
 
 
 @infers("Softmax", "LogSoftmax", "Hardmax", "CumSum", "Trilu", "ScatterND", "ScatterElements", "LpNormalization", "LRN")
-@infers("InstanceNormalization", "GroupNormalization", "BatchNormalization", "LayerNormalization", "PRelu")
+@infers("InstanceNormalization", "GroupNormalization", "BatchNormalization", "LayerNormalization")
 def same_as_first_input(op: Op, analysis: Analysis) -> Fact:
     return Fact(op.inputs[0].dtype, op.inputs[0].dims)
 

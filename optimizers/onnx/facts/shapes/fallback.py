@@ -14,7 +14,7 @@ from progopt.optimizers.onnx.model.semantics import OnnxSemantics
 from progopt.optimizers.onnx.model.types import declared_type, type_proto
 
 # For other ops only the type is taken: their rules in onnx and in the runtimes may disagree at the edges.
-_TRUSTED_SHAPES = frozenset(
+TRUSTED_SHAPES = frozenset(
     [
         "QuantizeLinear",
         "DequantizeLinear",
@@ -24,7 +24,6 @@ _TRUSTED_SHAPES = frozenset(
         "SpaceToDepth",
         "TopK",
         "OneHot",
-        "Einsum",
         "GridSample",
         "ReverseSequence",
         "MeanVarianceNormalization",
@@ -54,7 +53,7 @@ def infer_with_onnx(op: Op, dialect: OnnxSemantics) -> list[Fact]:
         if name:
             if value.dtype is None:
                 return []
-            dims = value.dims if op.type in _TRUSTED_SHAPES else None
+            dims = value.dims if op.type in TRUSTED_SHAPES else None
             named = (d if isinstance(d, int) else labels.setdefault(d, f"d{len(labels)}") for d in dims or ())
             shape = None if dims is None else tuple(named)
             types[name] = type_proto(value.dtype, shape)
@@ -69,7 +68,7 @@ def infer_with_onnx(op: Op, dialect: OnnxSemantics) -> list[Fact]:
     facts = []
     for name in node.output:
         dtype, result = declared_type(found[name]) if name in found else (None, None)
-        if result is None or op.type not in _TRUSTED_SHAPES or len(result) > limits.RANK:
+        if result is None or op.type not in TRUSTED_SHAPES or len(result) > limits.RANK:
             facts.append(Fact(dtype))
         else:
             known = (d if isinstance(d, int) and d >= 0 else sizes.get(d) or unknown_size() for d in result)

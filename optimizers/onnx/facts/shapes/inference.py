@@ -50,6 +50,8 @@ def show(dims: Iterable[Dim]) -> str:
 
 def checked_axes(axes: Sequence[int], count: int) -> tuple[int, ...]:
     found = positive_axes(axes, count)
+    if found is None and all(-count <= axis < count for axis in axes):
+        raise ValueError("runtimes disagree on an axis that is named twice")
     if found is None:
         raise Impossible(f"the axes {list(axes)} do not fit a tensor of rank {count}")
     return found

@@ -57,6 +57,7 @@ def shape(op: Op, analysis: Analysis) -> Fact:
     dims = op.inputs[0].dims
     if dims is None:
         return Fact(INT64, unknown_dims(1))
+    analysis.measured[dims] = None
     taken = dims[op.attrs.get("start", 0) : op.attrs.get("end")]
     return Fact(INT64, (len(taken),), as_content(taken))
 
@@ -64,7 +65,10 @@ def shape(op: Op, analysis: Analysis) -> Fact:
 @infers("Size")
 def size(op: Op, analysis: Analysis) -> Fact:
     dims = op.inputs[0].dims
-    return Fact(INT64, (), None if dims is None else as_content([product(dims)]).reshape(()))
+    if dims is None:
+        return Fact(INT64, ())
+    analysis.measured[dims] = None
+    return Fact(INT64, (), as_content([product(dims)]).reshape(()))
 
 
 @infers("Reshape")
@@ -177,39 +181,6 @@ def range_(op: Op, analysis: Analysis) -> Fact:
 
 def _steps(distance: Dim, step: int) -> Dim:
     return algebra.floor_divide(algebra.maximum(distance, 0) + (step - 1), step)
-
-
-@infers("Concat")
-def concat(op: Op, analysis: Analysis) -> Fact:
-    dtype = next((value.dtype for value in op.inputs if value.dtype is not None), None)
-    shapes = [value.dims for value in op.inputs if value.dims is not None]
-    if not shapes:
-        return Fact(dtype)
-    dims = list(shapes[0])
-    axis = checked_axis(op, len(dims))
-    for other in dict.fromkeys(shapes[1:]):
-        agreed(len(dims), len(other), "the ranks of its inputs")
-        if 0 in other or 0 in dims:  # onnxruntime ignores the shape of an empty input.
-            dims = [
-                a if a == b or place == axis else unknown_size()
-                for place, (a, b) in enumerate(zip(dims, other, strict=True))
-            ]
-            continue
-        dims = [
-            a if place == axis else agreed(a, other[place], f"its inputs' sizes on axis {place}")
-            for place, a in enumerate(dims)
-        ]
-    dims[axis] = sum(each[axis] for each in shapes) if len(shapes) == len(op.inputs) else unknown_size()
-    if (
-        dtype is not None
-        and dtype.char in "lqi?"
-        and static(dims) is not None
-        and at_least(MOST_CONTENT, product(dims))
-    ):
-        parts = [known for value in op.inputs if (known := content(value)) is not None]
-        if len(parts) == len(op.inputs):
-            return Fact(dtype, tuple(dims), np.concatenate(parts, axis))
-    return Fact(dtype, tuple(dims))
 
 
 @infers("Split")

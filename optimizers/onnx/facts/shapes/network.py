@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir import dims as algebra
 from progopt.optimizers.ir.dims import Dim, Dims, at_least, floor_divide, product, static, unknown_size
-from progopt.optimizers.onnx.facts.shapes.elementwise import is_bounded
+from progopt.optimizers.onnx.facts.shapes.elementwise import fitted, is_bounded
 from progopt.optimizers.onnx.facts.shapes.inference import (
     Fact,
     Impossible,
@@ -28,6 +27,8 @@ from progopt.optimizers.onnx.model.types import FLOAT32, INT32, INT64, UINT8
 
 if TYPE_CHECKING:
     from progopt.optimizers.onnx.facts.shapes.analysis import Analysis
+
+_EXACT_IN_FLOAT32 = 1 << 24
 
 
 @infers("MatMul", "MatMulInteger")
@@ -52,6 +53,29 @@ def gemm(op: Op, analysis: Analysis) -> Fact:
     )
     agreed(inner, other, f"the inner sizes of {show(a)} and {show(b)}")
     return Fact(op.inputs[0].dtype, (rows, columns))
+
+
+@infers("Einsum")
+def einsum(op: Op, analysis: Analysis) -> Fact:
+    """A size of 1 gives way to another under the same label."""
+    dtype = op.inputs[0].dtype
+    terms, arrow, result = op.attrs["equation"].replace(" ", "").replace("...", ".").partition("->")
+    sizes: dict[str, Dims | None] = {}
+    for term, value in zip(terms.split(","), op.inputs, strict=True):
+        spare = len(value.dims or ()) - len(term.replace(".", ""))
+        if value.dims is None or spare < 0 or term.count(".") > 1 or (spare and "." not in term):
+            return Fact(dtype)
+        rest = value.dims
+        for label in term:
+            count = spare if label == "." else 1
+            sizes[label], rest = broadcast(sizes.get(label, ()), rest[:count]), rest[count:]
+    if not arrow:
+        if terms != terms.lower():  # Runtimes sort capitals in different ways.
+            return Fact(dtype)
+        result = sorted(label for label in sizes if label == "." or terms.count(label) == 1)
+    if not set(result) <= set(sizes) | {"."} or (sizes.get(".") and "." not in result):
+        return Fact(dtype)
+    return Fact(dtype, tuple(size for label in result for size in sizes.get(label) or ()))
 
 
 def _geometry(op: Op, kernel: Sequence[int]) -> list[tuple[int, int, int]]:
@@ -119,7 +143,7 @@ def pool(op: Op, analysis: Analysis) -> list[Fact]:
             dims.append(floor_divide(size + (stride - 1), stride))
         elif not _is_same(op) and (stride == 1 or (at_least(room, 0) and not op.attrs.get("ceil_mode"))):
             dims.append(floor_divide(room, stride) + 1 if padding < 2 * span else unknown_size())
-        elif not _is_same(op) and isinstance(room, int) and isinstance(size, int) and room >= 0:
+        elif not _is_same(op) and isinstance(room, int) and isinstance(size, int) and 0 <= room <= _EXACT_IN_FLOAT32:
             count = -(-room // stride) + 1
             dims.append(count if (count - 1) * stride < size + before else unknown_size())
         else:  # Runtimes round a window that does not fit in different ways.
@@ -147,7 +171,8 @@ def reduce(op: Op, analysis: Analysis) -> Fact:
     dims = _reduced(op, x.dims, axes)
     if op.kind == "ReduceProd" and axes == (0,) and len(x.dims) == 1 and (sizes := elements(x)):
         total = product(sizes)
-        if is_bounded(total) and max(map(abs, algebra.terms_of(total).values()), default=0) < algebra.MAX_SIZE:
+        # onnxruntime may multiply integers as floats, so the product must fit the narrowest type.
+        if is_bounded(total) and fitted(total, INT32, analysis) == total:
             return Fact(x.dtype, dims, as_content([total]).reshape((1,) * len(dims)))
     return Fact(x.dtype, dims)
 
@@ -173,15 +198,19 @@ def resize(op: Op, analysis: Analysis) -> Fact:
             dims[axis] = size if is_bounded(size) else dims[axis]
     elif scales and op.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize":
         for axis, scale in zip(axes, scales, strict=True):
-            dims[axis] = _scaled(x.dims[axis], scale)
+            dims[axis] = _scaled(x.dims, axis, scale)
     return Fact(x.dtype, tuple(dims))
 
 
-def _scaled(size: Dim, scale: float) -> Dim:
-    if 0 < scale < 1 << 16 and math.frexp(scale)[0] * 256 % 1 == 0:  # Other products are rounded in float32.
-        top, bottom = float(scale).as_integer_ratio()
+def _scaled(dims: Dims, axis: int, scale: float) -> Dim:
+    """onnxruntime multiplies in float32, and the standard exactly. They agree where the product needs no rounding."""
+    size = dims[axis]
+    if scale == 1:
+        return size
+    top, bottom = float(scale).as_integer_ratio()
+    if top > 0 and algebra.largest(size, [dims]) * (top // (top & -top)) <= _EXACT_IN_FLOAT32:
         return floor_divide(size * top, bottom)
-    return algebra.derived("scaled", size, scale)
+    return algebra.derived("scaled", size, scale, low=int(scale > 1 and at_least(size, 1)))
 
 
 @infers("LSTM", "GRU", "RNN")

@@ -65,7 +65,7 @@ def _misread_axes(source: Dims, sizes: Sequence[Dim], is_readable: bool) -> set[
     ]
     if not doubtful:
         return set()
-    source_factors, target_factors = ([_empty_factors(size) for size in dims] for dims in (source, sizes))
+    source_factors, target_factors = ([empty_factors(size) for size in dims] for dims in (source, sizes))
     factors = list({factor: None for each in source_factors + target_factors for factor in each})
     if len(factors) > _MOST_EMPTY_FACTORS or not is_readable:
         return set(doubtful)
@@ -86,14 +86,14 @@ def _subsets(items: list[Dim]) -> Iterator[set[Dim]]:
         yield from map(set, itertools.combinations(items, count))
 
 
-def _empty_factors(size: Dim) -> set[Dim]:
+def empty_factors(size: Dim) -> set[Dim]:
     """Factors of a size such that it is 0 exactly when one of them is."""
     if isinstance(size, int) or differ(size, 0):
         return set()
     factors: set[Dim] = set()
     for atom in algebra.atoms_of(size):
         while (rest := algebra.divide_exactly(size, atom.dim)) is not None:
-            factors |= _empty_factors(atom.args[0]) if atom.kind == "quotient" else {atom.dim}
+            factors |= empty_factors(atom.args[0]) if atom.kind == "quotient" else {atom.dim}
             size = rest
     return {factor for factor in (*factors, size) if not differ(factor, 0)}
 
