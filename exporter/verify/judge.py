@@ -197,9 +197,10 @@ class Judge:
 
     def _coverage_caveats(self, probes: list[Probe]) -> list[str]:
         reference = self._reference
+        weak = reference.weak_outputs([*reference.cases, *reference.edge_cases]) if self._weak else {}
         return [
             f"{self._label(index)} is {reason} on every input set, so it proves little; try --sample"
-            for index, reason in self._weak.items()
+            for index, reason in weak.items()
             if not reference.has_telling_probe(index, probes, reference.cases)
         ]
 

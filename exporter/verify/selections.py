@@ -1,7 +1,7 @@
 """Indices that swap on a near tie are no mismatch, and neither is what follows from them.
 
-The source runs again and is made to go on with the result's indices. If they pick scores as good as its own, that run is
-what the result should give.
+The source runs again and is made to go on with the result's indices. If they pick scores as good as its own, that run
+is what the result should give.
 """
 
 from __future__ import annotations
@@ -35,12 +35,9 @@ class Selection(NamedTuple):
             return True
         if scores.dtype.kind != "f" or fed.min() < 0 or fed.max() >= scores.shape[self.axis]:
             return False
-        picked, best = (
-            np.take_along_axis(
-                scores, array if array.ndim == scores.ndim else np.expand_dims(array, self.axis), self.axis
-            )
-            for array in (fed, own)
-        )
+        if fed.ndim < scores.ndim:
+            fed, own = np.expand_dims(fed, self.axis), np.expand_dims(own, self.axis)
+        picked, best = np.take_along_axis(scores, fed, self.axis), np.take_along_axis(scores, own, self.axis)
         scale = float(np.abs(scores[np.isfinite(scores)]).mean()) if np.isfinite(scores).any() else 0
         return not np.array_equal(picked, best) and not measure(picked, best, tolerance, scale).mismatch
 
@@ -52,7 +49,8 @@ def index_probes(program: Program) -> dict[Probe, Value]:
 
 def steer(program: Program, wanted: Sequence[Probe]) -> tuple[list[Selection], dict[Probe, Value]]:
     """Give the program an input for each of the indices, in their place. Also returns what to watch."""
-    selections, watched = [], {}
+    selections = []
+    watched: dict[Probe, Value] = {}
     for number, op in enumerate(_selecting(program)):
         if (probe := _probe(number, op, 1)) in wanted:
             block, position = program.main, _INDEX_RESULT[op.type]

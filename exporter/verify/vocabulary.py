@@ -36,6 +36,7 @@ PRODUCTS = _names("MatMul matmul matmul_v2 mul")
 LAYERS = CONVOLUTIONS | PRODUCTS | _names("Gemm ConvTranspose conv2d_transpose")
 FUSED_ATTENTION = _names("Attention MultiHeadAttention GroupQueryAttention")
 ATTENTION = FUSED_ATTENTION | _names("Softmax softmax")
+RECURRENT = _names("LSTM GRU RNN DynamicQuantizeLSTM rnn")
 LOOPS = _names("Loop while")
 # The values of their operands set the size of their result: of any operand, or of any but the first.
 SIZED_BY_ANY = _names("Range ConstantOfShape range arange linspace fill_constant full_with_tensor sequence_mask")
@@ -66,7 +67,7 @@ SATURATING = BOUNDED | _names(
 ROUNDING = _names("Ceil Floor Round ceil floor round")
 SELECTING = _names("NonMaxSuppression multiclass_nms multiclass_nms2 multiclass_nms3 matrix_nms")
 
-# These pass a relative error on as it is, however large the value, or make a step of it. No rule may round before a step.
+# These pass a relative error on as it is, however large the value, or are steps, before which no rule may round.
 TAME = (LAYOUT | JOINS | KINKS | COMPARISONS | ROUNDING | LAYERS | (ARITHMETIC - SUMS)) | _names(
     "Neg Sign Not And Or Xor IsNaN IsInf Log Sqrt Reciprocal Mod NonZero OneHot ArgMax ArgMin TopK ReduceMax ReduceMin "
     "MaxPool BatchNormalization If Scaler Binarizer TreeEnsemble TreeEnsembleRegressor TreeEnsembleClassifier log sqrt"

@@ -155,6 +155,8 @@ class Edges:
 
     def _empty_axes(self, first: Plan, second: Plan) -> Iterator[_Trial]:
         space = self._recipe.space
+        if self.traits.names & ops.RECURRENT:  # onnxruntime aborts.
+            return
         distinct = next(space.corners())
         for plans in self._resized([second], 0):
             yield _Trial(Edge.EMPTY, plans)
@@ -171,7 +173,7 @@ class Edges:
         for plans in self._resized([second], 1) if len(space.symbols) > 1 else ():
             yield _Trial(Edge.SIZES, plans)
         # These ops may take time by the square of a length, or a step for each element.
-        if names & ops.SIZES and not names & (ops.LOOPS | ops.ATTENTION | ops.LENGTHS.keys() | ops.PRODUCTS):
+        if names & ops.SIZES and not names & (ops.LOOPS | ops.ATTENTION | ops.RECURRENT | ops.PRODUCTS):
             for size in (*_LONG[1:], *_LONGER_THAN_FLOATS_COUNT):
                 for plans in self._resized([Plan(1, space.dictated), first], size):
                     yield _Trial(Edge.SIZES, plans)

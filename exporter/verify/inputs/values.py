@@ -16,6 +16,7 @@ _SEQUENCE_LENGTH = 3
 _LARGEST_OVERRIDE = 1024
 _MOST_SETTING_ELEMENTS = 4
 _FEWEST_BESIDE_EXACT = 256
+_EXACT_STRIDE = 29  # A prime, so that it meets every column.
 _WORDS = ("a", "b", "Hello", "hello world", "", "1")
 
 
@@ -97,7 +98,7 @@ def _plant_exact_values(port: Port, flat: Array) -> None:
     if port.role is Role.INDEX and port.bound and flat.size > 4 and flat.max() > 1:
         flat[1:3] = 0, min(port.bound - 1, np.iinfo(flat.dtype).max)
     elif port.role is Role.DATA and port.kind == "f" and flat.size >= _FEWEST_BESIDE_EXACT:
-        flat[::17] = np.resize([0, 1, -1, 2], flat[::17].size)
+        flat[::_EXACT_STRIDE] = np.resize([0, 1, -1, 2], flat[::_EXACT_STRIDE].size)
 
 
 def _elements(
