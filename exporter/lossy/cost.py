@@ -1,0 +1,44 @@
+"""What a lossy export cost, as its report tells it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+Origin: TypeAlias = Literal["sample", "held-out", "calibration", "generated"]
+
+BROKEN_ERROR = 0.5
+
+
+@dataclass(frozen=True)
+class OutputCost:
+    name: str
+    error: float | None  # The relative L2 error, plain or without each row's mean. None unless the output is float.
+    cosine: float | None = None
+    top1: float | None = None  # How often a row of scores keeps its largest, or an integer its value.
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    name: str
+    form: str
+    reason: str = ""  # Why it is more exact than was asked for.
+    share: float | None = None  # Of the squared error, if that was measured.
+
+
+@dataclass
+class Cost:
+    mode: str  # int8, int4 or fp16.
+    inputs: Origin  # What the figures were measured on.
+    calibration_sets: int = 0
+    layers: list[LayerCost] = field(default_factory=list)
+    outputs: list[OutputCost] = field(default_factory=list)  # Empty if nothing was run.
+
+
+def worst_error(outputs: Sequence[OutputCost]) -> float:
+    """That of the worst float output. A model that has none is judged by how many of its elements changed."""
+    errors = [output.error for output in outputs if output.error is not None]
+    errors = errors or [1 - output.top1 for output in outputs if output.top1 is not None]
+    return max((math.inf if math.isnan(error) else error for error in errors), default=0)
