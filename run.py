@@ -4,6 +4,7 @@
 python3 run.py sample [EXPORT OPTIONS]
 python3 run.py test [PYTEST OPTIONS]
 python3 run.py lint
+python3 run.py runtimes    (adds those of the targets, whose tests are skipped without them)
 """
 
 import hashlib
@@ -21,6 +22,7 @@ COMMANDS = {
     "sample": (".", ["progopt", "export", "samples/classifier.onnx", "-o", "dist/"]),
     "test": (".[dev,paddle]", ["pytest", "--numprocesses=auto", "--maxprocesses=8"]),
     "lint": (".[dev]", ["python", "tools/lint.py"]),
+    "runtimes": (".", ["python", "tools/install_runtimes.py"]),
 }
 
 

@@ -34,7 +34,7 @@ def platform_uses(source):
 def test_nothing_else_names_a_call_of_one_system():
     paths = [path for folder in ("cli", "exporter", "optimizers") for path in (ROOT / folder).rglob("*.py")]
     uses = {path: platform_uses(path.read_bytes()) for path in paths if path != HOST / "system.py"}
-    assert uses.pop(HOST / "child.py") == {"subprocess"}
+    assert uses.pop(HOST / "child.py") == uses.pop(HOST / "programs.py") == {"subprocess"}
     assert not {path: found for path, found in uses.items() if found}
 
 
