@@ -2,6 +2,7 @@
 
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
@@ -10,12 +11,22 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.support import COMMAND, WASTEFUL, files_here, read_report, spawn, write_model, write_named_model
+from tests.cli.support import (
+    COMMAND,
+    WASTEFUL,
+    checked,
+    files_here,
+    read_report,
+    run,
+    spawn,
+    write_model,
+    write_named_model,
+)
 
 # The command, held up after the result is written aside.
 HELD_UP = """
 import sys, time
-from progopt.cli.main import main
+from progopt.__main__ import main
 from progopt.exporter import gates
 def wait(*_):
     print("waiting", flush=True)
@@ -23,6 +34,18 @@ def wait(*_):
     return []
 gates.evaluate = wait
 sys.argv.insert(-1, "--atol")
+main()
+"""
+SIGNALLED_AT_IMPORT = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Finder:
+    def find_spec(name, *_):
+        if name == "{module}":
+            sys.meta_path.remove(Finder)
+            signal.raise_signal(signal.SIGINT)
+sys.meta_path.insert(0, Finder)
+from progopt.__main__ import main
 main()
 """
 EXPORT = ["export", "model.onnx", "dist/", "--no-verify"]
@@ -105,3 +128,58 @@ def test_full_stdout_fails_only_where_it_is_the_result():
 def test_names_outside_the_locale_are_escaped():
     result = spawn("inspect", write_named_model("入力"), env={"PYTHONIOENCODING": "ascii"})
     assert (result.returncode, r"\u5165\u529b" in result.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("closed", [[0], [1], [2], [0, 1, 2]], ids=str)
+def test_closed_standard_streams(closed):
+    write_model(WASTEFUL)
+    result = spawn(*EXPORT[:3], "--report=r.json", preexec_fn=lambda: [os.close(number) for number in closed])
+    assert result.returncode == 0
+    assert read_report("r.json")["verification"]["status"] == "passed"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces limits on memory")
+@pytest.mark.parametrize(
+    ("kind", "limit", "message"),
+    [
+        (resource.RLIMIT_NOFILE, 5, "too many open files"),
+        (resource.RLIMIT_NOFILE, 7, "too many open files"),
+        (resource.RLIMIT_AS, 60 << 20, "out of memory"),
+        (resource.RLIMIT_DATA, 30 << 20, "out of memory"),
+    ],
+)
+def test_a_shortage_is_named(kind, limit, message):
+    write_model(WASTEFUL)
+    result = spawn(*EXPORT[:3], preexec_fn=lambda: resource.setrlimit(kind, (limit, limit)))
+    assert (result.returncode, f"error: {message}\n" in result.stderr) == (70, True), result.stderr
+    assert "bug" not in result.stderr
+    assert sorted(files_here()) == ["model.onnx"]
+
+
+@pytest.mark.parametrize("module", ["progopt.cli.process", "click", "numpy", "onnx.onnx_cpp2py_export"])
+def test_a_signal_during_imports(module):
+    write_model(WASTEFUL)
+    script = SIGNALLED_AT_IMPORT.format(module=module)
+    result = subprocess.run([sys.executable, "-c", script, *EXPORT[:3]], capture_output=True, text=True, check=False)
+    assert (result.returncode, "Traceback" in result.stderr) == (130, False)
+    assert sorted(files_here()) == ["model.onnx"]
+
+
+@pytest.mark.parametrize(
+    "args",
+    [["export", "model.onnx", "--nonsense", "3"], ["export"], ["diff", "model.onnx"], ["verify", "--fp17", "a", "b"]],
+    ids=" ".join,
+)
+def test_a_command_line_that_cannot_be_parsed_gets_its_reports(args):
+    write_model(WASTEFUL)
+    result = run(*args, "--report", "r.json", "--report=r.md", "--json", exit_code=2)
+    message = read_report("r.json", 2)["error"]["message"]
+    assert checked(result.stdout, 2)["error"]["message"] == message
+    assert result.stderr.startswith(f"error: {message}")
+    assert Path("r.md").exists()
+
+
+def test_an_unknown_flag_spares_the_baseline():
+    Path("r.json").write_text("baseline")
+    run("export", write_model(WASTEFUL), "--baseline=r.json", "--report=r.json", "--nonsense", exit_code=2)
+    assert Path("r.json").read_text() == "baseline"
