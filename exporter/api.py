@@ -14,13 +14,12 @@ from weakref import WeakKeyDictionary
 from progopt.exporter import formats, pipeline
 from progopt.exporter.output import destination as destinations
 from progopt.exporter.output.staging import staged
-from progopt.exporter.reports.catalog import USER_FAMILY
 from progopt.exporter.reports.report import Report
 from progopt.exporter.run import Run
 from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.ir import Program
-from progopt.optimizers.registry import EVERY_DIALECT, Phase, Step
+from progopt.optimizers.registry import EVERY_DIALECT, USER_FAMILY, Phase, Step
 from progopt.optimizers.rewriter import Rewriter, Settings
 
 StrPath: TypeAlias = str | os.PathLike[str]

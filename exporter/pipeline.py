@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from traceback import walk_tb
 
 from progopt.exporter import formats, gates
 from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError, explain
@@ -24,7 +23,7 @@ from progopt.optimizers import registry
 from progopt.optimizers.driver import History
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
-from progopt.optimizers.registry import Phase, Step
+from progopt.optimizers.registry import Phase
 
 _OUR_FAULT = "This is a bug in progopt; please report it."
 _SKIP_ADVICE = "To export without that rule, add: --skip {}"
@@ -77,8 +76,8 @@ def _transform(run: Run, program: Program, layout: Layout, history: History) -> 
         with run.stage("encode"):
             return formats.get(program.format).plan(program, layout)
     except Exception as failure:
-        error, rule = explain(failure), _running_rule(failure, steps.values())
-        if rule and isinstance(error, InternalError):
+        error, rule = explain(failure), history.running
+        if rule and steps[rule].phase is not Phase.ON_REQUEST and isinstance(error, InternalError):
             raise InternalError(error.message, *error.hints, _SKIP_ADVICE.format(rule)) from failure
         raise
     finally:
@@ -87,12 +86,6 @@ def _transform(run: Run, program: Program, layout: Layout, history: History) -> 
         for name, tally in sorted(history.tallies.items(), key=lambda item: (-item[1].hits, item[0])):
             family, equation = (steps[name].family, steps[name].equation) if name in steps else ("", "")
             report.rules.append(RuleUse(name, family, equation, tally.hits, tally.seconds))
-
-
-def _running_rule(failure: Exception, steps: Iterable[Step]) -> str | None:
-    """The built-in rule in which an exception arose."""
-    names = {step.function.__code__: step.name for step in steps if step.phase is not Phase.ON_REQUEST}
-    return next((names[frame.f_code] for frame, _ in walk_tb(failure.__traceback__) if frame.f_code in names), None)
 
 
 def _read_back(run: Run, draft: Path, target: Destination) -> Summary:

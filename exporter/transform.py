@@ -8,6 +8,7 @@ from progopt.optimizers.driver import History
 from progopt.optimizers.ir import Program
 from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
+from progopt.optimizers.targets import FEWEST_OPS, Form
 
 
 def adapt(program: Program, options: Options) -> None:
@@ -22,7 +23,8 @@ def transform(program: Program, options: Options, history: History) -> None:
     dialect = program.dialect
     steps = registry.select(dialect.name, skip=options.skip, only=options.only)
     extra = _requested(dialect.name, options)
-    settings = Settings(options.keep_output_names, options.keep_stack_traces, options.opset is not None)
+    target = FEWEST_OPS if options.opset is None else FEWEST_OPS.wanting(Form.FUSED_ATTENTION)
+    settings = Settings(options.keep_output_names, options.keep_stack_traces, target)
 
     def optimize() -> None:
         if not options.normalize_only:

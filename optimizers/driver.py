@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import enum
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from time import perf_counter
 
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import Op, Program, Value
+from progopt.optimizers.ir import ABSENT, Op, Program, Value
+from progopt.optimizers.pattern import CONSTANT
 from progopt.optimizers.registry import EVERY_DIALECT, Phase, Step
-from progopt.optimizers.rewriter import Rewriter, Settings
+from progopt.optimizers.rewriter import Declined, History, Rewriter, Settings, Tally
+
+__all__ = ["History", "normalize", "require_ops", "run", "run_once"]
 
 _EDITS_PER_OP = 50
-
-
-@dataclass
-class Tally:
-    hits: int = 0
-    seconds: float = 0.0
-
-
-@dataclass
-class History:
-    """What ran. A run with the same steps and `stop_after=n` makes exactly the first n of `edits`."""
-
-    stop_after: int | None = None
-    edits: list[str] = field(default_factory=list)
-    tallies: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
 
 
 class _Stop(Exception):
@@ -72,10 +59,14 @@ def run_once(program: Program, step: Step, settings: Settings, history: History)
 
 class _Driver:
     def __init__(self, program: Program, steps: Sequence[Step], settings: Settings, history: History) -> None:
-        self.rw = Rewriter(program, settings)
-        self.steps = steps
+        self.rw = Rewriter(program, settings, history)
+        self.steps = [step for step in steps if all(map(self._is_available, step.makes))]
         self.history = history
         self.changes = 0
+
+    def _is_available(self, made: str) -> bool:
+        """Whether the target allows an op type or a form, and the opset has that op."""
+        return self.rw.target.allows(made) and (isinstance(made, enum.Enum) or self.rw.dialect.has_op(made))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -107,25 +98,33 @@ class _Driver:
         return self.changes > start
 
     def give_up(self) -> None:
-        self.rw.program.warnings.append("the rules did not settle, so some ops may be left; the result is still valid")
+        self.rw.warn("the rules did not settle, so some ops may be left; the result is still valid")
         raise _Stop
 
     def _analyze(self) -> None:
         program = self.rw.program
         began = perf_counter()
         program.dialect.analyze(program)
-        self.rw.exact_ops = _upstream_of_magnifiers(program) | program.dialect.rounding_sensitive(program)
+        self.rw.sensitivity = program.dialect.sensitivity(program)
         self.history.tallies["(analysis)"].seconds += perf_counter() - began
 
     def _run_passes(self, passes: list[Step]) -> None:
+        rw = self.rw
         for step in passes:
             self._check_fuel()
             began = perf_counter()
-            changed = step.function(self.rw)
-            self.rw.settle()
-            self.history.tallies[step.name].seconds += perf_counter() - began
-            if changed:
-                self._count(step, changed)
+            rw.begin(step.name, rounds=not step.is_exact)
+            try:
+                changed = step.function(rw)
+            except Declined:
+                changed = rw.edit_count
+            if changed and not rw.edit_count:  # A user's own pass edits the program directly.
+                rw.log_edit()
+            rw.end()
+            tally = self.history.tallies[step.name]
+            tally.seconds += perf_counter() - began
+            tally.hits += changed
+            self.changes += changed
 
     def _run_rules(self, rules: list[Step], seeds: set[str]) -> None:
         """Try the rules on the ops of the kinds in `seeds`, and on all that an edit has touched."""
@@ -136,66 +135,54 @@ class _Driver:
         rw.queued.clear()
         for op in [*(op for op in ops if op.kind in seeds or "*" in seeds), *touched]:
             rw.revisit(op)
-        by_kind: dict[str, list[tuple[Step, Tally]]] = {"": []}
+        candidates: dict[tuple[str, frozenset[str]], list[tuple[Step, Tally]]] = {}
         most_changes = self.changes + _EDITS_PER_OP * (len(ops) + len(touched) + 20)
         while rw.queue:
             if self.changes > most_changes:
                 self.give_up()
             op = rw.queue.popleft()
             rw.queued.discard(op)
-            if not op.is_alive:
+            if not (op.is_alive and op.kind):
                 continue
-            if op.kind not in by_kind:
-                matching = (rule for rule in rules if op.kind in rule.roots or "*" in rule.roots)
-                by_kind[op.kind] = [(rule, self.history.tallies[rule.name]) for rule in matching]
-            self._try(op, by_kind[op.kind])
+            key = op.kind, frozenset([_maker_kind(value) for value in op.inputs if value is not ABSENT])
+            if key not in candidates:
+                candidates[key] = [(rule, self.history.tallies[rule.name]) for rule in rules if _admits(rule, *key)]
+            self._try(op, candidates[key])
 
     def _try(self, op: Op, rules: list[tuple[Step, Tally]]) -> None:
         rw = self.rw
         self._check_fuel()
-        must_be_exact = op in rw.exact_ops
+        may_round = rw.may_round(op)
         began = perf_counter()
         for rule, tally in rules:
-            if must_be_exact and not rule.is_exact:
+            if not (may_round or rule.is_exact):
                 continue
-            rw.anchor = op
-            result = rule.function(op, rw)
-            # A rule that edits the op in place returns the op's own result.
-            fired = result is not None and (
-                result is op.outputs[0] or rw.replace_op(op, [result] if isinstance(result, Value) else result)
-            )
-            rw.settle()
+            rw.begin(rule.name, rounds=not rule.is_exact, root=op)
+            try:
+                if (result := rule.function(op, rw)) is not None:
+                    rw.replace_op(op, [result] if isinstance(result, Value) else result)
+            except Declined:
+                pass
+            rw.end()
             now = perf_counter()
             tally.seconds += now - began
             began = now
-            if fired:
-                self._count(rule, 1)
+            if rw.edit_count:
+                tally.hits += 1
+                self.changes += 1
                 rw.revisit(op)
                 return
-
-    def _count(self, step: Step, changed: int) -> None:
-        self.changes += changed
-        self.history.tallies[step.name].hits += changed
-        self.history.edits.append(step.name)
 
     def _check_fuel(self) -> None:
         if self.history.stop_after is not None and len(self.history.edits) >= self.history.stop_after:
             raise _Stop
 
 
-def _upstream_of_magnifiers(program: Program) -> set[Op]:
-    ops = list(program.walk())
-    pending = [op for op in ops if program.dialect.magnifies_rounding(op)]
-    if pending:  # A function's body may lie upstream, or hold the magnifier.
-        functions = {root.name for root in program.roots[1:]}
-        pending += [op for op in ops if op.type in functions]
-        pending += [op for root in program.roots[1:] for op in root.ops]
-    found: set[Op] = set()
-    while pending:
-        op = pending.pop()
-        if op not in found:
-            found.add(op)
-            pending += [writer for value in op.inputs for writer in value.writers]
-            pending += [inner for block in op.blocks for inner in block.ops]
-            pending += [op.block.parent] if op.block.parent else []
-    return found
+def _maker_kind(value: Value) -> str:
+    if value.constant is not None:
+        return CONSTANT
+    return value.writers[0].kind if value.writers else ""
+
+
+def _admits(rule: Step, kind: str, operands: frozenset[str]) -> bool:
+    return (kind in rule.roots or "*" in rule.roots) and (rule.admits is None or rule.admits(kind, operands))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import enum
+import functools
 import importlib
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from progopt.optimizers.errors import UsageError, suggest
+from progopt.optimizers.pattern import CONSTANT, Pattern
 
 if TYPE_CHECKING:
     from progopt.optimizers.ir import Op, Value
@@ -15,9 +17,11 @@ if TYPE_CHECKING:
 
 Replacement: TypeAlias = "Value | Sequence[Value] | None"
 RuleFunction = TypeVar("RuleFunction", bound="Callable[[Op, Rewriter], Replacement]")
+RewriteFunction = TypeVar("RewriteFunction", bound="Callable[..., Replacement]")
 PassFunction = TypeVar("PassFunction", bound=Callable[..., Any])
 
 EVERY_DIALECT = "all"
+USER_FAMILY = "user"
 # The package of each dialect lists the modules of its families in `FAMILIES`, in the order in which they are tried.
 _PACKAGES = {
     EVERY_DIALECT: "common",
@@ -37,7 +41,8 @@ class Phase(enum.IntEnum):
     FOLD = 3
     RESTRUCTURE = 4
     FLATTEN = 5
-    ON_REQUEST = 6
+    LOWER = 6
+    ON_REQUEST = 7
 
 
 class Step(NamedTuple):
@@ -50,6 +55,9 @@ class Step(NamedTuple):
     function: Callable[..., Any]
     roots: tuple[str, ...] = ()
     is_exact: bool = True
+    makes: tuple[str, ...] = ()  # Op types and forms. The step runs only if the opset and the target allow them all.
+    # Whether to try an op of some kind, given the kinds of op that make its operands.
+    admits: Callable[[str, frozenset[str]], bool] | None = None
 
     @property
     def equation(self) -> str:
@@ -60,39 +68,89 @@ _STEPS: dict[tuple[str, str], Step] = {}
 
 
 def register(step: Step) -> None:
+    """A user's pass may be defined again, as in a notebook. Two built-in steps with one name are a bug."""
+    rivals = _PACKAGES if step.dialect == EVERY_DIALECT else (step.dialect, EVERY_DIALECT)
+    if step.family != USER_FAMILY and any((dialect, step.name) in _STEPS for dialect in rivals):
+        raise ValueError(f"two rules are named '{step.name}'")
     _STEPS[step.dialect, step.name] = step
 
 
+def only_constants(kind: str, operands: frozenset[str]) -> bool:
+    return operands == {CONSTANT}
+
+
 class Family(NamedTuple):
-    """Its decorators register a function under its name, with dashes. The docstring's first line is the equation."""
+    """Its decorators register a function under its name, with dashes. The docstring's first line is the equation.
+
+    A step is `exact` unless it changes float rounding. `makes` names the op types and forms that it cannot do without.
+    """
 
     name: str
     dialect: str
     phase: Phase = Phase.CLEAN
 
-    def rule(
-        self, *roots: str, exact: bool = True, phase: Phase | None = None
-    ) -> Callable[[RuleFunction], RuleFunction]:
-        """A rule is `exact` unless it changes float rounding."""
+    def rewrite(
+        self, pattern: Pattern, *, makes: str | Sequence[str] = (), exact: bool = True, phase: Phase | None = None
+    ) -> Callable[[RewriteFunction], RewriteFunction]:
+        """A rule that gets the rewriter and, by name, what the pattern binds. `op` names the root."""
 
-        def decorate(function: RuleFunction) -> RuleFunction:
-            self._register(function, roots, exact, phase)
+        def decorate(function: RewriteFunction) -> RewriteFunction:
+            wanted = function.__code__.co_varnames[1 : function.__code__.co_argcount]
+
+            @functools.wraps(function)
+            def on_each_match(op: Op, rw: Rewriter) -> Replacement:
+                for bound in pattern.bind(op.outputs[0], None, {"op": op}):
+                    result = function(rw, **{name: bound[name] for name in wanted if name in bound})
+                    if result is not None or rw.edit_count:
+                        return result
+                return None
+
+            self._register(on_each_match, sorted(pattern.kinds or "*"), makes, exact, phase, pattern.admits)
             return function
 
         return decorate
 
-    def whole_pass(self, phase: Phase | None = None) -> Callable[[PassFunction], PassFunction]:
+    def rule(
+        self,
+        *roots: str,
+        reading: Collection[str] | Callable[[str, frozenset[str]], bool] | None = None,
+        makes: str | Sequence[str] = (),
+        exact: bool = True,
+        phase: Phase | None = None,
+    ) -> Callable[[RuleFunction], RuleFunction]:
+        """A rule for what no pattern shows, such as a chain. An operand must come from a kind in `reading`."""
+        kinds = frozenset(reading if isinstance(reading, Collection) else ())
+        admits = reading if callable(reading) else (lambda _, operands: bool(kinds & operands)) if kinds else None
+
+        def decorate(function: RuleFunction) -> RuleFunction:
+            self._register(function, roots, makes, exact, phase, admits)
+            return function
+
+        return decorate
+
+    def whole_pass(
+        self, phase: Phase | None = None, *, makes: str | Sequence[str] = (), exact: bool = True
+    ) -> Callable[[PassFunction], PassFunction]:
         """A pass takes the rewriter and its own options, and returns how much it changed."""
 
         def decorate(function: PassFunction) -> PassFunction:
-            self._register(function, (), True, phase)
+            self._register(function, (), makes, exact, phase, None)
             return function
 
         return decorate
 
-    def _register(self, function: Callable[..., Any], roots: tuple[str, ...], exact: bool, phase: Phase | None) -> None:
-        name = function.__name__.replace("_", "-")
-        register(Step(name, self.name, self.dialect, self.phase if phase is None else phase, function, roots, exact))
+    def _register(
+        self,
+        function: Callable[..., Any],
+        roots: Sequence[str],
+        makes: str | Sequence[str],
+        exact: bool,
+        phase: Phase | None,
+        admits: Callable[[str, frozenset[str]], bool] | None,
+    ) -> None:
+        name, when = function.__name__.replace("_", "-"), self.phase if phase is None else phase
+        made = (makes,) if isinstance(makes, str) else tuple(makes)
+        register(Step(name, self.name, self.dialect, when, function, tuple(roots), exact, made, admits))
 
 
 def steps(dialect: str | None = None) -> list[Step]:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 from progopt.exporter.reports.markdown import escape_around_code, table
 from progopt.optimizers import registry
-from progopt.optimizers.registry import EVERY_DIALECT
+from progopt.optimizers.registry import EVERY_DIALECT, USER_FAMILY
 
-USER_FAMILY = "user"
 _FORMATS = {EVERY_DIALECT: "Every format", "onnx": "ONNX", "graphengine": "GraphEngine"}
 _PADDLE = {"programdesc": "ProgramDesc", "pir": "PIR"}  # Most rules serve both, and are listed once.
 _PHASE_MARKS = {"normalize": " (normalization)", "on_request": " (only by name, from Python)"}

@@ -1,3 +1,3 @@
-"""Passes that know no dialect."""
+"""What every dialect shares: passes, the algebra of affine maps, and the search for where rounding matters."""
 
 FAMILIES = ("dead_code", "duplicates")

@@ -18,7 +18,7 @@ def remove_dead_ops(rw: Rewriter) -> int:
         for op in reversed(block.ops):  # Users first, so one sweep clears a whole dead chain.
             is_last = block is rw.program.main and op.next is op.previous  # A program must not be empty.
             if not is_last and not any(result.uses for result in op.outputs) and rw.dialect.is_pure(op):
-                block.remove_op(op)
+                rw.remove_op(op)
                 erased += 1
             elif op.blocks:
                 erased += sum(sweep(body) for body in op.blocks)
@@ -38,8 +38,8 @@ def remove_unused_vars(rw: Rewriter, keep: Collection[str] = ()) -> int:
                 continue
             loader = value.writers[0] if value.data and len(value.writers) == 1 else None
             if loader and rw.dialect.is_pure(loader) and loader.next is not loader.previous:
-                block.remove_op(loader)  # An op that only loads a weight goes with it.
+                rw.remove_op(loader)  # An op that only loads a weight goes with it.
             if not value.writers:
-                del block.vars[value.name]
+                rw.remove_var(value)
                 removed += 1
     return removed

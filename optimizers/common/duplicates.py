@@ -72,8 +72,6 @@ def _share_ops(block: Block, outer: list[dict[Hashable, Op]], rw: Rewriter) -> i
         first = next((table[key] for table in outer if key in table), None) or seen.setdefault(key, op)
         if first is not op and first.is_alive and rw.replace_op(op, first.outputs):
             shared += 1
-            if op in rw.exact_ops:
-                rw.exact_ops.add(first)
     return shared
 
 

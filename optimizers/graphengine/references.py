@@ -60,6 +60,7 @@ def _upstream_first(references: list[Op]) -> Iterator[Op]:
 
 def _delete(reference: Op, rw: Rewriter) -> None:
     value, source = reference.inputs[0], reference.attrs[_SOURCE]
+    rw.log_edit(reference)  # Control edges and the graph's lists of nodes are this dialect's own.
     _record_source(value, source, rw)
     earlier = [operand.writers[0] for operand in reference.inputs if operand is not ABSENT]
     for reader in dict.fromkeys(user for result in reference.outputs for user in result.users):
@@ -71,7 +72,7 @@ def _delete(reference: Op, rw: Rewriter) -> None:
         if reader.is_alive and reader is not reference:  # The graph's outputs have no order to keep.
             _run_after(reader, [op for op in earlier if op is not reference])
     _leave_interface(reference, value.writers[0], rw)
-    reference.block.remove_op(reference)
+    rw.remove_op(reference)
     for unread in dict.fromkeys(operand for operand in reference.inputs if operand.writers and not operand.uses):
         unread.writers.pop().outputs.remove(unread)  # A node lists only the outputs that something reads.
     rw.release([*reference.inputs, *reference.outputs])
@@ -82,9 +83,7 @@ def _delete(reference: Op, rw: Rewriter) -> None:
 def _record_source(value: Value, source: str, rw: Rewriter) -> None:
     attrs, key = value.writers[0].attrs, f"output_desc_attr_{_SOURCE}:{split_edge(value.name)[1]}"
     if attrs.get(key, source) != source:
-        rw.program.warnings.append(
-            f"'{value.name}' is said to live in both '{attrs[key]}' and '{source}'; only '{source}' is recorded"
-        )
+        rw.warn(f"'{value.name}' is said to live in both '{attrs[key]}' and '{source}'; only '{source}' is recorded")
     attrs[key] = source
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir.graph import Block, Op, Value
@@ -13,6 +13,13 @@ if TYPE_CHECKING:
     from progopt.optimizers.ir.tensor import Tensor
 
 
+class Sensitivity(NamedTuple):
+    """The ops at which a change that is invisible elsewhere can show in an output."""
+
+    to_rounding: set[Op]
+    to_sign_of_zero: set[Op]
+
+
 class Dialect:
     """One instance belongs to one program. The defaults assume nothing, so they allow no rewrite."""
 
@@ -20,6 +27,11 @@ class Dialect:
     data_ops: frozenset[str] = frozenset()  # Types that only hold data, and are not counted as ops.
     commutative_ops: frozenset[str] = frozenset()  # Kinds whose two operands may swap places.
     quantizers: frozenset[str] = frozenset()
+
+    @property
+    def opset(self) -> int:
+        """The version of its standard ops, where the format has one."""
+        return 0
 
     def describe(self, program: Program) -> str:
         """The format and its version, for people."""
@@ -48,13 +60,17 @@ class Dialect:
         """Whether a variable must stay declared though no op uses it."""
         return value.is_input
 
-    def magnifies_rounding(self, op: Op) -> bool:
-        """Whether only exact rules may fire anywhere upstream of the op, as of a quantizer."""
-        return op.type in self.quantizers
+    def sensitivity(self, program: Program) -> Sensitivity:
+        ops = set(program.walk())
+        return Sensitivity(ops, ops)
 
-    def rounding_sensitive(self, program: Program) -> set[Op]:
-        """Ops at which only exact rules may fire, besides those upstream of one that magnifies rounding."""
-        return set()
+    def has_op(self, op_type: str) -> bool:
+        """Whether the program's version of the format has this op."""
+        return True
+
+    def fault_of(self, op: Op) -> str | None:
+        """Why the format would not take an op that a rule has made."""
+        return None
 
     def check(self, program: Program) -> None:
         """Refuse a program that cannot be exported."""
@@ -68,12 +84,26 @@ class Dialect:
     def annotate(self, op: Op) -> None:
         """Work out the facts of an op that a rule has just made."""
 
+    def admit(self, op: Op) -> None:
+        """Take note of an op that a rule has just put into the program."""
+
     def make_constant(self, tensor: Tensor, before: Op) -> Value:
-        """Declare data that `before` and later ops can read."""
-        value = before.block.declare(Value(before.block.program.fresh_name("const")))
+        value = Value("const")
         value.store(tensor)
-        value.persistable = True
+        self.declare_constant(value, before)
         return value
+
+    def declare_constant(self, value: Value, before: Op) -> None:
+        """Name and declare new data, so that `before` and later ops can read it."""
+        value.name, value.persistable = before.block.program.fresh_name(value.name), True
+        before.block.declare(value)
+
+    def rehome(self, value: Value, block: Block) -> None:
+        """Declare in `block` a variable of a block within it."""
+        if value.name in block.vars:
+            value.name = block.program.fresh_name(value.name)
+        value.record = None
+        block.declare(value)
 
     def can_replace(self, old: Value, new: Value) -> bool:
         """Whether the readers of `old` may read `new` instead."""

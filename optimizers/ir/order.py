@@ -76,15 +76,32 @@ def in_dependency_order(ops: Collection[Op]) -> list[Op]:
     return list(graphlib.TopologicalSorter(writers).static_order())
 
 
-def first_of(ops: Collection[Op]) -> Op:
-    """The earliest of some ops of one block. The cost is at most their number times the distance between them."""
-    members = set(ops)
-    walkers = {op: op for op in ops}
-    while len(walkers) > 1:
-        for op, place in list(walkers.items()):
-            if place.previous is place.block.exit:
-                return op
-            walkers[op] = place.previous
-            if place.previous in members:
-                del walkers[op]
-    return next(iter(walkers))
+def in_program_order(ops: Collection[Op]) -> list[Op]:
+    """Some ops of one block, sorted. The cost is the distance between them, not the length of the block."""
+    start, missing = next(iter(ops)), len(ops) - 1
+    end = start.block.exit
+    earlier: list[Op] = []
+    later: list[Op] = []
+    back, ahead = start.previous, end if start is end else start.next
+    while missing and (back is not end or ahead is not end):
+        if back is not end:
+            earlier += [back] * (back in ops)
+            back = back.previous
+        if ahead is not end:
+            later += [ahead] * (ahead in ops)
+            ahead = ahead.next
+        missing = len(ops) - 1 - len(earlier) - len(later)
+    return [*reversed(earlier), start, *later, *[end] * missing]
+
+
+def within_one_block(ops: list[Op], also: Op | None) -> list[Op]:
+    """Each op, or the op that holds it, in the innermost block that holds them all and `also`."""
+    chains = {block: _nesting(block) for block in {op.block for op in [*ops, also or ops[0]]}}
+    if len(chains) == 1:
+        return ops
+    depth = sum(len(set(level)) == 1 for level in zip(*chains.values(), strict=False))
+    return [(chain[depth].parent if len(chain := chains[op.block]) > depth else None) or op for op in ops]
+
+
+def _nesting(block: Block) -> list[Block]:
+    return [*_nesting(block.parent.block), block] if block.parent else [block]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from progopt.optimizers.ir import Op, Program
-from progopt.optimizers.onnx.facts.rounding import QUANTIZERS, before_steps, magnifies_rounding
+from progopt.optimizers.ir.dialect import Sensitivity
+from progopt.optimizers.onnx.facts.rounding import QUANTIZERS, sensitivity
 from progopt.optimizers.onnx.model.semantics import OnnxSemantics
 from progopt.optimizers.onnx.model.tidy import tidy
 
@@ -15,11 +16,8 @@ class OnnxDialect(OnnxSemantics):
 
     quantizers = QUANTIZERS
 
-    def magnifies_rounding(self, op: Op) -> bool:
-        return magnifies_rounding(op)
-
-    def rounding_sensitive(self, program: Program) -> set[Op]:
-        return before_steps(program)
+    def sensitivity(self, program: Program) -> Sensitivity:
+        return sensitivity(program)
 
     def analyze(self, program: Program) -> None:
         from progopt.optimizers.onnx.facts.shapes.analysis import Analysis

@@ -24,7 +24,7 @@ def repair_weights(rw: Rewriter) -> int:
         if not isinstance(declaration, Declaration) or not declaration.is_damaged:
             continue
         if data := (declaration.origin or value).data:
-            value.store(data)
+            rw.store(value, data)
             value.persistable, declaration.is_damaged, declaration.twins = True, False, []
             repaired.append(value)
     if repaired:
@@ -64,8 +64,9 @@ def drop_fetch_shims(rw: Rewriter) -> int:
         while reader and (shim := _shim_before(reader.inputs[0] if reader is fetch else operand(reader), dialect)):
             if keeps_last and dialect.is_fetched(shim.output):
                 break
-            shim.output.replace_uses(operand(shim))
-            rw.erase(shim)
+            rw.set_inputs([(user, index, operand(shim)) for user, index in shim.output.uses])
+            if shim.is_alive:
+                rw.erase(shim)
             dropped += 1
     if dropped:
         rw.note("fetch-shim", f"dropped {dropped} fetch shim{'s' * (dropped > 1)}")
@@ -89,9 +90,11 @@ def strip_stack_traces(rw: Rewriter) -> int:
         return 0
     traces = devices = 0
     for op in rw.program.walk():
-        traces += op.attrs.pop("op_callstack", None) is not None
+        if "op_callstack" in op.attrs:
+            rw.set_attrs(op, op_callstack=None)
+            traces += 1
         if isinstance(device := op.attrs.get("op_device"), str) and device:
-            op.attrs["op_device"] = ""
+            rw.set_attrs(op, op_device="")
             devices += 1
     if traces:
         rw.note("stack-traces", f"stripped op_callstack from {traces} op{'s' * (traces > 1)}")
@@ -112,7 +115,7 @@ def warn_of_auc_state(rw: Rewriter) -> int:
                 f"the state of {op.label} is not zero ({', '.join(names)}), so its result includes earlier batches. "
                 "Reset the metric before saving the model."
             )
-            rw.program.warnings += [warning] if warning not in rw.program.warnings else []
+            rw.warn(warning)
     return 0
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from progopt.optimizers.errors import UsageError
-from progopt.optimizers.ir import Array, DType, Op, Program, Tensor, Value
+from progopt.optimizers.ir import Array, DType, Op, Program, Value
 from progopt.optimizers.paddle.dialect import PaddleDialect
 
 if TYPE_CHECKING:
@@ -74,15 +74,14 @@ class PirDialect(PaddleDialect):
             return op.output.persistable and op.output not in self.pinned
         return super().is_pure(op)
 
-    def annotate(self, op: Op) -> None:
+    def admit(self, op: Op) -> None:
         for value in op.outputs:
             op.block.rename(value, f"%{self.result(value).id}")
-        super().annotate(op)
+        super().admit(op)
 
-    def make_constant(self, tensor: Tensor, before: Op) -> Value:
-        value = super().make_constant(tensor, before)
+    def declare_constant(self, value: Value, before: Op) -> None:
+        super().declare_constant(value, before)
         self.writes.add(self._load(value))
-        return value
 
     def _load(self, weight: Value) -> Op:
         op = weight.block.insert(Op(PARAMETER, (), [weight]), weight.block.exit.next)

@@ -6,8 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from progopt.optimizers.common.rounding import ops_upstream
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import ABSENT, Array, Dialect, Op, Program, Tensor, Value
+from progopt.optimizers.ir import ABSENT, Array, Dialect, Op, Program, Value
+from progopt.optimizers.ir.dialect import Sensitivity
 from progopt.optimizers.paddle import effects, shapes, signatures
 from progopt.optimizers.paddle.writes import Writes
 
@@ -61,10 +63,20 @@ class PaddleSemantics(Dialect, ABC):
 
     def annotate(self, op: Op) -> None:
         self.classify(op)
-        self.writes.add(op)
         shapes.infer(op)
         for value in op.outputs:
             value.shape = None if value.dims is None else shapes.declared(value.dims)
+
+    def admit(self, op: Op) -> None:
+        self.writes.add(op)
+
+    def sensitivity(self, program: Program) -> Sensitivity:
+        ops = list(program.walk())
+        quantized = [value for op in ops if op.type in self.quantizers for value in op.inputs]
+        handovers = {value: op.reads() for op in ops if op.blocks for value in op.outputs}
+        upstream = ops_upstream(quantized, lambda _: False, handovers)
+        inner = {each for op in upstream for block in op.blocks for each in block.walk()}
+        return Sensitivity(upstream | inner, set())
 
     def check(self, program: Program) -> None:
         if not self.fetches(program):
@@ -135,10 +147,9 @@ class PaddleSemantics(Dialect, ABC):
         """A model without a parameter file is loaded differently, so it must not gain one."""
         return self.has_parameters
 
-    def make_constant(self, tensor: Tensor, before: Op) -> Value:
-        value = super().make_constant(tensor, before.block.program.main.exit)
+    def declare_constant(self, value: Value, before: Op) -> None:
+        super().declare_constant(value, before.block.program.main.exit)
         shapes.describe_weight(value)
-        return value
 
     def names(self, program: Program) -> dict[str, Value]:
         """The main block's values, by every name that a user may give them."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from progopt.optimizers.targets.forms import ON_REQUEST
+
 
 class Kernel(NamedTuple):
     """How far an op is implemented. What is left out has no limit."""
@@ -26,7 +28,12 @@ class Target(NamedTuple):
     only_ops: frozenset[str] | None = None  # If given, no rule makes another op type.
 
     def allows(self, form: str) -> bool:
-        return form not in self.avoids and form not in self.lacks
+        if form in self.avoids or form in self.lacks:
+            return False
+        return form in self.wants or not (form in ON_REQUEST or "::" in form)
+
+    def wanting(self, *forms: str) -> Target:
+        return self._replace(wants=self.wants.union(forms))
 
     def allows_op(self, op_type: str, dtype: str | None, opset: int) -> bool:
         """Whether a rule may make this op on data of this type."""

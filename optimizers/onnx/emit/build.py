@@ -13,12 +13,7 @@ from progopt.optimizers.rewriter import Rewriter
 
 
 def opset(rw: Rewriter) -> int:
-    return onnx_dialect(rw).opset
-
-
-def has_op(rw: Rewriter, op_type: str) -> bool:
-    expected = onnx_dialect(rw).signature(op_type)
-    return expected is not None and not expected.schema.deprecated
+    return rw.dialect.opset
 
 
 def with_axes(rw: Rewriter, op_type: str, x: Value, axes: Sequence[int], **attrs: Any) -> Value:

@@ -33,11 +33,5 @@ def apply_edits(edits: list[Edit], dropped: Op, rw: Rewriter) -> bool:
     old = [*(op.optional(position) for op, position, _ in edits), *dropped.inputs]
     if not can_afford(rw, [edit.tensor for edit in edits], old, MOST_GROWTH_BYTES):
         return False
-    for op, position, tensor in edits:
-        rw.anchor = op
-        if position < len(op.inputs):
-            rw.set_input(op, position, rw.constant(tensor))
-        else:
-            op.set_inputs([*op.inputs, rw.constant(tensor)])
-    rw.anchor = dropped
+    rw.set_inputs([(op, position, rw.constant(tensor)) for op, position, tensor in edits])
     return True

@@ -85,7 +85,7 @@ def _size(rw: Rewriter, size: Dim, holders: tuple[Value, ...]) -> Value:
     """The size as a vector. It is read far upstream, since a second reader would keep a value from being fused."""
     if isinstance(size, int):
         return rw.ints([size])
-    holder = next(value for value in (*rw.anchor.block.root.inputs, *holders) if size in (value.dims or ()))
+    holder = next(value for value in (*holders[0].block.root.inputs, *holders) if size in (value.dims or ()))
     for _ in range(_LOOK_BACK):
         earlier = holder.producer.inputs if holder.producer else []
         holder = next((value for value in earlier if size in (value.dims or ())), holder)

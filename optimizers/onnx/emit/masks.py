@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from progopt.optimizers.common.affine import may_carry
 from progopt.optimizers.ir import Array, Value
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.elements import uniform
@@ -21,6 +22,7 @@ _STEP_TO_ZERO = np.nextafter(np.float32(1), np.float32(0))  # A float times it i
 _SELECTIONS = (*VIEWS, "Expand", "Tile", "Transpose", "Slice", "Gather")
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 _DEPTH = 8
+SWAMPING_FILL = -1e30  # Adding a score to it changes nothing.
 
 
 def extremes(mask: Value, depth: int = _DEPTH) -> Array | None:
@@ -46,6 +48,12 @@ def extremes(mask: Value, depth: int = _DEPTH) -> Array | None:
     return _condensed([corners, np.maximum(corners, _LOWEST)])
 
 
+def rounds_scores(mask: Value) -> bool:
+    """Whether it closes with a number, such as -1e4, that takes some of a score's digits and leaves the others."""
+    known = extremes(mask)
+    return known is not None and known[1] > SWAMPING_FILL and not may_carry(known[1], FLOAT32)
+
+
 def _condensed(parts: list[Array | None]) -> Array | None:
     known = [part.ravel() for part in parts if part is not None]
     if not known or len(known) < len(parts):
@@ -57,7 +65,13 @@ def _condensed(parts: list[Array | None]) -> Array | None:
     return np.array([numbers.min(), numbers.min(where=numbers > -np.inf, initial=greatest), greatest], FLOAT32)
 
 
-def lifted_constants(rw: Rewriter, mask: Value) -> Value:
+def lifted(rw: Rewriter, terms: list[Value]) -> list[Value]:
+    """The terms of a mask, all lifted or none: what one of them closes must stay level with what another closes."""
+    higher = [_lifted_constants(rw, term) for term in terms]
+    return higher if all((known := extremes(term)) is not None and _LOWEST not in known for term in higher) else terms
+
+
+def _lifted_constants(rw: Rewriter, mask: Value) -> Value:
     """Where(c, 0, lowest) with the next float in place of the lowest, which costs no op."""
     choice = made_by(mask, "Where")
     if choice is None or {scalar(value) for value in choice.inputs[1:]} != {0, float(_LOWEST)}:

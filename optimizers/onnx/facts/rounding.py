@@ -1,101 +1,243 @@
-"""Ops that turn a change in the last place of their input into a visible one. Upstream, only exact rules fire."""
+"""Where a change in the last place of a float can become a visible one. Only exact rules fire there.
 
+An operand is safe if its op is known not to magnify a small change. Any other, such as that of a Floor, a tree or an
+unknown op, has a step that matters when a value sits exactly on it. That reaches upstream as far as the result of a
+learned layer, which makes such ties implausible. What magnifies without a tie reaches through layers too.
+"""
+
+from __future__ import annotations
+
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 
+import numpy as np
+
+from progopt.optimizers.common.affine import MOST_ELEMENTS, may_carry
+from progopt.optimizers.common.rounding import is_whole, looks_learned, ops_upstream
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
-from progopt.optimizers.onnx.model.operands import made_by
-from progopt.optimizers.onnx.model.types import is_float
+from progopt.optimizers.ir.dialect import Sensitivity
+from progopt.optimizers.onnx.model.op_sets import CALL, MOVES, NORMS, RANDOM_OPS
+from progopt.optimizers.onnx.model.operands import clip_bounds, made_by, scalar
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
 
-QUANTIZERS = frozenset(
-    [
-        "QuantizeLinear",
-        "DynamicQuantizeLinear",
-        "com.microsoft::QuantizeLinear",
-        "com.microsoft::DynamicQuantizeMatMul",
-        "com.microsoft::DynamicQuantizeLSTM",
-        "com.microsoft::MatMulNBits",
-    ]
-)
-_CARRY_A_PHASE = ("Mul", "Add", "Transpose", "Reshape", "Unsqueeze", "Squeeze", "Resize", "Cast")
-_LOOK_BACK = 8
+QUANTIZERS = frozenset([
+    "QuantizeLinear", "DynamicQuantizeLinear", "com.microsoft::QuantizeLinear", "com.microsoft::DynamicQuantizeMatMul",
+    "com.microsoft::DynamicQuantizeLSTM", "com.microsoft::MatMulNBits",
+])  # fmt: skip
+
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+_LAYERS = frozenset([*_PRODUCTS, "Einsum", "LSTM", "GRU", "RNN", "Attention"])
+# They map different values to different ones, so they make no ties.
+_KEEP_APART = frozenset([
+    *MOVES, *NORMS, "Split", "Cast", "Dropout", "BatchNormalization", "InstanceNormalization", "GroupNormalization",
+    "Softmax", "LogSoftmax", "Sigmoid", "Tanh", "Erf", "Exp", "Softplus", "Softsign", "Gelu", "Mish", "Swish", "Elu",
+    "Selu", "Celu", "LeakyRelu", "PRelu", "Neg", "ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool",
+    "DepthToSpace", "SpaceToDepth", "RotaryEmbedding",
+])  # fmt: skip
+_KEEP_SIZES_APART = ("Abs", "Pow", "Sqrt", "Log", "Reciprocal", "ReduceL1", "ReduceL2", "ReduceSumSquare")
+# A small change of any operand is a small change of the results.
+_CONTINUOUS = frozenset([
+    *_LAYERS, *_KEEP_APART, *RANDOM_OPS - {"Bernoulli", "Multinomial"}, "Mul", "Sum", "Mean", "Min", "Max", "Abs",
+    "Relu", "Clip", "HardSigmoid", "HardSwish", "Sin", "Cos", "Atan", "Sinh", "Cosh", "Asinh", "Where", "Concat", "Pad",
+    "Trilu", "CumSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare",
+    "ReduceLogSumExp", "GlobalMaxPool", "LpPool", "GlobalLpPool", "LRN", "GatherElements", "GatherND", "Scatter",
+    "ScatterElements", "ScatterND", "Compress", "ReverseSequence", "CenterCropPad", "Col2Im", "MaxUnpool", "DFT",
+    "STFT", "Det", "DeformConv", "AffineGrid", "DequantizeLinear", "IsNaN", "IsInf", "Shape", "Size", "EyeLike",
+    "SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceAt", "SequenceLength", "SplitToSequence",
+    "ConcatFromSequence", "Optional", "OptionalGetElement", "OptionalHasElement", "If", "Loop", "Scan", CALL,
+    "ai.onnx.ml::Scaler", "ai.onnx.ml::LinearRegressor", "ai.onnx.ml::ArrayFeatureExtractor",
+]) - {"Cast"}  # fmt: skip
+_CONTINUOUS_IN_DATA = ("Resize", "Upsample", "RoiAlign", "MaxRoiPool")  # Their other operands pick elements.
+_WITH_INDICES = ("MaxPool", "TopK")
+_CARRY_A_PHASE = (*MOVES, "Mul", "Div", "Add", "Sub", "Neg", "Resize", "Cast", "Concat", "Pad")
+_LOOK_BACK = 12
+_CLEAR_OF_ZERO = 2.0**-10  # A root, logarithm or quotient of a number this large magnifies by at most a thousand.
 
 
-def magnifies_rounding(op: Op) -> bool:
-    """A quantizer; the sine of a running sum, as in a vocoder; or the angle of a point, which wraps around."""
-    if op.type in QUANTIZERS:
-        return True
-    if op.kind == "Atan":
-        return made_by(op.inputs[0], "Div") is not None
-    return op.kind in ("Sin", "Cos") and _is_running_sum(op)
+def sensitivity(program: Program) -> Sensitivity:
+    ops = list(program.walk())
+    steps = [value for op in ops if op.kind not in _CONTINUOUS for value in stepped_operands(op)]
+    magnified = [value for op in ops if magnifies_without_a_tie(op) for value in op.inputs]
+    divisors = [op.inputs[op.kind == "Div"] for op in ops if op.kind in ("Div", "Reciprocal", "Pow") and _has_pole(op)]
+    handovers = _handovers(program, ops)
+    ties = _Ties()
+    return Sensitivity(
+        ops_upstream(steps, ties.are_implausible, handovers) | ops_upstream(magnified, lambda _: False, handovers),
+        ops_upstream(divisors, lambda value: _floor(value) > 0 or ties.are_implausible(value), handovers),
+    )
 
 
-def _is_running_sum(op: Op) -> bool:
+def stepped_operands(op: Op) -> Sequence[Value]:
+    """The operands of which a small change is not known to stay small."""
+    if op.kind in _CONTINUOUS:
+        return ()
+    match op.kind:
+        case "Add" | "Sub":
+            return op.inputs if any(map(_is_large_offset, op.inputs)) else ()
+        case "Cast" | "CastLike":
+            return op.inputs[:1] if op.output.dtype is None or is_whole(op.output) else ()
+        case "Div" | "Reciprocal" | "Log":
+            return () if _is_clear_of_zero(op.inputs[-1]) else op.inputs[-1:]
+        case "Sqrt":
+            return () if _is_clear_of_zero(op.inputs[0]) or _is_sum_of_squares(op.inputs[0]) else op.inputs
+        case "Pow":
+            exponent = scalar(op.inputs[1])
+            is_polynomial = exponent is not None and exponent >= 0 and exponent % 1 == 0
+            is_length = exponent == 0.5 and _is_sum_of_squares(op.inputs[0])
+            return () if is_polynomial or is_length or _is_clear_of_zero(op.inputs[0]) else op.inputs
+        case "GridSample" if op.attrs.get("mode") != "nearest":
+            return ()
+    if op.kind in _CONTINUOUS_IN_DATA:
+        return op.inputs[1:]
+    if op.kind in _WITH_INDICES and not any(result.uses for result in op.outputs[1:]):
+        return ()
+    return [*op.inputs, *(result for block in op.blocks for result in block.outputs)]
+
+
+def magnifies_without_a_tie(op: Op) -> bool:
+    """A quantizer, spelled out or not; the sine of a running sum, as in a vocoder; or an angle, which wraps around."""
+    match op.kind:
+        case "Atan":
+            return made_by(op.inputs[0], "Div") is not None
+        case "Sin" | "Cos":
+            return _is_running_sum(op.inputs[0])
+        case "Mod":
+            return not is_whole(op.output)
+        case "Round":
+            return _is_scaled_back(op.output)
+        case "Cast" | "CastLike":
+            dtype = op.output.dtype
+            return dtype is not None and dtype.name.startswith("float") and dtype.itemsize == 1
+    return op.type in QUANTIZERS
+
+
+def _is_running_sum(phase: Value) -> bool:
+    values = [phase]
     for _ in range(_LOOK_BACK):
-        phase = next((value for value in op.inputs if not value.constant), op.inputs[0])
-        if made_by(phase, "CumSum"):
-            return is_float(phase.dtype)
-        if (earlier := made_by(phase, *_CARRY_A_PHASE)) is None:
-            return False
-        op = earlier
+        if any(made_by(value, "CumSum") and not is_whole(value) for value in values):
+            return True
+        earlier = {op: None for value in values if (op := made_by(value, *_CARRY_A_PHASE))}
+        values = [value for op in earlier for value in op.inputs if not is_whole(value)][:_LOOK_BACK]
     return False
 
 
-_STEPS = frozenset(
-    ["Floor", "Ceil", "Round", "Sign", "Mod", "Range", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
-)
-_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
-# Their results do not sit exactly on a step, as those of arithmetic on counts and sizes do.
-_LAYERS = frozenset([*_PRODUCTS, "LSTM", "GRU", "RNN", "Softmax", "Sigmoid", "Shape"])
+def _is_scaled_back(levels: Value) -> bool:
+    for _ in range(_LOOK_BACK):
+        reader = levels.only_user
+        if reader is None or reader.kind not in ("Clip", "Min", "Max", "Add", "Sub", "Cast"):
+            return reader is not None and reader.kind in ("Mul", "Div") and not is_whole(levels)
+        levels = reader.output
+    return False
 
 
-def before_steps(program: Program) -> set[Op]:
-    """The ops between the last layer and an op that rounds, truncates or compares, as in position buckets."""
-    ops = list(program.walk())
-    pending = [value for op in ops for value in _stepped_operands(op)]
-    handovers = _handovers(program, ops) if pending else {}
-    found: set[Op] = set()
-    while pending:
-        value = pending.pop()
-        pending += handovers.pop(value, ())
-        op = value.producer
-        if op and op not in found and not _ends_layer(op) and not value.data:
-            found.add(op)
-            pending += [*op.inputs, *(result for block in op.blocks for result in block.outputs)]
-    return found
+def _is_large_offset(value: Value) -> bool:
+    """Adding it rounds the other operand, and taking it away leaves the error of a far larger number."""
+    data = value.constant
+    if data is None or is_whole(value) or not 0 < data.size <= MOST_ELEMENTS:
+        return False
+    sizes = (np.abs(piece.astype(np.float64)).min() for piece in data.pieces())
+    return not any(may_carry(size, np.dtype(np.float32)) for size in sizes)
 
 
-def _ends_layer(op: Op) -> bool:
-    if op.kind in ("Add", "BatchNormalization"):
-        return any(made_by(value, *_PRODUCTS) for value in op.inputs)
-    return op.kind in _LAYERS
+def _has_pole(op: Op) -> bool:
+    return op.kind != "Pow" or (exponent := scalar(op.inputs[1])) is None or exponent < 0
 
 
-def _stepped_operands(op: Op) -> list[Value]:
-    if op.kind in ("Resize", "Upsample"):
-        return op.inputs[1:3]
-    if op.kind in _STEPS or (op.kind in ("Cast", "CastLike") and _is_whole(op.output)):
-        return [value for value in op.inputs if not _is_whole(value)]
-    return []
+def _is_clear_of_zero(value: Value, reach: int = _LOOK_BACK) -> bool:
+    """Whether a small change upstream is small beside the value itself."""
+    if value.constant or _floor(value) >= _CLEAR_OF_ZERO or made_by(value, "Exp", "Sigmoid", "Softplus", "Softmax"):
+        return True
+    if _is_sum_of_squares(value):  # With an epsilon, as in every norm.
+        return _floor(value) > 0
+    op = made_by(value, *MOVES, "Sqrt", "ReduceSum", "ReduceMean")
+    if op is None or not reach or (op.kind.startswith("Reduce") and _floor(op.inputs[0]) < 0):
+        return False
+    return _is_clear_of_zero(op.inputs[0], reach - 1)
 
 
-def _is_whole(value: Value) -> bool:
-    return value.dtype is not None and value.dtype.kind in "iub"
+def _is_sum_of_squares(value: Value, reach: int = _LOOK_BACK) -> bool:
+    op = value.producer
+    if op is None or not reach:
+        return False
+    if op.kind in ("Mul", "Pow"):
+        return op.inputs[0] is op.inputs[1] if op.kind == "Mul" else scalar(op.inputs[1]) == 2
+    if op.kind == "Add":
+        return all(_floor(term) >= 0 if term.constant else _is_sum_of_squares(term, reach // 2) for term in op.inputs)
+    is_sum = op.kind in (*MOVES, "ReduceSum", "ReduceMean", "GlobalAveragePool")
+    return op.kind == "ReduceSumSquare" or (is_sum and _is_sum_of_squares(op.inputs[0], reach - 1))
+
+
+def _floor(value: Value, reach: int = _LOOK_BACK) -> float:
+    """A number that no element is below, whatever the rounding upstream."""
+    if (number := scalar(value)) is not None:
+        return float(number)
+    op = value.producer
+    if op is None or not reach:
+        return -math.inf
+    if op.kind in ("Add", "Max"):
+        floors = [_floor(term, reach // 2) for term in op.inputs[:2]]
+        return max(floors) if op.kind == "Max" else sum(floors)
+    if op.kind in ("Clip", "Relu"):
+        return min(clip_bounds(op) or [-math.inf])
+    if op.kind in (*MOVES, "ReduceMean", "Sqrt"):
+        inner = _floor(op.inputs[0], reach - 1)
+        return math.sqrt(max(inner, 0)) if op.kind == "Sqrt" else inner
+    is_positive = op.kind in ("Abs", "Exp", "Sigmoid", "Softplus", "Softmax", "ReduceL1", "ReduceL2")
+    return 0.0 if is_positive or _is_sum_of_squares(value, reach - 1) else -math.inf
+
+
+class _Ties:
+    """Which values carry the result of a learned layer."""
+
+    def __init__(self) -> None:
+        self._known: dict[Value, bool] = {}
+
+    def are_implausible(self, value: Value, reach: int = _LOOK_BACK) -> bool:
+        if value not in self._known:
+            op = value.producer
+            self._known[value] = bool(op and reach and self._carries_layer(op, reach - 1))
+        return self._known[value]
+
+    def _carries_layer(self, op: Op, reach: int) -> bool:
+        if op.kind in _LAYERS:
+            weights = op.inputs[:2]
+            return any(map(_is_learned, weights)) or any(self.are_implausible(value, reach) for value in weights)
+        if op.kind in _KEEP_APART or op.kind in _KEEP_SIZES_APART:
+            return not is_whole(op.inputs[0]) and self.are_implausible(op.inputs[0], reach)
+        if op.kind not in ("Add", "Sub", "Mul", "Div", "Concat"):
+            return False
+        data = [value for value in op.inputs if not value.constant]
+        constants = [value for value in op.inputs if value.constant]
+        if op.kind in ("Add", "Sub") and not constants:
+            return any(self.are_implausible(value, reach) for value in reversed(data))
+        # Arithmetic with single numbers may be meant to hit a step, for a layer's result of 0 or its bias.
+        is_bias = op.kind == "Add" and any(made_by(value, *_PRODUCTS) for value in data)
+        if any(_is_large_offset(value) or not (is_bias or _is_learned(value)) for value in constants):
+            return False
+        return bool(data) and all(self.are_implausible(value, reach) for value in data)
+
+
+def _is_learned(value: Value) -> bool:
+    for _ in range(_LOOK_BACK):
+        if value.constant or not (op := made_by(value, *MOVES, "Cast")):
+            break
+        value = op.inputs[0]
+    return value.constant is not None and looks_learned(value.constant)
 
 
 def _handovers(program: Program, ops: list[Op]) -> dict[Value, list[Value]]:
-    """Where the inputs of loop bodies and functions, and the results of calls, come from."""
-    functions = defaultdict(list)
-    for body in program.roots[1:]:
-        functions[body.name].append(body)
+    """Where the inputs of bodies and functions, and the results of their ops and calls, come from."""
+    dialect = onnx_dialect(program)
     sources: dict[Value, list[Value]] = defaultdict(list)
     for op in ops:
         for body in op.blocks:
-            for value in body.inputs:
+            for value in (*body.inputs, *op.outputs):
                 sources[value] += [*op.inputs, *body.outputs]
-        for body in functions.get(op.type, ()):
-            for parameter, argument in zip(body.inputs, op.inputs, strict=False):
+        if callee := dialect.callee(op):
+            for parameter, argument in zip(callee.inputs, op.inputs, strict=False):
                 sources[parameter].append(argument)
-            for result, returned in zip(op.outputs, body.outputs, strict=False):
+            for result, returned in zip(op.outputs, callee.outputs, strict=False):
                 sources[result].append(returned)
     sources.pop(ABSENT, None)
     return sources

@@ -56,7 +56,7 @@ def _from_table(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tens
     operands = [data[value] for value in op.inputs if value is not ABSENT]
     if kernel is None or shape is None or math.prod(filter(None, shape)) > limits.TENSOR_BYTES:
         return None
-    if any(tensor.dtype.hasobject for tensor in operands) or (op.kind in ROUNDED and op in rw.exact_ops):
+    if any(tensor.dtype.hasobject for tensor in operands) or (op.kind in ROUNDED and not rw.may_round(op)):
         return None
     result = kernel(op, operands, shape)
     results = [] if result is None else [result] if isinstance(result, Tensor) else result

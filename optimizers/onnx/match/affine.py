@@ -1,37 +1,18 @@
-"""Ops that compute `x * scale + shift` with constants, and the arithmetic of moving those into weights."""
+"""Ops that compute `x * scale + shift` with constants, and those constants as a layer's weights want them."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
+from progopt.optimizers.common.affine import MOST_ELEMENTS, ONE, ZERO, Affine, normalizing
 from progopt.optimizers.ir import Array, ArrayTensor, DType, Op, Tensor, Value
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match.runtime_fusions import is_gelu_half
 from progopt.optimizers.onnx.model.operands import rank
-from progopt.optimizers.onnx.model.types import FLOAT16, is_float, same_dtype
+from progopt.optimizers.onnx.model.types import is_float
 
 ARITHMETIC = ("Mul", "Div", "Add", "Sub", "Neg")
 AFFINE_OPS = (*ARITHMETIC, "BatchNormalization")
-MOST_ELEMENTS = 1 << 18
-_ONE, _ZERO = np.ones(()), np.zeros(())
-
-
-class Affine(NamedTuple):
-    """`scale` and `shift` are finite float64 arrays that broadcast into `x`."""
-
-    x: Value
-    scale: Array
-    shift: Array
-
-    @property
-    def scales(self) -> bool:
-        return bool((self.scale != 1).any())
-
-    @property
-    def shifts(self) -> bool:
-        return bool(self.shift.any())
 
 
 def constant_as_float64(value: Value | None) -> Array | None:
@@ -45,14 +26,14 @@ def affine_of(op: Op | None) -> Affine | None:
         return None
     with np.errstate(all="ignore"):
         found = _of_batch_norm(op) if op.kind == "BatchNormalization" else _of_arithmetic(op)
-    if found is None or not (np.isfinite(found.scale).all() and np.isfinite(found.shift).all()):
+    if found is None or not found.is_finite:
         return None
     return None if is_gelu_half(op) else found
 
 
 def _of_arithmetic(op: Op) -> Affine | None:
     if op.kind == "Neg":
-        return Affine(op.inputs[0], -_ONE, _ZERO)
+        return Affine(op.inputs[0], -ONE, ZERO)
     x, constant = op.inputs
     is_reversed = constant.constant is None
     if is_reversed:
@@ -63,12 +44,12 @@ def _of_arithmetic(op: Op) -> Affine | None:
         return None
     match op.kind:
         case "Mul":
-            return Affine(x, numbers, _ZERO)
+            return Affine(x, numbers)
         case "Add":
-            return Affine(x, _ONE, numbers)
+            return Affine(x, ONE, numbers)
         case "Sub":
-            return Affine(x, -_ONE, numbers) if is_reversed else Affine(x, _ONE, -numbers)
-    return None if is_reversed else Affine(x, np.asarray(1 / numbers), _ZERO)
+            return Affine(x, -ONE, numbers) if is_reversed else Affine(x, ONE, -numbers)
+    return None if is_reversed else Affine(x, np.asarray(1 / numbers), ZERO)
 
 
 def is_plain_batch_norm(op: Op) -> bool:
@@ -87,26 +68,7 @@ def _of_batch_norm(op: Op) -> Affine | None:
     if len(parameters) < 4 or len({numbers.size for numbers in parameters}) > 1:
         return None
     gain, bias, mean, variance = (numbers.reshape(-1, *[1] * (count - 2)) for numbers in parameters)
-    scale = gain / np.sqrt(variance + op.attrs.get("epsilon", 1e-5))
-    return Affine(x, scale, bias - mean * scale)
-
-
-def composed(first: Affine | None, second: Affine) -> Affine | None:
-    """`first` and then `second` as one, unless that takes larger constants or changes more than rounding."""
-    if first is None:
-        return None
-    dtype = first.x.dtype
-    if not (is_moderate(first.scale, dtype) and is_moderate(second.scale, dtype) and is_near(first.shift, dtype)):
-        return None
-    parts = (first.scale, first.shift, second.scale, second.shift)
-    if np.broadcast(*parts).size > max(part.size for part in parts):
-        return None
-    moved = first.shift * second.scale
-    shift = moved + second.shift
-    # Adding a number and taking it away again is a way to round, and must stay.
-    if np.abs(shift).max() * 16 < max(np.abs(moved).max(), np.abs(second.shift).max()):
-        return None
-    return Affine(first.x, np.asarray(first.scale * second.scale), np.asarray(shift))
+    return normalizing(x, mean, variance, op.attrs.get("epsilon", 1e-5), gain, bias)
 
 
 def vector_along_axis(numbers: Array, axis: int, x: Value) -> Array | None:
@@ -135,18 +97,8 @@ def on_filter(channels: Array, filter_: Tensor, axis: int, groups: int = 1) -> A
 
 def bias_numbers(bias: Value | None, channels: int) -> Array | None:
     """A constant bias to which numbers for each channel can be added. One that is left out is 0."""
-    numbers = _ZERO if bias is None else constant_as_float64(bias)
+    numbers = ZERO if bias is None else constant_as_float64(bias)
     return numbers if numbers is not None and (numbers.size == 1 or numbers.shape[-1] == channels) else None
-
-
-def weighted_sums(weight: Tensor, factors: Array, axis: int) -> Array:
-    """The sums of `weight * factors` over all axes but one, piece by piece."""
-    sums, spread = np.zeros(weight.shape[axis]), np.broadcast_to(factors, weight.shape)
-    others = tuple(each for each in range(len(weight.shape)) if each != axis)
-    with np.errstate(all="ignore"):
-        for box in weight.boxes():
-            sums[box[axis]] += (weight.read(box) * spread[box]).sum(others)
-    return sums
 
 
 def narrowed(numbers: Array, dtype: DType | None) -> Tensor | None:
@@ -154,15 +106,3 @@ def narrowed(numbers: Array, dtype: DType | None) -> Tensor | None:
     with np.errstate(all="ignore"):
         stored = np.asarray(numbers).astype(dtype)
     return ArrayTensor(stored) if np.isfinite(stored).all() else None
-
-
-def is_moderate(scale: Array, dtype: DType | None) -> bool:
-    """Whether scaling earlier or later than the source does leaves values far from overflow and underflow."""
-    limit = 2.0**6 if same_dtype(dtype, FLOAT16) else 2.0**24
-    sizes = np.abs(scale[scale != 0])
-    return bool(sizes.size and 1 / limit <= sizes.min() and sizes.max() <= limit)
-
-
-def is_near(shift: Array, dtype: DType | None) -> bool:
-    """Whether a shift may come later. A large one would cancel against the data only after both were rounded."""
-    return bool(np.abs(shift).max() <= (1 if same_dtype(dtype, FLOAT16) else 256))

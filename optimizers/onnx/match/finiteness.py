@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from progopt.optimizers.ir import ABSENT, Op, Value
-from progopt.optimizers.onnx.match.formulas import scaling
-from progopt.optimizers.onnx.match.no_ops import constant_operand
+from progopt.optimizers.onnx.match.formulas import constant_operand, scaling
 from progopt.optimizers.onnx.model.op_sets import NORMS, VIEWS
 from progopt.optimizers.onnx.model.operands import perm_of, windows_of
 from progopt.optimizers.onnx.model.types import is_float

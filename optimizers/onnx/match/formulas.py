@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir import Op, Tensor, Value
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
-from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.match.ops import X
 from progopt.optimizers.onnx.model.operands import made_by, only_read_here, scalar
 from progopt.optimizers.onnx.model.types import is_float
+from progopt.optimizers.pattern import Constant, Number, Ops
 
 _DEPTH = 5  # No formula that we look for is deeper, and the limit keeps long chains linear.
 _ROUNDINGS = 2
+_Binary = Ops("Add", "Sub", "Mul", "Div", "Min", "Max")
+_WITH_CONSTANT, _WITH_NUMBER = _Binary(X, Constant("c")), _Binary(X, Number("number"))
 
 
 def number_beside(value: Value, x: Value) -> float | None:
@@ -25,16 +28,17 @@ def number_beside(value: Value, x: Value) -> float | None:
 
 def with_number(op: Op | None) -> tuple[Value, float] | None:
     """The operands of `x op number`."""
-    for x, other in operand_orders(op) if op else ():
-        if (number := number_beside(other, x)) is not None:
-            return x, number
-    return None
+    found = _WITH_NUMBER.match(op.output) if op else None
+    return (found["x"], found["number"]) if found else None
 
 
 def is_rounded(number: float, exact: float, like: Value) -> bool:
     """Whether `number` is `exact`, but for rounding to the type of `like`."""
-    assert like.dtype is not None
-    return math.isclose(number, exact, rel_tol=_ROUNDINGS * float(np.finfo(like.dtype).eps))
+    return (
+        like.dtype is not None
+        and is_float(like.dtype)
+        and math.isclose(number, exact, rel_tol=_ROUNDINGS * float(np.finfo(like.dtype).eps))
+    )
 
 
 def fits_attribute(number: float) -> bool:
@@ -139,7 +143,7 @@ def base_of(op: Op | None, exponent: float) -> Value | None:
     return x if scalar(other) == exponent and broadcasts_into(other.dims, x.dims) else None
 
 
-def argument(value: Value | None, *kinds: str) -> Value | None:
-    """`x`, if `value` is `f(x)` for one of these kinds, and has one reader."""
-    op = only_read_here(value, *kinds) if value else None
-    return op.inputs[0] if op else None
+def constant_operand(op: Op) -> tuple[Value, Tensor] | None:
+    """The operands of `x op constant`."""
+    found = _WITH_CONSTANT.match(op.output)
+    return (found["x"], found["c"].constant) if found else None

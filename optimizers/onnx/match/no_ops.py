@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from progopt.optimizers.ir import DType, Op, Tensor, Value
+from progopt.optimizers.ir import DType, Op, Value
 from progopt.optimizers.onnx.facts.elements import uniform
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
+from progopt.optimizers.onnx.match.ops import (
+    X,
+    Y,
+)
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import perm_of
 from progopt.optimizers.onnx.model.types import is_float, same_dtype
+from progopt.optimizers.pattern import Ops
 
 _NEUTRAL = {
     "Add": 0,
@@ -25,20 +28,7 @@ _NEUTRAL = {
     "Max": -np.inf,
     "Min": np.inf,
 }
-_COMMUTATIVE = frozenset(["Add", "Mul", "And", "Or", "Xor", "Min", "Max", "Equal", "Sum"])
-
-
-def operand_orders(op: Op) -> Iterator[tuple[Value, Value]]:
-    """The two operands, and the other way round too if their order does not matter."""
-    if len(op.inputs) == 2:
-        yield op.inputs[0], op.inputs[1]
-        if op.kind in _COMMUTATIVE:
-            yield op.inputs[1], op.inputs[0]
-
-
-def constant_operand(op: Op) -> tuple[Value, Tensor] | None:
-    """The operands of `x op constant`."""
-    return next(((x, other.constant) for x, other in operand_orders(op) if other.constant), None)
+_BINARY = Ops(*_NEUTRAL)(X, Y)
 
 
 def passed_through(op: Op) -> Value | None:
@@ -48,12 +38,13 @@ def passed_through(op: Op) -> Value | None:
         return x
     if op.kind in ("Cast", "CastLike"):
         return x if x and same_dtype(x.dtype, op.output.dtype) and _is_plain(x.dtype) else None
-    for x, other in operand_orders(op) if op.kind in _NEUTRAL else ():
-        if uniform(other) != _NEUTRAL[op.kind]:
+    for found in _BINARY.bind(op.output, None, {}) if op.outputs else ():
+        operand: Value = found["x"]
+        if uniform(found["y"]) != _NEUTRAL[op.kind]:
             continue
         # An integer Pow goes through floats, and ones can still make the result larger.
-        if (op.kind != "Pow" or is_float(x.dtype)) and broadcasts_into(other.dims, x.dims):
-            return x
+        if (op.kind != "Pow" or is_float(operand.dtype)) and broadcasts_into(found["y"].dims, operand.dims):
+            return operand
     return None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from progopt.optimizers.ir import Op
-from progopt.optimizers.onnx.match.no_ops import constant_operand
+from progopt.optimizers.onnx.match.formulas import constant_operand
 from progopt.optimizers.onnx.model.operands import made_by, scalar
 
 

@@ -6,13 +6,18 @@ import enum
 import functools
 from typing import NamedTuple, cast
 
-from onnx import AttributeProto, defs
+from onnx import AttributeProto, TensorProto, defs
 
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import ABSENT, Op
+from progopt.optimizers.ir import ABSENT, DType, Op
+from progopt.optimizers.onnx.model.types import DTYPES
 
 OLDEST_OPSET = 7  # Before it, broadcasting followed other rules.
 NEWEST_OPSET = defs.onnx_opset_version()
+# What the schemas say in words alone.
+_BROADCASTS_SINCE = dict.fromkeys(["Max", "Min", "Sum", "Mean"], 8)
+_NEGATIVE_AXES_OPSET = 11
+_COUNTED_FROM_THE_FRONT = ("Squeeze", "Unsqueeze", "Flatten", "Concat", "Split", "Slice", "Softmax", "LogSoftmax")
 
 
 class Signature(NamedTuple):
@@ -47,16 +52,50 @@ def signature(op_type: str, opset: int) -> Signature | None:
     )
 
 
+def _wrong_count(op: Op, expected: Signature) -> str | None:
+    if len(op.inputs) not in expected.inputs:
+        return f"it cannot take {len(op.inputs)} inputs"
+    if len(op.outputs) not in expected.outputs:
+        return f"it cannot have {len(op.outputs)} outputs"
+    missing = [name for name in expected.required_attributes if name not in op.attrs]
+    return f"it lacks the attribute '{missing[0]}'" if missing else None
+
+
+def fault_of(op: Op, opset: int) -> str | None:
+    """How an op that a rule has made breaks its schema."""
+    expected = signature(op.type, opset)
+    assert expected
+    if fault := _wrong_count(op, expected):
+        return fault
+    if unknown := op.attrs.keys() - expected.attribute_types.keys():
+        return f"it has no attribute '{min(unknown)}'"
+    formals = _formal_types(op.type, opset)
+    for index, value in enumerate(op.inputs):
+        if value.dtype is not None and value.dtype not in formals[min(index, len(formals) - 1)]:
+            return f"input {index} cannot be {value.dtype}"
+    if opset < _BROADCASTS_SINCE.get(op.type, 0) and len(op.inputs) > 1:
+        shapes = {value.dims for value in op.inputs}
+        return "it does not broadcast" if len(shapes) > 1 or None in shapes else None
+    if opset < _NEGATIVE_AXES_OPSET and op.record is None and op.type in _COUNTED_FROM_THE_FRONT:
+        return "an axis is negative" if min((*op.attrs.get("axes", ()), op.attrs.get("axis", 0))) < 0 else None
+    return None
+
+
+@functools.cache
+def _formal_types(op_type: str, opset: int) -> list[frozenset[DType]]:
+    """The element types that each input takes, in a tensor or in a container of tensors."""
+    expected = signature(op_type, opset)
+    assert expected
+    names = (
+        {text.rpartition("(")[2].rstrip(")").upper() for text in formal.types} for formal in expected.schema.inputs
+    )
+    codes = dict(TensorProto.DataType.items())
+    return [frozenset(DTYPES[codes[name]] for name in each if name in codes) for each in names]
+
+
 def is_understood(op: Op, expected: Signature) -> bool:
     """Whether rules can rely on the op's operands and attributes. Refuses an op that no runtime could load."""
-    fault = ""
-    if len(op.inputs) not in expected.inputs:
-        fault = f"it cannot take {len(op.inputs)} inputs"
-    elif len(op.outputs) not in expected.outputs:
-        fault = f"it cannot have {len(op.outputs)} outputs"
-    elif missing := [name for name in expected.required_attributes if name not in op.attrs]:
-        fault = f"it lacks the attribute '{missing[0]}'"
-    if fault:
+    if fault := _wrong_count(op, expected):
         raise ModelError(
             f"{op.label} is invalid: {fault} at this model's opset",
             "Export the model again, or check the tool that last changed its ops or its opset.",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import ModelProto
 
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import Block, Dialect, DType, Op, Program, Tensor, Value
+from progopt.optimizers.ir import Block, Dialect, DType, Op, Program, Value
 from progopt.optimizers.ir.order import sort_ops
 from progopt.optimizers.onnx.model import schemas
 from progopt.optimizers.onnx.model.op_sets import CALL, QUANTIZATION_PAIR, RANDOM_OPS
@@ -131,13 +131,30 @@ class OnnxSemantics(Dialect):
         blocks, self.unsorted = self.unsorted, []
         return sum(map(sort_ops, blocks))
 
-    def make_constant(self, tensor: Tensor, before: Op) -> Value:
-        block, program = before.block, before.block.program
-        if block.root is not program.main:  # A function has no initializers.
-            value = super().make_constant(tensor, before)
-            block.insert(Op("Constant", (), [value], {"value": tensor}), block.exit.next)
-            return value
-        return super().make_constant(tensor, program.main.exit if self.model.ir_version < 4 else before)
+    def has_op(self, op_type: str) -> bool:
+        if "::" in op_type:  # The target knows those.
+            return True
+        expected = self.signature(op_type)
+        return expected is not None and not expected.schema.deprecated
+
+    def fault_of(self, op: Op) -> str | None:
+        return schemas.fault_of(op, self.opset) if "::" not in op.type and self.signature(op.type) else None
+
+    def admit(self, op: Op) -> None:
+        if domain := op.type.rpartition("::")[0]:
+            self.opsets.setdefault(domain, 1)
+
+    def declare_constant(self, value: Value, before: Op) -> None:
+        block, main = before.block, before.block.program.main
+        is_in_function = block.root is not main
+        super().declare_constant(value, main.exit if self.model.ir_version < 4 and not is_in_function else before)
+        if is_in_function:
+            _write_with_constant_op(value)
+
+    def rehome(self, value: Value, block: Block) -> None:
+        super().rehome(value, block)
+        if block.parent is None and block is not block.program.main and value.data and not value.writers:
+            _write_with_constant_op(value)
 
     def can_replace(self, old: Value, new: Value) -> bool:
         if old in self.needed:
@@ -186,6 +203,11 @@ class OnnxSemantics(Dialect):
         copy.dims, copy.content = value.dims, value.content
         block.insert(Op("Identity", [value], [copy]))
         return copy
+
+
+def _write_with_constant_op(value: Value) -> None:
+    """A function has no initializers."""
+    value.block.insert(Op("Constant", (), [value], {"value": value.data}), value.block.exit.next)
 
 
 def _opsets(record: ModelProto) -> dict[str, int]:

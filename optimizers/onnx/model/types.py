@@ -34,6 +34,11 @@ def is_integer(dtype: DType | None) -> bool:
     return dtype is not None and dtype.kind in "iu"
 
 
+def is_plain_number(dtype: DType | None) -> bool:
+    """Whether it is bool, or an integer or float that numpy has itself."""
+    return dtype is not None and dtype.char in "?bBhHiIlLqQefd"
+
+
 def same_dtype(first: DType | None, second: DType | None) -> bool:
     return first is not None and second is not None and first == second
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from progopt.optimizers.common.affine import Affine, joined_shift
 from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, can_afford
 from progopt.optimizers.onnx.match.affine import (
     ARITHMETIC,
-    Affine,
     affine_of,
     bias_numbers,
-    composed,
     is_plain_batch_norm,
     narrowed,
     on_filter,
@@ -29,13 +28,13 @@ _NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization")
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", *_NORMS)
 
 
-@family.rule("BatchNormalization", exact=False)
+@family.rule("BatchNormalization", reading=_LAYERS, exact=False)
 def fold_batch_norm(op: Op, rw: Rewriter) -> Value | None:
     """BatchNormalization(Conv(x, W, b)) -> Conv(x, W', b'), also after ConvTranspose, Gemm and norms"""
     return _fold_into_producer(op, rw)
 
 
-@family.rule(*ARITHMETIC, exact=False)
+@family.rule(*ARITHMETIC, reading=_LAYERS, exact=False)
 def fold_into_layer_before(op: Op, rw: Rewriter) -> Value | None:
     """Conv(x, W, b) * s + t -> Conv(x, W * s, b * s + t), also after ConvTranspose, Gemm and norms"""
     return _fold_into_producer(op, rw)
@@ -83,8 +82,10 @@ def _new_bias(layer: Op, scale: Array, shift: Array) -> Tensor | None:
     numbers = bias_numbers(bias, scale.size)
     if numbers is None:
         return None
+    dtype = (bias or layer.output).dtype
     with np.errstate(all="ignore"):
-        return narrowed(numbers * layer.attrs.get("beta", 1) * scale + shift, (bias or layer.output).dtype)
+        joined = joined_shift(numbers * layer.attrs.get("beta", 1) * scale, shift, dtype, by_layer=True)
+    return None if joined is None else narrowed(joined, dtype)
 
 
 def _new_weight(layer: Op, scale: Array) -> Tensor | None:
@@ -106,18 +107,16 @@ def _new_weight(layer: Op, scale: Array) -> Tensor | None:
     return None if factors is None else lazy.scaled(weight, factors)
 
 
-@family.rule(*ARITHMETIC, exact=False)
+@family.rule(*ARITHMETIC, reading=ARITHMETIC, exact=False)
 def merge_affine_ops(op: Op, rw: Rewriter) -> Value | None:
     """(x * a + b) * c + d -> x * (a * c) + (b * c + d), where that takes fewer ops and nothing cancels"""
-    if not any(only_read_here(value, *ARITHMETIC) for value in op.inputs):
-        return None
     merged, chain = affine_of(op), [op]
     while merged and len(chain) < 3:
         inner = only_read_here(merged.x, *ARITHMETIC)
         if inner is None or is_layer_norm_tail(inner):
             return None
         chain.append(inner)
-        merged = composed(affine_of(inner), merged)
+        merged = first.then(merged) if (first := affine_of(inner)) else None
         if merged and merged.scales + merged.shifts < len(chain):
             return _in_place_of(chain, merged, rw)
     return None

@@ -1,5 +1,6 @@
 """Scaled dot-product attention as one op, from opset 23."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -8,13 +9,21 @@ from progopt.optimizers.ir.dims import Dims, static
 from progopt.optimizers.onnx.emit import build, heads, masks, views
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match import finiteness
-from progopt.optimizers.onnx.match.formulas import argument, fits_attribute, number_beside, unscaled
-from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.match.formulas import fits_attribute, unscaled
+from progopt.optimizers.onnx.match.ops import (
+    IsNaN,
+    MatMul,
+    Softmax,
+    Where,
+    X,
+    Y,
+)
 from progopt.optimizers.onnx.model.op_sets import NORMS
-from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, perm_of, rank, scalar
+from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, other_input, perm_of, rank, scalar
 from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("attention", "onnx", Phase.FUSE)
 
@@ -22,7 +31,6 @@ EMPTY_INPUTS_WARNING = (
     "onnxruntime's Attention refuses an empty batch or sequence; if you need those, add: --skip fuse-attention"
 )
 _MOST_MASKS = 3
-_SWAMPING_FILL = -1e30  # Adding a score to it changes nothing.
 
 
 class _Scores(NamedTuple):
@@ -33,13 +41,21 @@ class _Scores(NamedTuple):
     masking: tuple[tuple[Op, Value], ...]
 
 
-@family.rule("MatMul", exact=False)
-def fuse_attention(op: Op, rw: Rewriter) -> Value | None:
+def _is_on_last_axis(weights: Value) -> bool:
+    count = rank(weights)
+    return bool(count and axis_of(weights.writers[0], count, -1) == count - 1)
+
+
+SOFTMAX = Softmax(X).where(_is_on_last_axis).named("softmax")
+_TESTED = SOFTMAX.shared.where(lambda weights: len(weights.uses) == 2)
+WEIGHTS = SOFTMAX | Where(IsNaN(_TESTED).named("nan_test"), 0, _TESTED)  # PyTorch's SDPA turns NaN into 0.
+
+
+@family.rewrite(MatMul(WEIGHTS, Y), makes=("Attention", Form.FUSED_ATTENTION), exact=False)
+def fuse_attention(rw: Rewriter, op: Op, softmax: Op, nan_test: Op | None = None) -> Value | None:
     """Softmax(s * Q @ K' + mask) @ V -> Attention(Q, K, V, mask), with grouped heads; only with --opset"""
-    if not (rw.settings.opset_was_raised and build.has_op(rw, "Attention") and same_dtype(op.output.dtype, FLOAT32)):
-        return None
-    softmax, zeroes_nan = _softmax(op.inputs[0])
-    scores = _scores(softmax.inputs[0]) if softmax else None
+    scores = _scores(softmax.inputs[0]) if same_dtype(op.output.dtype, FLOAT32) else None
+    zeroes_nan = nan_test is not None
     if scores is None or (operands := _operands(rw, scores.product, op.inputs[1])) is None:
         return None
     queries, keys, values, scale = *operands[:3], scores.scale * operands[3]
@@ -59,21 +75,8 @@ def fuse_attention(op: Op, rw: Rewriter) -> Value | None:
         inputs.append(build.unsqueeze(rw, mask, [1]) if rank(mask) == len(dims) == 3 else mask)
     counts = {"q_num_heads": 1, "kv_num_heads": 1} if len(dims) == 3 else {}
     result = rw.op("Attention", *inputs, scale=scale, **counts)
-    if EMPTY_INPUTS_WARNING not in rw.program.warnings:
-        rw.program.warnings.append(EMPTY_INPUTS_WARNING)
+    rw.warn(EMPTY_INPUTS_WARNING)
     return _with_zero_weights_for_nan(rw, result, values, dims) if needs_patch else result
-
-
-def _softmax(weights: Value) -> tuple[Op | None, bool]:
-    """The Softmax over the last axis that gives the weights, and whether its NaNs become 0, as in PyTorch's SDPA."""
-    softmax, guard = only_read_here(weights, "Softmax"), only_read_here(weights, "Where")
-    if guard:
-        test, zero, raw = guard.inputs
-        if argument(test, "IsNaN") is raw and number_beside(zero, raw) == 0 and len(raw.uses) == 2:
-            softmax = made_by(raw, "Softmax")
-    count = rank(weights)
-    is_last = softmax and count and axis_of(softmax, count, -1) == count - 1
-    return softmax if is_last else None, guard is not None
 
 
 def _scores(value: Value, masks_left: int = _MOST_MASKS) -> _Scores | None:
@@ -107,23 +110,25 @@ def _operands(rw: Rewriter, product: Op, values: Value) -> tuple[Value, Value, V
 def _fits(step: Op, scores: Value, dims: Dims) -> bool:
     """Whether the op masks the scores without making them larger. The product with V vouches for the last axis."""
     others = [value for value in step.inputs if value is not scores]
-    if step.kind == "Where" and ((fill := scalar(others[1])) is None or not fill <= _SWAMPING_FILL):
+    if step.kind == "Where" and ((fill := scalar(others[1])) is None or not fill <= masks.SWAMPING_FILL):
         return False
     return all(value.dims is not None and broadcasts_into(value.dims[:-1], dims[:-1]) for value in others)
 
 
 def _joint_mask(rw: Rewriter, scores: _Scores) -> Value | None:
     """The one float mask that does what all the masking ops do. Equal ops are shared between layers later."""
-    mask = None
+    terms: list[Value] = []
     for step, operand in scores.masking:
         if step.kind == "Where":
-            kept = mask or rw.constant(0, FLOAT32)
-            chosen = rw.op("Where", *(kept if value is operand else value for value in step.inputs))
-            mask = masks.lifted_constants(rw, chosen)
+            kept = _sum(rw, terms) or rw.constant(0, FLOAT32)
+            terms = [rw.op("Where", *(kept if value is operand else value for value in step.inputs))]
         else:
-            term = masks.lifted_constants(rw, next(b for a, b in operand_orders(step) if a is operand))
-            mask = rw.op("Add", mask, term) if mask else term
-    return mask
+            terms.append(other_input(step, operand))
+    return _sum(rw, masks.lifted(rw, terms))
+
+
+def _sum(rw: Rewriter, terms: list[Value]) -> Value | None:
+    return functools.reduce(functools.partial(rw.op, "Add"), terms) if terms else None
 
 
 def _with_zero_weights_for_nan(rw: Rewriter, result: Value, values: Value, dims: Dims) -> Value:
@@ -163,9 +168,11 @@ def absorb_key_value_cache(op: Op, rw: Rewriter) -> Value | None:
         return None
     inputs = [op.inputs[0], keys, values, op.optional(3) or ABSENT, past_keys, past_values]
     result, *caches = rw.ops("Attention", inputs, 3, dict(op.attrs))
-    for join, cache in zip(joins, caches, strict=True):
-        rw.replace(join.output, cache)
-    return result
+    if rw.replace_op(op, [result]):  # First, so that the new op stands where this one did.
+        for join, cache in zip(joins, caches, strict=True):
+            if join.is_alive:
+                rw.replace(join.output, cache)
+    return None
 
 
 def _has_cache(attention: Op) -> bool:

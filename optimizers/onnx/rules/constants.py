@@ -11,7 +11,7 @@ from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit.growth import OP_BYTES
 from progopt.optimizers.onnx.folding.evaluate import evaluate, is_foldable, planned_bytes
 from progopt.optimizers.onnx.rules.weights import is_tied_transpose
-from progopt.optimizers.registry import Family, Phase
+from progopt.optimizers.registry import Family, Phase, only_constants
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("constants", "onnx")
@@ -19,17 +19,12 @@ family = Family("constants", "onnx")
 _SMALL_GROWTH = 2048
 
 
-@family.rule("*")
+@family.rule("*", reading=only_constants)
 def fold_constants(op: Op, rw: Rewriter) -> list[Value] | None:
     """f(constants) -> constant, where the file does not grow"""
-    data = {}
-    for value in op.inputs:
-        if (tensor := value.constant) is not None:
-            data[value] = tensor
-        elif value is not ABSENT:
-            return None
-    if not data or not is_foldable(op, rw):
+    if not is_foldable(op, rw):
         return None
+    data = {value: value.constant for value in op.inputs if value.constant}
     if static(op.output.dims) is None:  # Its operands may have become constants since the analysis.
         rw.dialect.annotate(op)
     room = OP_BYTES + sum(tensor.nbytes for value, tensor in data.items() if _is_read_only_by(value, {op}))
@@ -69,7 +64,6 @@ class _Group:
     def fold(self, rw: Rewriter) -> int:
         folded = 0
         for value in reversed(self.results()):
-            rw.anchor = value.writers[0]
             folded += rw.replace(value, rw.constant(self.data[value]))
         return folded
 

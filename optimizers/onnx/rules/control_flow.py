@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from progopt.optimizers.ir import ABSENT, Block, Op, Value
+from progopt.optimizers.ir import Block, Op, Value
 from progopt.optimizers.onnx.facts.shapes.control import branches_of, taken_branch
+from progopt.optimizers.onnx.match.ops import (
+    Not,
+    X,
+)
 from progopt.optimizers.onnx.model.op_sets import CALL
-from progopt.optimizers.onnx.model.operands import made_by, rank
+from progopt.optimizers.onnx.model.operands import rank
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.pattern import Ops
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
@@ -16,38 +21,26 @@ _TRIAL_REACH = 200  # How many ops after an If are searched for one that fails.
 
 
 @family.rule("If")
-def inline_decided_if(op: Op, rw: Rewriter) -> Value | None:
+def inline_decided_if(op: Op, rw: Rewriter) -> None:
     """If(true, a, b) -> a"""
-    body = taken_branch(op)
-    return _inline_branch(op, body, rw) if body else None
+    if body := taken_branch(op):
+        _inline_branch(op, body, rw)
 
 
-@family.rule("If")
-def swap_if_branches(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(Ops("If")(Not(X).shared))
+def swap_if_branches(rw: Rewriter, op: Op, x: Value) -> None:
     """If(not c, a, b) -> If(c, b, a)"""
-    negation = made_by(op.inputs[0], "Not")
-    if negation is None:
-        return None
-    op.attrs["else_branch"], op.attrs["then_branch"] = branches_of(op)
-    rw.set_input(op, 0, negation.inputs[0])
-    return op.output
+    taken, other = branches_of(op)
+    rw.set_input(op, 0, x)
+    rw.set_attrs(op, then_branch=other, else_branch=taken)
 
 
 @family.rule("If")
-def drop_unread_if_results(op: Op, rw: Rewriter) -> Value | None:
+def drop_unread_if_results(op: Op, rw: Rewriter) -> None:
     """A result of an If that nothing reads is not computed by its branches."""
     kept = [index for index, value in enumerate(op.outputs) if value.uses]
-    if len(kept) in (0, len(op.outputs)) or any(len(body.outputs) != len(op.outputs) for body in op.blocks):
-        return None
-    unread = [value for value in op.outputs if not value.uses]
-    for index in set(range(len(op.outputs))).difference(kept):
-        op.set_output(index, ABSENT)
-    op.outputs = [op.outputs[index] for index in kept]
-    for body in op.blocks:
-        unread += body.outputs
-        body.exit.set_inputs([body.outputs[index] for index in kept])
-    rw.release(unread)
-    return op.output
+    if 0 < len(kept) < len(op.outputs) and all(len(body.outputs) == len(op.outputs) for body in op.blocks):
+        rw.keep_results(op, kept)
 
 
 @family.whole_pass()
@@ -106,31 +99,10 @@ def can_dissolve(op: Op, rw: Rewriter) -> bool:
     return bool(read) and all(rw.dialect.can_replace(value, stand_in) for value in read)
 
 
-def _inline_branch(op: Op, body: Block, rw: Rewriter) -> Value | None:
+def _inline_branch(op: Op, body: Block, rw: Rewriter) -> bool:
     if body.inputs or len(body.outputs) != len(op.outputs) or not can_dissolve(op, rw):
-        return None
+        return False
     if any(map(rw.dialect.is_needed, body.vars.values())):
-        return None
-    results = list(body.outputs)
-    body.exit.set_inputs(())
-    _move_variables(body, op.block)
-    for inner in body.ops:
-        op.block.move(inner, op)
-        rw.revisit(inner)
-    rw.replace_op(op, results)
-    if op.is_alive:
-        rw.erase(op)
-    rw.release(results)
-    return op.output
-
-
-def _move_variables(body: Block, block: Block) -> None:
-    is_function = block.parent is None and block is not block.program.main
-    for value in body.vars.values():
-        if value.name in block.vars:
-            value.name = block.program.fresh_name(value.name)
-        value.record = None
-        block.declare(value)
-        if is_function and value.data and not value.writers:  # A function has no initializers.
-            block.insert(Op("Constant", (), [value], {"value": value.data}), block.exit.next)
-    body.vars.clear()
+        return False
+    rw.dissolve(op, body)
+    return True

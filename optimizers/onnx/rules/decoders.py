@@ -6,11 +6,16 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.ir.order import first_of
-from progopt.optimizers.onnx.match.no_ops import operand_orders
-from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.match.ops import (
+    Concat,
+    Expand,
+    Reshape,
+    View,
+    X,
+)
 from progopt.optimizers.onnx.model.operands import axis_of, only_read_here, other_input, rank
 from progopt.optimizers.onnx.model.types import is_float
+from progopt.optimizers.pattern import Var
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -21,12 +26,10 @@ _MOST_WIDTH = 1024
 _MOST_READERS = 1024
 
 
-@family.rule("Reshape")
-def gather_repeated_heads(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(Reshape(Expand(View(X, ...).named("view"), ...), ...))
+def gather_repeated_heads(rw: Rewriter, op: Op, x: Value, view: Op) -> Value | None:
     """Reshape(Expand(Unsqueeze(kv))), which repeats each head -> Gather(kv, [0, 0, 1, 1])"""
-    expand = only_read_here(op.inputs[0], "Expand")
-    view = expand and only_read_here(expand.inputs[0], *VIEWS)
-    if not view or (dims := view.inputs[0].dims) is None or not (repeated := op.inputs[0].dims):
+    if (dims := x.dims) is None or not (repeated := op.inputs[0].dims):
         return None
     for axis, heads in enumerate(dims[:-1]):  # On the last axis, Gather would copy one element at a time.
         before, after = dims[:axis], dims[axis + 1 :]
@@ -36,33 +39,27 @@ def gather_repeated_heads(op: Op, rw: Rewriter) -> Value | None:
         if not isinstance(heads, int) or not isinstance(times, int) or not 0 < heads * times <= _MOST_HEADS:
             continue
         if (repeated, op.output.dims) == ((*before, heads, times, *after), (*before, heads * times, *after)):
-            return rw.op("Gather", view.inputs[0], rw.constant(np.arange(heads).repeat(times)), axis=axis)
+            return rw.op("Gather", x, rw.constant(np.arange(heads).repeat(times)), axis=axis)
     return None
 
 
-@family.rule("Mul")
-def negate_shared_factor_once(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(Concat(...).named("rotated") * Var("factor"))
+def negate_shared_factor_once(rw: Rewriter, op: Op, rotated: Op, factor: Value) -> None:
     """Concat(-b, a) * sin -> Concat(b, a) * (sin * signs), where several products share sin"""
-    for rotated, factor in operand_orders(op):
-        signs = _signs(rotated, factor)
-        if signs is None or factor.constant or len(factor.uses) > _MOST_READERS:
-            continue
-        products = [user for user in factor.users if user.kind == "Mul" and user.block is op.block]
-        products = [user for user in products if _signs(other_input(user, factor), factor) == signs]
-        if len(products) < 2:
-            continue
-        result = op.output
-        rw.anchor = first_of(products)
+    signs = _signs(rotated.output, factor)
+    if signs is None or factor.constant or len(factor.uses) > _MOST_READERS:
+        return
+    products = [user for user in factor.users if user.kind == "Mul" and user.block is op.block]
+    products = [user for user in products if _signs(other_input(user, factor), factor) == signs]
+    if len(products) > 1:
         signed = rw.op("Mul", factor, rw.constant(signs, factor.dtype))
-        for product in products:
-            concat = other_input(product, factor).writers[0]
-            rw.anchor = product
-            parts = [
-                negation.inputs[0] if (negation := only_read_here(part, "Neg")) else part for part in concat.inputs
-            ]
-            rw.replace(product.output, rw.rebuild(product, rw.rebuild(concat, *parts), signed))
-        return result
-    return None
+        joins = [_without_negations(other_input(product, factor).writers[0], rw) for product in products]
+        rw.replace_all([(old.output, rw.rebuild(old, join, signed)) for old, join in zip(products, joins, strict=True)])
+
+
+def _without_negations(concat: Op, rw: Rewriter) -> Value:
+    parts = (negation.inputs[0] if (negation := only_read_here(part, "Neg")) else part for part in concat.inputs)
+    return rw.rebuild(concat, *parts)
 
 
 def _signs(rotated: Value, factor: Value) -> list[int] | None:

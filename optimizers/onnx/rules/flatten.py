@@ -25,7 +25,7 @@ _MOST_VIEW_READERS = 4
 _SIZE_OPS = 2  # What it takes to read the leading sizes at run time.
 
 
-@family.whole_pass()
+@family.whole_pass(exact=False)
 def flatten_residual_stream(rw: Rewriter) -> int:
     """Keep [B, S, C] as [B * S, C] through ops on the last axis, where the Gemms save more than the Reshapes cost."""
     flattened = 0
@@ -35,15 +35,15 @@ def flatten_residual_stream(rw: Rewriter) -> int:
         for ops in connected_groups(_stream_ops(block, rw)):
             stream = _Stream(ops, rw)
             if not is_long(stream.lead) and stream.can_flatten() and stream.saving() > 0:
-                stream.flatten()
-                flattened += 1
+                with rw.attempt():
+                    flattened += stream.flatten()
     return flattened
 
 
 def _stream_ops(block: Block, rw: Rewriter) -> dict[Op, None]:
     ops: dict[Op, None] = {}
     for op in block.ops:
-        if op in rw.exact_ops or not works_on_rows(op):
+        if not rw.may_round(op) or not works_on_rows(op):
             continue
         # A stream starts where it must: one Reshape after an op is never worse than some before it.
         if op.kind == "MatMul" or any(value.producer in ops or made_by(value, *VIEWS) for value in row_operands(op)):
@@ -134,12 +134,11 @@ class _Stream:
                     computed_targets.add(result.dims)
         return saving - len(computed_targets) - _SIZE_OPS if computed_targets else saving
 
-    def flatten(self) -> None:
+    def flatten(self) -> bool:
         rw = self.rw
         flat: dict[Value, Value] = {}
         replacements = []
         for op in self.ops:
-            rw.anchor = op
             for value in row_operands(op):
                 if value not in flat:
                     flat[value] = rw.op("Reshape", value, rw.ints([-1, *(static(self._flat(value)[1:]) or ())]))
@@ -147,8 +146,7 @@ class _Stream:
             for value in op.outputs:
                 flat[value].dims = self._flat(value)
                 replacements += [(old, self._restored(flat[value], old.dims or ())) for old in self.exits[value]]
-        for old, new in reversed(replacements):
-            rw.replace(old, new)
+        return bool(replacements) and rw.replace_all(replacements[::-1])
 
     def _on_matrices(self, op: Op, flat: dict[Value, Value]) -> Op:
         rw, rows = self.rw, set(row_operands(op))

@@ -52,6 +52,8 @@ def _calls_by_function(rw: Rewriter) -> dict[Block, list[Op]]:
 def _drop_unused(calls: dict[Block, list[Op]], rw: Rewriter) -> int:
     dialect, roots = onnx_dialect(rw), rw.program.roots
     count = len(roots)
+    if any(body not in calls for body in roots[1:]):
+        rw.log_edit()
     roots[1:] = [body for body in roots[1:] if body in calls]
     dialect.functions = {key: body for key, body in dialect.functions.items() if body in calls}
     return count - len(roots)
@@ -120,22 +122,24 @@ class _Inliner:
 
     def inline(self) -> None:
         call, rw = self.call, self.rw
+        draft = Block(rw.program)
+        call.adopt(draft)
         for op in self.body.ops:
-            rw.dialect.annotate(self._copy_op(op, call.block, call))
-        rw.replace_op(call, [self.copies[value] for value in self.body.outputs[: len(call.outputs)]])
-        if call.is_alive:
-            rw.erase(call)
+            rw.dialect.annotate(self._copy_op(op, draft))
+        draft.exit.set_inputs(self.copies[value] for value in self.body.outputs[: len(call.outputs)])
+        rw.dissolve(call, draft)
 
-    def _copy_op(self, op: Op, block: Block, before: Op | None = None) -> Op:
+    def _copy_op(self, op: Op, block: Block) -> Op:
         results = [value if value is ABSENT else self._copy_value(value, block) for value in op.outputs]
         copy = Op(op.type, [self.copies[value] for value in op.inputs], results)
         copy.name, copy.record = op.name, op.record
-        block.insert(copy, before)
+        block.insert(copy)
         for name, value in bind_attributes(op.attrs, self.attributes).items():
             copy.attrs[name] = self._copy_attribute(value, copy)
         onnx_dialect(self.rw).classify(copy)
-        if op in self.rw.exact_ops or self.call in self.rw.exact_ops:
-            self.rw.exact_ops.add(copy)
+        for marked in self.rw.sensitivity:
+            if op in marked or self.call in marked:
+                marked.add(copy)
         if copy.kind == "Constant" and not copy.output.data:  # The call gives its value.
             tensor = constant_data(copy.attrs)
             if tensor and Analysis.holder_of(tensor).constant:

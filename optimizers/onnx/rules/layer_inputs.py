@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from progopt.optimizers.common.affine import Affine, is_moderate, joined_shift, may_carry, response
 from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit.growth import Edit, apply_edits
 from progopt.optimizers.onnx.match.affine import (
     AFFINE_OPS,
-    Affine,
     affine_of,
     bias_numbers,
-    composed,
-    is_moderate,
-    is_near,
     narrowed,
     on_filter,
     vector_along_axis,
-    weighted_sums,
 )
 from progopt.optimizers.onnx.match.runtime_fusions import is_layer_norm_tail
 from progopt.optimizers.onnx.model.operands import only_read_here
@@ -36,11 +32,12 @@ def fold_into_layer_after(op: Op, rw: Rewriter) -> Value | None:
     return found.x if found and _fold_into_readers(op, found, rw) else None
 
 
-@family.rule("Add", "Sub", exact=False)
+@family.rule("Add", "Sub", reading=("Mul", "Div"), exact=False)
 def fold_scale_past_shift(op: Op, rw: Rewriter) -> Value | None:
     """Conv(x * s + t, W) -> Conv(x + t / s, W * s), where padding keeps t out of the bias"""
     outer = _before_layers(op, rw)
-    merged = outer and composed(affine_of(only_read_here(outer.x, "Mul", "Div")), outer)
+    inner = outer and affine_of(only_read_here(outer.x, "Mul", "Div"))
+    merged = outer and inner and inner.then(outer)
     if not merged or not merged.scale.all():
         return None
     shift = narrowed(merged.shift / merged.scale, op.output.dtype)
@@ -54,7 +51,7 @@ def _before_layers(op: Op, rw: Rewriter) -> Affine | None:
     if not 0 < len(op.output.uses) <= _MOST_READERS or rw.dialect.is_needed(op.output):
         return None
     for layer, index in op.output.uses:
-        if index != 0 or layer.kind not in ("Conv", "MatMul", "Gemm") or layer in rw.exact_ops:
+        if index != 0 or layer.kind not in ("Conv", "MatMul", "Gemm") or not rw.may_round(layer):
             return None
         weight = layer.inputs[1].constant
         if weight is None or layer.attrs.get("transA"):
@@ -66,7 +63,7 @@ def _before_layers(op: Op, rw: Rewriter) -> Affine | None:
 
 def _fold_into_readers(op: Op, found: Affine, rw: Rewriter) -> bool:
     layers = op.output.users
-    if not is_moderate(found.scale, op.output.dtype) or not is_near(found.shift, op.output.dtype):
+    if not is_moderate(found.scale, op.output.dtype) or not may_carry(found.shift, op.output.dtype):
         return False
     if found.scales and any(len(layer.inputs[1].uses) > 1 for layer in layers):
         return False
@@ -107,9 +104,10 @@ def _shifted_bias(layer: Op, shift: Array) -> Edit | None:
     owner, position = place
     axis = 1 - _input_axis(layer)
     numbers = bias_numbers(owner.optional(position), weight.shape[axis])
-    if numbers is None:
+    if numbers is None or (carried := response(weight, factors * layer.attrs.get("alpha", 1), axis)) is None:
         return None
-    bias = narrowed(numbers + weighted_sums(weight, factors, axis) * layer.attrs.get("alpha", 1), weight.dtype)
+    joined = joined_shift(carried, numbers, weight.dtype, by_layer=True)
+    bias = None if joined is None else narrowed(joined, weight.dtype)
     return Edit(owner, position, bias) if bias else None
 
 

@@ -9,7 +9,12 @@ from progopt.optimizers.ir.dims import Dim, Dims, at_least, product
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.facts.indices import Linear, broadcast_linear, linear
 from progopt.optimizers.onnx.facts.shapes.inference import broadcast, broadcasts_into
-from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.match.ops import (
+    And,
+    Where,
+    X,
+    Y,
+)
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import (
     Window,
@@ -22,6 +27,7 @@ from progopt.optimizers.onnx.model.operands import (
     windows_of,
 )
 from progopt.optimizers.onnx.model.types import INT64
+from progopt.optimizers.pattern import Ops
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
@@ -79,7 +85,7 @@ def coordinates(indices: Value) -> list[Linear] | None:
     return parts
 
 
-@family.rule("Gather")
+@family.rule("Gather", reading=(*VIEWS, "Range", "Slice"))
 def slice_instead_of_gather(op: Op, rw: Rewriter) -> Value | None:
     """Gather(W, Range(0, n)) -> W[:n], also where the indices are cut from a stored range"""
     table, indices = op.inputs
@@ -125,36 +131,38 @@ def _end_of(indices: Value, start: Dim, rows: int, rw: Rewriter) -> Value | None
     return cut.inputs[2] if is_same_cut else None
 
 
-@family.rule("And")
-def drop_true_comparison(op: Op, rw: Rewriter) -> Value | None:
+COMPARISON = Ops("GreaterOrEqual", "Greater", "LessOrEqual", "Less")(...).shared.named("test")
+
+
+@family.rewrite(And(COMPARISON, X))
+def drop_true_comparison(rw: Rewriter, test: Op, x: Value) -> Value | None:
     """(Range(0, n) >= 0) and m -> m, expanded if the comparison made it larger"""
-    return next(filter(None, (_in_place_of_true(condition, mask, rw) for condition, mask in operand_orders(op))), None)
+    return _in_place_of_true(test, x, rw)
 
 
-@family.rule("Where")
-def drop_true_condition(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(Where(COMPARISON, X, Y))
+def drop_true_condition(rw: Rewriter, test: Op, x: Value, y: Value) -> Value | None:
     """Where(Range(0, n) >= 0, a, b) -> a, expanded"""
-    condition, chosen = op.inputs[:2]
-    if len(condition.uses) > 1 or not broadcasts_into(op.inputs[2].dims, condition.dims):
-        return None
-    return _in_place_of_true(condition, chosen, rw)
+    return (
+        _in_place_of_true(test, x, rw) if test.output.only_user and broadcasts_into(y.dims, test.output.dims) else None
+    )
 
 
-def _in_place_of_true(condition: Value, result: Value, rw: Rewriter) -> Value | None:
+def _in_place_of_true(test: Op, result: Value, rw: Rewriter) -> Value | None:
     """`result`, broadcast with a condition that is always true."""
-    if not _is_always_true(condition):
+    condition = test.output
+    if not _is_always_true(test):
         return None
     if broadcasts_into(condition.dims, result.dims):
         return result
-    compared = next((value for value in condition.writers[0].inputs if value.dims == condition.dims), None)
-    if compared is None or len(condition.uses) > 1 or not build.has_op(rw, "Expand"):
+    compared = next((value for value in test.inputs if value.dims == condition.dims), None)
+    if compared is None or len(condition.uses) > 1:
         return None
     return rw.op("Expand", result, rw.op("Shape", compared))
 
 
-def _is_always_true(condition: Value) -> bool:
-    op, dims = made_by(condition, "GreaterOrEqual", "Greater", "LessOrEqual", "Less"), condition.dims
-    if op is None or dims is None:
+def _is_always_true(op: Op) -> bool:
+    if (dims := op.output.dims) is None:
         return False
     a, b = (broadcast_linear(value, dims) for value in op.inputs)
     if a is None or b is None:
@@ -163,7 +171,7 @@ def _is_always_true(condition: Value) -> bool:
     return gap.is_at_least(0 if op.kind.endswith("Equal") else 1, dims)
 
 
-@family.rule("Where")
+@family.rule("Where", reading=["Where"])
 def merge_wheres(op: Op, rw: Rewriter) -> Value | None:
     """Where(m, a, Where(m, b, x)) -> Where(m, a, x)"""
     for index in (1, 2):

@@ -5,12 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from progopt.optimizers.ir import Op, Value, lazy
-from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
-from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.match.ops import (
+    MatMul,
+    View,
+    X,
+    Y,
+)
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import made_by, only_read_here, perm_of, rank
-from progopt.optimizers.onnx.model.types import is_float
+from progopt.optimizers.pattern import Constant, Ops
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -18,8 +22,7 @@ family = Family("matrices", "onnx", Phase.FOLD)
 
 
 def _is_matrix_product(op: Op) -> bool:
-    """Whether Gemm can do it. onnxruntime has none for integers."""
-    return is_float(op.output.dtype) and (op.kind == "Gemm" or rank(op.inputs[0]) == rank(op.inputs[1]) == 2)
+    return op.kind == "Gemm" or rank(op.inputs[0]) == rank(op.inputs[1]) == 2
 
 
 def _in_place_of(product: Op, op_type: str, operands: list[Value], attrs: dict[str, Any], rw: Rewriter) -> Value:
@@ -28,33 +31,29 @@ def _in_place_of(product: Op, op_type: str, operands: list[Value], attrs: dict[s
     return result
 
 
-@family.rule("Add", exact=False)
-def fuse_gemm(op: Op, rw: Rewriter) -> Value | None:
+PRODUCT = Ops("MatMul", "Gemm")(...).where(lambda value: _is_matrix_product(value.writers[0])).named("product")
+
+
+@family.rewrite(PRODUCT + Y, makes="Gemm", exact=False)
+def fuse_gemm(rw: Rewriter, op: Op, product: Op, y: Value) -> Value | None:
     """a @ b + c -> Gemm(a, b, c), for matrices"""
-    for product, addend in operand_orders(op):
-        inner = only_read_here(product, "MatMul", "Gemm")
-        if inner is None or inner.optional(2) or inner.block is not op.block or not _is_matrix_product(inner):
-            continue
-        if broadcasts_into(addend.dims, product.dims):
-            attrs = {name: value for name, value in inner.attrs.items() if name != "beta"}
-            return _in_place_of(inner, "Gemm", [*inner.inputs[:2], addend], attrs, rw)
-    return None
-
-
-@family.rule("BatchNormalization", exact=False)
-def gemm_before_batch_norm(op: Op, rw: Rewriter) -> Value | None:
-    """BatchNormalization(a @ W) -> BatchNormalization(Gemm(a, W)), which has a bias to fold into"""
-    inner = only_read_here(op.inputs[0], "MatMul")
-    if inner is None or not _is_matrix_product(inner) or not inner.inputs[1].constant or build.opset(rw) < 11:
+    if product.optional(2) or product.block is not op.block or not broadcasts_into(y.dims, product.output.dims):
         return None
-    rw.set_input(op, 0, _in_place_of(inner, "Gemm", inner.inputs, {}, rw))
-    return op.output
+    attrs = {name: value for name, value in product.attrs.items() if name != "beta"}
+    return _in_place_of(product, "Gemm", [*product.inputs[:2], y], attrs, rw)
 
 
-@family.rule("MatMul", "Gemm", exact=False)
+@family.rewrite(Ops("BatchNormalization")(MatMul(X, Constant("w")).named("product"), ...), makes="Gemm", exact=False)
+def gemm_before_batch_norm(rw: Rewriter, op: Op, product: Op) -> None:
+    """BatchNormalization(a @ W) -> BatchNormalization(Gemm(a, W)), which has a bias to fold into"""
+    if _is_matrix_product(product):
+        rw.set_input(op, 0, _in_place_of(product, "Gemm", product.inputs, {}, rw))
+
+
+@family.rule("MatMul", "Gemm", reading=["Transpose"], makes="Gemm", exact=False)
 def fold_transpose_into_gemm(op: Op, rw: Rewriter) -> Value | None:
     """a @ Transpose(b) -> Gemm(a, b, transB=1), and the same for a"""
-    if not _is_matrix_product(op) or (op.kind == "MatMul" and build.opset(rw) < 11):  # Before, Gemm needs a bias.
+    if not _is_matrix_product(op):
         return None
     for index, flag in enumerate(("transA", "transB")):
         inner = made_by(op.inputs[index], "Transpose")
@@ -64,24 +63,23 @@ def fold_transpose_into_gemm(op: Op, rw: Rewriter) -> Value | None:
     return None
 
 
-@family.rule(*VIEWS, exact=False, phase=Phase.CLEAN)
-def unflatten_gemm(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(View(PRODUCT, ...), exact=False, phase=Phase.CLEAN)
+def unflatten_gemm(rw: Rewriter, op: Op, product: Op) -> Value | None:
     """Reshape(Gemm(Reshape(x, [-1, K]), W, b), [B, S, N]) -> x @ W + b"""
-    inner = only_read_here(op.inputs[0], "Gemm", "MatMul")
-    if inner is None or inner.block is not op.block or not _is_matrix_product(inner) or not _is_plain(inner):
+    if product.block is not op.block or not _is_plain(product):
         return None
-    flat = only_read_here(inner.inputs[0], *VIEWS)
+    flat = only_read_here(product.inputs[0], *VIEWS)
     if flat is None or not _only_regroups_rows(flat) or not _only_regroups_rows(op):
         return None
-    x, weight, bias = flat.inputs[0], inner.inputs[1], inner.optional(2)
+    x, weight, bias = flat.inputs[0], product.inputs[1], product.optional(2)
     if not x.dims or not op.output.dims or x.dims[:-1] != op.output.dims[:-1]:
         return None
-    if inner.attrs.get("transB"):
+    if product.attrs.get("transB"):
         if weight.constant is None or len(weight.uses) > 1:
             return None
         weight = rw.constant(lazy.transposed(weight.constant, (1, 0)))
-    product = _in_place_of(inner, "MatMul", [x, weight], {}, rw)
-    return rw.op("Add", product, bias) if bias else product
+    result = _in_place_of(product, "MatMul", [x, weight], {}, rw)
+    return rw.op("Add", result, bias) if bias else result
 
 
 def _is_plain(product: Op) -> bool:

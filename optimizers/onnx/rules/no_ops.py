@@ -6,10 +6,18 @@ from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.elements import keeps_every_value, uniform
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
-from progopt.optimizers.onnx.match.no_ops import operand_orders, passed_through
-from progopt.optimizers.onnx.model.operands import clip_bounds, made_by, only_read_here
+from progopt.optimizers.onnx.match.no_ops import passed_through
+from progopt.optimizers.onnx.match.ops import (
+    Cast,
+    Not,
+    Where,
+    X,
+    Y,
+)
+from progopt.optimizers.onnx.model.operands import clip_bounds, made_by
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, FLOAT64, code_of, is_float, is_integer, same_dtype
+from progopt.optimizers.pattern import Ops, Var
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
@@ -31,7 +39,7 @@ def drop_dropout(op: Op, rw: Rewriter) -> Value | None:
 @family.rule("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Max", "Min")
 def drop_neutral_operand(op: Op, rw: Rewriter) -> Value | None:
     """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, x or false, Max(x, -inf) -> x"""
-    return passed_through(op)
+    return passed_through(op) if op.kind not in ("Add", "Sub") or rw.may_flip_zero(op) else None
 
 
 @family.rule("Concat", "Sum", "Mean", "Min", "Max", "Split")
@@ -53,14 +61,12 @@ def name_cast_type(op: Op, rw: Rewriter) -> Value | None:
     return None if dtype is None else rw.op("Cast", op.inputs[0], to=code_of(dtype), **op.attrs)
 
 
-@family.rule("Cast")
-def merge_casts(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(Cast(Cast(X).shared))
+def merge_casts(rw: Rewriter, op: Op, x: Value) -> Value | None:
     """Cast(Cast(x)) -> Cast(x), if the first loses nothing"""
-    inner = made_by(op.inputs[0], "Cast")
     dtype, middle = op.output.dtype, op.inputs[0].dtype
-    if inner is None or dtype is None or not keeps_every_value(inner.inputs[0], middle):
+    if dtype is None or not keeps_every_value(x, middle):
         return None
-    x = inner.inputs[0]
     if same_dtype(x.dtype, dtype):
         return x
     if not is_integer(dtype) and dtype not in (BOOL, FLOAT32, FLOAT64):  # Text and short floats depend on the source.
@@ -71,36 +77,28 @@ def merge_casts(op: Op, rw: Rewriter) -> Value | None:
     return rw.rebuild(op, x)
 
 
-@family.rule("Neg", "Not")
-def drop_double_negation(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(-(-X).shared | Not(Not(X).shared))
+def drop_double_negation(rw: Rewriter, x: Value) -> Value:
     """-(-x), not not x -> x"""
-    inner = made_by(op.inputs[0], op.kind)
-    return inner.inputs[0] if inner else None
+    return x
 
 
-@family.rule("Add", "Sub")
-def absorb_negation(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(X + -Y | X - -Y)
+def absorb_negation(rw: Rewriter, op: Op, x: Value, y: Value) -> Value:
     """x + (-y) -> x - y, and x - (-y) -> x + y"""
-    for x, negated in operand_orders(op):
-        if inner := only_read_here(negated, "Neg"):
-            return rw.op("Sub" if op.kind == "Add" else "Add", x, inner.inputs[0])
-    return None
+    return rw.op("Sub" if op.kind == "Add" else "Add", x, y)
 
 
-@family.rule("Abs", "Floor", "Ceil", "Round", "Sign", "Relu")
+@family.rule("Abs", "Floor", "Ceil", "Round", "Sign", "Relu", reading=lambda kind, operands: kind in operands)
 def drop_repeated_op(op: Op, rw: Rewriter) -> Value | None:
     """f(f(x)) -> f(x), for Abs, Floor, Ceil, Round, Sign and Relu"""
     return op.inputs[0] if made_by(op.inputs[0], op.kind) else None
 
 
-@family.rule("Mul")
-def drop_repeated_mask(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite((X * Y).shared.named("product") * Y)
+def drop_repeated_mask(rw: Rewriter, product: Op, y: Value) -> Value | None:
     """(x * m) * m -> x * m, if m is a cast bool"""
-    for product, mask in operand_orders(op):
-        inner = made_by(product, "Mul")
-        if inner and mask in inner.inputs and _is_zero_or_one(mask):
-            return product
-    return None
+    return product.output if _is_zero_or_one(y) else None
 
 
 def _is_zero_or_one(mask: Value) -> bool:
@@ -122,43 +120,37 @@ def drop_decided_where(op: Op, rw: Rewriter) -> Value | None:
     return chosen if keeps_shape else None
 
 
-@family.rule("Where")
-def swap_where_branches(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(Where(Not(Var("condition")).shared, X, Y))
+def swap_where_branches(rw: Rewriter, op: Op, condition: Value, x: Value, y: Value) -> Value:
     """Where(not c, a, b) -> Where(c, b, a)"""
-    negation = made_by(op.inputs[0], "Not")
-    return rw.rebuild(op, negation.inputs[0], op.inputs[2], op.inputs[1]) if negation else None
+    return rw.rebuild(op, condition, y, x)
 
 
-@family.rule("Clip", "Relu")
-def merge_clips(op: Op, rw: Rewriter) -> Value | None:
+Clip = Ops("Clip", "Relu")
+
+
+@family.rewrite(Clip(Clip(X, ...).named("inner"), ...))
+def merge_clips(rw: Rewriter, op: Op, inner: Op, x: Value) -> Value | None:
     """Clip(Clip(x, a, b), c, d) -> Clip(x, max(a, c), min(b, d)), Relu included, if the ranges overlap"""
-    inner, dtype = only_read_here(op.inputs[0], "Clip", "Relu"), op.output.dtype
-    if inner is None or not is_float(dtype):
-        return None
     first, second = clip_bounds(inner), clip_bounds(op)
-    if first is None or second is None:
+    clips = [each for each in (op, inner) if each.kind == "Clip"]
+    if not (first and second and clips and is_float(x.dtype) and rw.may_flip_zero(op)):
         return None
     low, high = max(first[0], second[0]), min(first[1], second[1])
     if low > high or math.isinf(low):
         return None
     if math.isinf(high):  # A bound that is left out is the largest finite number, so it must stay left out.
-        clips = [each for each in (inner, op) if each.kind == "Clip"]
-        is_left_out = clips and not any(each.optional(2) for each in clips) and build.opset(rw) >= 11
-        return rw.op("Clip", inner.inputs[0], rw.constant(low, dtype)) if is_left_out else None
+        is_left_out = not any(each.optional(2) for each in clips) and build.opset(rw) >= 11
+        return rw.rebuild(clips[0], x, rw.constant(low, x.dtype)) if is_left_out else None
     if build.opset(rw) < 11:
-        return rw.op("Clip", inner.inputs[0], min=float(low), max=float(high))
-    return rw.op("Clip", inner.inputs[0], rw.constant(low, dtype), rw.constant(high, dtype))
+        return rw.rebuild(clips[0], x, min=float(low), max=float(high))
+    return rw.rebuild(clips[0], x, rw.constant(low, x.dtype), rw.constant(high, x.dtype))
 
 
 # Not MaxPool: without its indices, onnxruntime takes another kernel, which treats NaN differently.
 @family.rule("Dropout", "LayerNormalization")
-def drop_unread_results(op: Op, rw: Rewriter) -> Value | None:
+def drop_unread_results(op: Op, rw: Rewriter) -> None:
     """An optional result that nothing reads is not computed."""
     extras = op.outputs[1:]
-    if all(value is ABSENT for value in extras) or any(value.uses for value in extras):
-        return None
-    for index in range(1, len(op.outputs)):
-        op.set_output(index, ABSENT)
-    del op.outputs[1:]
-    rw.release(extras)
-    return op.output
+    if any(value is not ABSENT for value in extras) and not any(value.uses for value in extras):
+        rw.keep_results(op, [0])

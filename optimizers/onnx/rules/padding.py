@@ -32,14 +32,14 @@ def _pads_with_those_before(op: Op) -> tuple[Value, tuple[int, ...]] | None:
     return inner.inputs[0], tuple(a + b for a, b in zip(own, added, strict=True))
 
 
-@family.rule("Conv", exact=False)
+@family.rule("Conv", reading=["Pad"], exact=False)
 def fold_pad_into_conv(op: Op, rw: Rewriter) -> Value | None:
     """Conv(Pad(x, zeros)) -> Conv(x, pads)"""
     found = _pads_with_those_before(op)
     return rw.rebuild(op, found[0], *op.inputs[1:], pads=found[1], auto_pad=None) if found else None
 
 
-@family.rule("AveragePool", exact=False)
+@family.rule("AveragePool", reading=["Pad"], exact=False)
 def fold_pad_into_average_pool(op: Op, rw: Rewriter) -> Value | None:
     """AveragePool(Pad(x, zeros)) -> AveragePool(x, pads, count_include_pad=1)"""
     skips_own_pads = any(op.attrs.get("pads", ())) and not op.attrs.get("count_include_pad")
@@ -52,7 +52,7 @@ def fold_pad_into_average_pool(op: Op, rw: Rewriter) -> Value | None:
     return rw.rebuild(op, x, pads=pads, auto_pad=None, count_include_pad=1)
 
 
-@family.rule("Pad")
+@family.rule("Pad", reading=["Pad"])
 def merge_pads(op: Op, rw: Rewriter) -> Value | None:
     """Pad(Pad(x, zeros), zeros) -> Pad(x, zeros)"""
     inner = only_read_here(op.inputs[0], "Pad")

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from progopt.optimizers.ir import Op, Value, lazy
-from progopt.optimizers.ir.dims import Dims
+from progopt.optimizers.ir.dims import Dims, differ
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.facts.elements import uniform
 from progopt.optimizers.onnx.facts.shapes.inference import broadcast, broadcasts_into
 from progopt.optimizers.onnx.facts.shapes.reshape import reshaped_dims
-from progopt.optimizers.onnx.match.no_ops import keeps_order, operand_orders
-from progopt.optimizers.onnx.model.op_sets import BROADCASTING, POINTWISE, REDUCTIONS, VIEWS
+from progopt.optimizers.onnx.match.no_ops import keeps_order
+from progopt.optimizers.onnx.match.ops import (
+    Reduce,
+    View,
+    X,
+)
+from progopt.optimizers.onnx.model.op_sets import BROADCASTING, POINTWISE, VIEWS
 from progopt.optimizers.onnx.model.operands import (
     elements,
     ints,
@@ -19,6 +24,8 @@ from progopt.optimizers.onnx.model.operands import (
     reduced_axes,
     windows_of,
 )
+from progopt.optimizers.onnx.model.types import is_float, is_plain_number
+from progopt.optimizers.pattern import Constant, Ops
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -41,7 +48,7 @@ def drop_same_shape(op: Op, rw: Rewriter) -> Value | None:
     return x
 
 
-@family.rule(*VIEWS, "Transpose")
+@family.rule(*VIEWS, "Transpose", reading=(*VIEWS, "Transpose"))
 def merge_reshapes(op: Op, rw: Rewriter) -> Value | None:
     """Reshape(Reshape(x)) -> Reshape(x), with Flatten, Squeeze, Unsqueeze and Transposes of size-1 axes too"""
     middle, dims = op.inputs[0], op.output.dims
@@ -68,31 +75,27 @@ def _has_portable_target(op: Op, x: Value) -> bool:
     return 0 not in target and reshaped_dims(x.dims, target, False) == op.output.dims
 
 
-@family.rule(*VIEWS, phase=Phase.FOLD)
-def merge_reshapes_around_pointwise(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(View(Ops(*POINTWISE, "Cast")(View(X, ...), ...).named("middle"), ...), phase=Phase.FOLD)
+def merge_reshapes_around_pointwise(rw: Rewriter, op: Op, middle: Op, x: Value) -> Value | None:
     """Reshape(f(Reshape(x))) -> f(Reshape(x)), for an f that works on each element alone"""
-    middle = only_read_here(op.inputs[0], *POINTWISE, "Cast")
-    inner = middle and only_read_here(middle.inputs[0], *VIEWS)
-    if not middle or not inner or op.output.content is not None:
-        return None
-    x = views.view(rw, inner.inputs[0], op.output.dims)
-    return rw.rebuild(middle, x, *middle.inputs[1:]) if x else None
+    shaped = views.view(rw, x, op.output.dims) if op.output.content is None else None
+    return shaped and rw.rebuild(middle, shaped, *middle.inputs[1:])
 
 
-@family.rule("Add", "Sub", "Mul", "Div", phase=Phase.FOLD)
-def squeeze_after_channel_op(op: Op, rw: Rewriter) -> Value | None:
+VIEW_OF_CONV = View(Ops("Conv", "ConvTranspose")(...).named("conv"), ...).named("view")
+
+
+@family.rewrite(Ops("Add", "Sub", "Mul", "Div")(VIEW_OF_CONV, Constant("c")), phase=Phase.FOLD)
+def squeeze_after_channel_op(rw: Rewriter, op: Op, view: Op, conv: Op, c: Value) -> Value | None:
     """Squeeze(Conv(x)) + b -> Squeeze(Conv(x) + b), so that the Conv can take b"""
-    for x, other in operand_orders(op):
-        view = only_read_here(x, *VIEWS)
-        conv = view and only_read_here(view.inputs[0], "Conv", "ConvTranspose")
-        if not view or not conv or not other.constant or not (dims := conv.output.dims) or not x.dims:
-            continue
-        shape = (1,) * (len(x.dims) - len(other.constant.shape)) + other.constant.shape
-        is_by_channel = len(x.dims) > 1 and shape == (1, dims[1], *(1,) * (len(x.dims) - 2))
-        if is_by_channel and x.dims[:2] == dims[:2] and len(other.uses) == 1:
-            channels = rw.constant(lazy.reshaped(other.constant, (shape[1], *(1,) * (len(dims) - 2))))
-            return rw.rebuild(view, rw.rebuild(op, conv.output, channels), *view.inputs[1:])
-    return None
+    dims, viewed, data = conv.output.dims, view.output.dims, c.constant
+    if not (dims and viewed and data and c.only_user) or len(viewed) < 2 or viewed[:2] != dims[:2]:
+        return None
+    shape = (1,) * (len(viewed) - len(data.shape)) + data.shape
+    if shape != (1, dims[1], *(1,) * (len(viewed) - 2)):
+        return None
+    channels = rw.constant(lazy.reshaped(data, (shape[1], *(1,) * (len(dims) - 2))))
+    return rw.rebuild(view, rw.rebuild(op, conv.output, channels), *view.inputs[1:])
 
 
 @family.rule("Expand")
@@ -109,24 +112,38 @@ def merge_expands(op: Op, rw: Rewriter) -> Value | None:
     return None
 
 
-@family.rule(*BROADCASTING)
+@family.rule(*BROADCASTING, reading=("Expand", "ConstantOfShape", *VIEWS))
 def drop_broadcast_operand_expand(op: Op, rw: Rewriter) -> Value | None:
     """Expand(x) + y -> x + y, where broadcasting gives the same shape; also for Unsqueeze and ConstantOfShape"""
+    if _may_fail_on_unused_data(op):
+        return None
     for index, value in enumerate(op.inputs[:_MOST_OPERANDS]):
         inner = made_by(value, "Expand", "ConstantOfShape", *VIEWS)
         if inner is None or value.dims is None or op.output.dims is None:
             continue
-        if (number := uniform(value)) is not None and _can_expand(value) and _keeps_shape(op, index, ()):
-            rw.set_input(op, index, rw.constant(number, value.dtype))
-            return op.output
+        if (number := uniform(value)) is not None and is_plain_number(value.dtype) and _keeps_shape(op, index, ()):
+            return _with_operand(op, index, rw.constant(number, value.dtype), rw)
         small = inner.inputs[0]
         if inner.kind == "ConstantOfShape" or small.dims is None:
             continue
         only_adds_axes = value.dims == (1,) * (len(value.dims) - len(small.dims)) + small.dims
         if (inner.kind == "Expand" or only_adds_axes) and _keeps_shape(op, index, small.dims):
-            rw.set_input(op, index, small)
-            return op.output
+            return _with_operand(op, index, small, rw)
     return None
+
+
+def _with_operand(op: Op, index: int, value: Value, rw: Rewriter) -> Value:
+    return rw.rebuild(op, *op.inputs[:index], value, *op.inputs[index + 1 :])
+
+
+def _may_fail_on_unused_data(op: Op) -> bool:
+    """Whether the op refuses some numbers or texts, which an Expand to nothing would keep from it."""
+    operand = op.inputs[-1]
+    if op.kind in ("Div", "Mod"):
+        is_total = is_float(operand.dtype) or uniform(operand) not in (None, 0)
+    else:
+        is_total = op.kind != "Cast" or (operand.dtype is not None and not operand.dtype.hasobject)
+    return not is_total and (op.output.dims is None or not all(differ(size, 0) for size in op.output.dims))
 
 
 def _keeps_shape(op: Op, index: int, dims: Dims) -> bool:
@@ -134,23 +151,19 @@ def _keeps_shape(op: Op, index: int, dims: Dims) -> bool:
     return broadcast(dims, *(value.dims for place, value in enumerate(op.inputs) if place != index)) == op.output.dims
 
 
-@family.rule(*POINTWISE, *BROADCASTING, "Cast")
+@family.rule(*POINTWISE, *BROADCASTING, "Cast", reading=["Expand"])
 def expand_last(op: Op, rw: Rewriter) -> Value | None:
     """f(Expand(x), scalars) -> Expand(f(x, scalars))"""
-    if op.output.content is not None:
+    if op.output.content is not None or _may_fail_on_unused_data(op):
         return None
     for index, value in enumerate(op.inputs if op.kind in BROADCASTING else op.inputs[:1]):
         if inner := only_read_here(value, "Expand"):
             x = inner.inputs[0]
             others = [each for place, each in enumerate(op.inputs) if place != index and each.name]
             if all(each.constant and broadcasts_into(each.dims, x.dims) for each in others):
-                small = rw.rebuild(op, *op.inputs[:index], x, *op.inputs[index + 1 :])
-                return rw.rebuild(inner, small, inner.inputs[1]) if _can_expand(small) else None
+                small = _with_operand(op, index, x, rw)
+                return rw.rebuild(inner, small, inner.inputs[1]) if rw.can_make("Expand", small.dtype) else None
     return None
-
-
-def _can_expand(value: Value) -> bool:
-    return value.dtype is not None and value.dtype.char in "?bBhHiIlLqQefd"
 
 
 @family.rule("ReduceSum", "ReduceMean", "ReduceProd")
@@ -159,17 +172,15 @@ def drop_reduction_of_one(op: Op, rw: Rewriter) -> Value | None:
     x, axes = op.inputs[0], reduced_axes(op)
     if x.dims is None or axes is None or any(x.dims[axis] != 1 for axis in axes):
         return None
-    if x.dtype is None or x.dtype.kind != "f":  # onnxruntime sums integers as doubles.
+    if x.dtype is None or x.dtype.kind != "f" or not rw.may_flip_zero(op):  # Integers are summed as doubles.
         return None
     return x if op.attrs.get("keepdims", 1) else build.squeeze(rw, x, axes)
 
 
-@family.rule(*VIEWS)
-def merge_reshape_into_reduction(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(View(Reduce(X, ...).named("inner"), ...))
+def merge_reshape_into_reduction(rw: Rewriter, op: Op, inner: Op, x: Value) -> Value | None:
     """Unsqueeze(Reduce(x, keepdims=0)) -> Reduce(x, keepdims=1), and the reverse with Squeeze"""
-    inner = only_read_here(op.inputs[0], *REDUCTIONS)
-    axes = inner and reduced_axes(inner)
-    if not inner or not axes or (dims := inner.inputs[0].dims) is None:
+    if not (axes := reduced_axes(inner)) or (dims := x.dims) is None:
         return None
     kept = tuple(1 if axis in axes else dim for axis, dim in enumerate(dims))
     dropped = tuple(dim for axis, dim in enumerate(dims) if axis not in axes)

@@ -1,57 +1,57 @@
 """Rotary position embeddings as one op, from opset 23."""
 
-import itertools
-from typing import NamedTuple
-
 import numpy as np
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import Dims, static
 from progopt.optimizers.onnx.emit import build, heads, views
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
-from progopt.optimizers.onnx.match.formulas import argument, with_number
-from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.match.formulas import with_number
+from progopt.optimizers.onnx.match.ops import Concat, X
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import Window, axis_of, made_by, only_read_here, rank, windows_of
-from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, same_dtype
 from progopt.optimizers.onnx.rules.attention import family
 from progopt.optimizers.onnx.rules.slices import taken_range
+from progopt.optimizers.pattern import Var
 from progopt.optimizers.rewriter import Rewriter
 
 _DEPTH = 8
 
 
-class _Rotation(NamedTuple):
-    """The tables are as wide as half a head."""
-
-    x: Value
-    cos: Value
-    sin: Value
+FIRST, SECOND, COS, SIN = Var("first"), Var("second"), Var("cos"), Var("sin")
+OF_WHOLE = X * COS + Concat(-SECOND, FIRST).shared.where(lambda value: _joined(value)) * SIN
+OF_HALVES = Concat(FIRST * COS - SECOND * SIN, SECOND * COS + FIRST * SIN).where(lambda value: _joined(value))
 
 
-@family.rule("Add", "Concat", exact=False)
-def fuse_rotary_embedding(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(OF_WHOLE | OF_HALVES, makes="RotaryEmbedding", exact=False)
+def fuse_rotary_embedding(
+    rw: Rewriter, op: Op, first: Value, second: Value, cos: Value, sin: Value, x: Value | None = None
+) -> Value | None:
     """x * cos + Concat(-x2, x1) * sin, Concat(x1 * cos - x2 * sin, x2 * cos + x1 * sin) -> RotaryEmbedding"""
-    is_supported = any(same_dtype(op.output.dtype, dtype) for dtype in (FLOAT32, FLOAT16))
-    if not (is_supported and rank(op.output) == 4 and build.has_op(rw, "RotaryEmbedding")):
+    whole = _halved(first, second)
+    if whole is None or x not in (None, whole) or not rank(op.output) == rank(whole) == 4:
         return None
-    found = _rotation_of_whole(op, rw) if op.kind == "Add" else _rotation_of_halves(op)
-    if found is None or not (dims := found.x.dims):
-        return None
-    shapes = {(1,) * (4 - len(table.dims)) + table.dims if table.dims else None for table in found[1:]}
+    halves = [half for table in (cos, sin) if (half := _repeated_half(rw, table) if x else table)]
+    return _rotated(rw, whole, halves) if len(halves) == 2 else None
+
+
+def _rotated(rw: Rewriter, x: Value, halves: list[Value]) -> Value | None:
+    """`halves` are the tables of cosines and sines, as wide as half a head."""
+    dims = x.dims or ()
+    shapes = {(1,) * (4 - len(table.dims)) + table.dims if table.dims else None for table in halves}
     if len(shapes) > 1 or not (shape := shapes.pop()) or shape[3] * 2 != dims[3]:
         return None
     if not broadcasts_into(shape[:3], dims[:3]) or 1 not in shape[1:3]:
         return None
     token_axis = 2 if shape[1] == 1 else 1
-    tables = [_as_cache(rw, table, (shape[0], shape[token_axis], shape[3])) for table in found[1:]]
+    tables = [_as_cache(rw, table, (shape[0], shape[token_axis], shape[3])) for table in halves]
     # onnxruntime does not broadcast the tables.
-    caches = [heads.expanded(rw, table, (dims[0], dims[token_axis], shape[3]), found.x) for table in tables if table]
+    caches = [heads.expanded(rw, table, (dims[0], dims[token_axis], shape[3]), x) for table in tables if table]
     if len(caches) < 2:
         return None
     if token_axis == 2:
-        return rw.op("RotaryEmbedding", found.x, *caches)
-    merged = views.reshape(rw, found.x, (*dims[:2], dims[2] * dims[3])) if isinstance(dims[2], int) else None
+        return rw.op("RotaryEmbedding", x, *caches)
+    merged = views.reshape(rw, x, (*dims[:2], dims[2] * dims[3])) if isinstance(dims[2], int) else None
     return merged and views.reshape(rw, rw.op("RotaryEmbedding", merged, *caches, num_heads=dims[2]), dims)
 
 
@@ -92,36 +92,6 @@ def _halved(first: Value, second: Value | None) -> Value | None:
     return x if first.dims and isinstance(size, int) and size > 0 and first.dims[-1] * 2 == size else None
 
 
-def _cofactor(value: Value, factor: Value | None) -> Value | None:
-    product = only_read_here(value, "Mul")
-    return next((b for a, b in operand_orders(product) if a is factor), None) if product else None
-
-
-def _rotation_of_whole(op: Op, rw: Rewriter) -> _Rotation | None:
-    for straight, crossed in operand_orders(op):
-        product = only_read_here(crossed, "Mul")
-        for rotated, sin in operand_orders(product) if product else ():
-            parts = _joined(rotated)
-            x = _halved(parts[1], argument(parts[0], "Neg")) if parts else None
-            if x and (cos := _cofactor(straight, x)):
-                half_cos, half_sin = _repeated_half(rw, cos), _repeated_half(rw, sin)
-                return _Rotation(x, half_cos, half_sin) if half_cos and half_sin else None
-    return None
-
-
-def _rotation_of_halves(op: Op) -> _Rotation | None:
-    parts = _joined(op.output)
-    real, imaginary = (only_read_here(parts[0], "Sub"), only_read_here(parts[1], "Add")) if parts else (None, None)
-    products = [product for value in (real.inputs if real else ()) if (product := only_read_here(value, "Mul"))]
-    if not imaginary or len(products) < 2:
-        return None
-    for (first, cos), (second, sin) in itertools.product(*map(operand_orders, products)):
-        terms = [(_cofactor(a, second), _cofactor(b, first)) for a, b in operand_orders(imaginary)]
-        if (cos, sin) in terms and (x := _halved(first, second)):
-            return _Rotation(x, cos, sin)
-    return None
-
-
 def _repeated_half(rw: Rewriter, table: Value, depth: int = _DEPTH) -> Value | None:
     """One half of a table whose last axis holds the same half twice."""
     if not table.dims or not isinstance(size := table.dims[-1], int) or size % 2 or not depth:
@@ -151,7 +121,7 @@ def _keeps_last_axis(op: Op) -> bool:
     return axes is not None and last not in axes
 
 
-@family.rule("Concat")
+@family.rule("Concat", reading=["RotaryEmbedding"])
 def absorb_unrotated_part(op: Op, rw: Rewriter) -> Value | None:
     """Concat(RotaryEmbedding(x[..., :n]), x[..., n:]) -> RotaryEmbedding(x, rotary_embedding_dim=n)"""
     parts = _joined(op.output)

@@ -6,15 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from progopt.optimizers.common.affine import MOST_ELEMENTS, is_moderate
 from progopt.optimizers.ir import Array, Op, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, Edit, apply_edits
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
-from progopt.optimizers.onnx.match.affine import MOST_ELEMENTS, affine_of, is_moderate, vector_along_axis
-from progopt.optimizers.onnx.match.no_ops import operand_orders
+from progopt.optimizers.onnx.match.affine import affine_of, vector_along_axis
+from progopt.optimizers.onnx.match.ops import (
+    Reciprocal,
+    Sqrt,
+    X,
+    Y,
+)
 from progopt.optimizers.onnx.match.runtime_fusions import is_gelu_half
 from progopt.optimizers.onnx.model.op_sets import VIEWS
-from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, other_input, rank, scalar
+from progopt.optimizers.onnx.model.operands import axis_of, other_input, rank
 from progopt.optimizers.onnx.model.types import is_float
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -52,7 +58,7 @@ def fold_scale_into_weights(op: Op, rw: Rewriter) -> Value | None:
         return None
     scale = found.scale.reshape(()) if found.scale.size == 1 else found.scale
     plan = _through(found.x, scale, _REACH) or _through_partner(op.output, scale)
-    if plan is None or any(scaling.op in rw.exact_ops for scaling in plan):
+    if plan is None:
         return None
     edits = [edit for scaling in plan if (edit := scaling.edit())]
     return found.x if len(edits) == len(plan) and apply_edits(edits, op, rw) else None
@@ -156,14 +162,10 @@ def _through_split(op: Op, value: Value, factor: Array, reach: int) -> _Plan:
     return _operand(op, 0, columns, reach)
 
 
-@family.rule("Mul", exact=False)
-def divide_instead_of_reciprocal(op: Op, rw: Rewriter) -> Value | None:
+ROOT = Sqrt(Y).shared.named("root")  # A root is never so small that its reciprocal overflows.
+
+
+@family.rewrite(X * (Reciprocal(ROOT) | 1 / ROOT), exact=False)
+def divide_instead_of_reciprocal(rw: Rewriter, x: Value, root: Op) -> Value:
     """x * (1 / Sqrt(y)) -> x / Sqrt(y)"""
-    for x, factor in operand_orders(op):
-        inverse = only_read_here(factor, "Reciprocal", "Div")
-        if inverse is None or (inverse.kind == "Div" and scalar(inverse.inputs[0]) != 1):
-            continue
-        divisor = inverse.inputs[-1]  # A root is never so small that its reciprocal overflows.
-        if made_by(divisor, "Sqrt") and divisor.dims is not None and divisor.dims == factor.dims:
-            return rw.op("Div", x, divisor)
-    return None
+    return rw.op("Div", x, root.output)

@@ -42,7 +42,9 @@ def split_without_sequence(op: Op, rw: Rewriter) -> Value | None:
     axis = axis_of(op, rank(x))
     if x.dims is None or axis is None or not isinstance(size := x.dims[axis], int):
         return None
-    sizes = ints(given) if given else (1,) if op.attrs.get("keepdims", 1) else None
+    if not op.attrs.get("keepdims", 1):  # With sizes, the standard ignores it and onnxruntime does not.
+        return None
+    sizes = ints(given) if given else (1,)
     if not sizes or min(sizes) < 1:
         return None
     if not given or rank(given) == 0:

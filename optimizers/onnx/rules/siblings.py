@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from progopt.optimizers.common.affine import MOST_ELEMENTS
 from progopt.optimizers.ir import ArrayTensor, Op, Tensor, Value, lazy
-from progopt.optimizers.ir.order import first_of
-from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.emit import build, masks
 from progopt.optimizers.onnx.emit.growth import can_afford
-from progopt.optimizers.onnx.match.affine import MOST_ELEMENTS
 from progopt.optimizers.onnx.match.rows import is_long
 from progopt.optimizers.onnx.model.operands import only_read_here, rank
 from progopt.optimizers.onnx.rules.split_branches import MOST_BRANCHES, bias_of
+from progopt.optimizers.pattern import CONSTANT
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -20,7 +20,7 @@ family = Family("restructure", "onnx", Phase.RESTRUCTURE)
 _MOST_LAYERS = 256
 
 
-@family.rule("MatMul", "Gemm", exact=False)
+@family.rule("MatMul", "Gemm", reading=[CONSTANT], exact=False)
 def merge_sibling_matmuls(op: Op, rw: Rewriter) -> Value | None:
     """x @ Wq, x @ Wk, x @ Wv -> Split(x @ [Wq Wk Wv])"""
     return _merge(op, rw)
@@ -42,12 +42,10 @@ def _merge(op: Op, rw: Rewriter) -> Value | None:
     joined = {position: _joined(siblings, position) for position in _column_positions(op)}
     if not can_afford(rw, joined.values(), [each.inputs[position] for each in siblings for position in joined]):
         return None
-    rw.anchor = first_of(siblings)
     operands = [rw.constant(joined[index]) if index in joined else value for index, value in enumerate(op.inputs)]
     parts = build.split(rw, rw.rebuild(op, *operands), [_width(each) for each in siblings], len(x.dims) - 1)
-    for sibling, part in zip(siblings, parts, strict=True):
-        rw.replace(sibling.output, part)
-    return op.output
+    rw.replace_all([(sibling.output, part) for sibling, part in zip(siblings, parts, strict=True)])
+    return None
 
 
 def _width(op: Op) -> int:
@@ -63,7 +61,7 @@ def _column_positions(op: Op) -> list[int]:
 
 
 def _can_merge(op: Op, rw: Rewriter) -> bool:
-    if not op.output.uses or rw.dialect.is_needed(op.output) or (op.kind != "MatMulInteger" and op in rw.exact_ops):
+    if not op.output.uses or rw.dialect.is_needed(op.output) or (op.kind != "MatMulInteger" and not rw.may_round(op)):
         return False
     weight, *extras = (op.inputs[position] for position in _column_positions(op))
     width = _width(op)
@@ -106,14 +104,14 @@ def _joined(siblings: list[Op], position: int) -> Tensor:
     return ArrayTensor(np.concatenate(rows))
 
 
-@family.rule("Add", exact=False)
+@family.rule("Add", reading=["Add"], exact=False)
 def sum_shared_terms_once(op: Op, rw: Rewriter) -> Value | None:
     """(s + bias) + mask -> s + (bias + mask), where several layers add the same two terms"""
     inner = _scores_before_mask(op, rw)
     if inner is None:
         return None
     bias, mask = inner.inputs[1], op.inputs[1]
-    if bias.constant or mask.constant or len(mask.uses) > _MOST_LAYERS:
+    if bias.constant or mask.constant or len(mask.uses) > _MOST_LAYERS or masks.rounds_scores(mask):
         return None
     pairs = []
     for user, index in mask.uses:
@@ -122,17 +120,14 @@ def sum_shared_terms_once(op: Op, rw: Rewriter) -> Value | None:
             pairs.append((first, user))
     if len(pairs) < 2:
         return None
-    rw.anchor = first_of([second for _, second in pairs])
     total = rw.op("Add", bias, mask)
-    for first, second in pairs:
-        rw.anchor = second
-        rw.replace(second.output, rw.op("Add", first.inputs[0], total))
-    return op.output
+    rw.replace_all([(second.output, rw.op("Add", first.inputs[0], total)) for first, second in pairs])
+    return None
 
 
 def _scores_before_mask(op: Op, rw: Rewriter) -> Op | None:
     """The inner Add of `Softmax((s + bias) + mask)`, given the outer one."""
-    if op.kind != "Add" or op in rw.exact_ops or rw.dialect.is_needed(op.output):
+    if op.kind != "Add" or not rw.may_round(op) or rw.dialect.is_needed(op.output):
         return None
     reader = op.output.only_user
     return only_read_here(op.inputs[0], "Add") if reader and reader.kind == "Softmax" else None

@@ -8,8 +8,10 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import MAX_SIZE, Dim, static
-from progopt.optimizers.ir.order import first_of
 from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.match.ops import (
+    Concat,
+)
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import (
     INT64_MAX,
@@ -22,6 +24,7 @@ from progopt.optimizers.onnx.model.operands import (
     static_slice,
     windows_of,
 )
+from progopt.optimizers.pattern import Ops
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -55,7 +58,7 @@ def _is_whole(window: Window, size: Dim) -> bool:
     return window.start == 0 and window.step == 1 and (end == size or (isinstance(end, int) and end >= MAX_SIZE))
 
 
-@family.rule("Slice")
+@family.rule("Slice", reading=["Slice"])
 def merge_slices(op: Op, rw: Rewriter) -> Value | None:
     """x[a:b][c:d] -> one Slice"""
     inner = made_by(op.inputs[0], "Slice")
@@ -89,7 +92,7 @@ def _composed(first: Window, second: Window, size: Dim | None) -> Window | None:
     return Window(bounds[0] + bounds[2], min(bounds[1], bounds[0] + bounds[3]), second.step)
 
 
-@family.rule(*VIEWS)
+@family.rule(*VIEWS, reading=("Slice", "Gather"))
 def merge_reshape_into_pick(op: Op, rw: Rewriter) -> Value | None:
     """Squeeze(x[i:i+1]) -> Gather(x, i), and Unsqueeze(Gather(x, i)) -> Gather(x, [i])"""
     inner, dims = only_read_here(op.inputs[0], "Slice", "Gather"), op.output.dims
@@ -127,14 +130,12 @@ def split_instead_of_slices(op: Op, rw: Rewriter) -> Value | None:
     members = [user for _, user in tiling]
     if end != x.dims[axis] or len(members) < 2 or op not in members:
         return None
-    result = op.output
-    rw.anchor = first_of(members)
-    for member, part in zip(members, build.split(rw, x, [len(taken) for taken, _ in tiling], axis), strict=True):
-        rw.replace(member.output, part)
-    return result
+    pieces = build.split(rw, x, [len(taken) for taken, _ in tiling], axis)
+    rw.replace_all([(member.output, piece) for member, piece in zip(members, pieces, strict=True)])
+    return None
 
 
-@family.rule("Slice", "Gather")
+@family.rule("Slice", "Gather", reading=["Concat"])
 def pick_from_concat(op: Op, rw: Rewriter) -> Value | None:
     """Concat(a, b)[the part that is a] -> a"""
     inner = made_by(op.inputs[0], "Concat")
@@ -159,22 +160,21 @@ def _picked(op: Op) -> tuple[int, range] | None:
     return taken_range(op)
 
 
-@family.rule("Split")
-def undo_concat(op: Op, rw: Rewriter) -> list[Value] | None:
+@family.rewrite(Ops("Split")(Concat(...).shared.named("inner"), ...))
+def undo_concat(rw: Rewriter, op: Op, inner: Op) -> list[Value] | None:
     """Split(Concat(a, b)) -> a, b"""
-    inner = made_by(op.inputs[0], "Concat")
     count = rank(op.inputs[0])
-    if inner is None or count is None or axis_of(inner, count) != axis_of(op, count):
+    if count is None or axis_of(inner, count) != axis_of(op, count):
         return None
     is_same = [value.dims for value in inner.inputs] == [value.dims for value in op.outputs]
     return inner.inputs if is_same else None
 
 
-@family.rule("Concat")
-def undo_split(op: Op, rw: Rewriter) -> Value | None:
+@family.rewrite(Concat(Ops("Split")(...).shared.named("inner"), ...))
+def undo_split(rw: Rewriter, op: Op, inner: Op) -> Value | None:
     """Concat(Split(x)) -> x"""
-    inner, count = made_by(op.inputs[0], "Split"), rank(op.output)
-    if inner is None or count is None or inner.outputs != op.inputs:
+    count = rank(op.output)
+    if count is None or inner.outputs != op.inputs:
         return None
     return inner.inputs[0] if axis_of(inner, count) == axis_of(op, count) else None
 

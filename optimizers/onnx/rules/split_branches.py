@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from progopt.optimizers.common.affine import MOST_ELEMENTS
 from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, Value, lazy
 from progopt.optimizers.ir.dims import Dims, static
-from progopt.optimizers.ir.order import first_of
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.emit.growth import can_afford
-from progopt.optimizers.onnx.match.affine import MOST_ELEMENTS
-from progopt.optimizers.onnx.match.no_ops import constant_operand
+from progopt.optimizers.onnx.match.formulas import constant_operand
 from progopt.optimizers.onnx.match.rows import is_long
 from progopt.optimizers.onnx.model.operands import axis_of, only_read_here, other_input, perm_of
 from progopt.optimizers.registry import Family, Phase
@@ -51,13 +50,6 @@ class _Branches(NamedTuple):
         readers = [user for user in users if user and user.kind == kind and user.block is self.split.block]
         return readers if len(set(readers)) == len(self.sizes) else []
 
-    def replace(self, olds: list[Value], parts: list[Value], rw: Rewriter) -> Value | None:
-        if not all(rw.dialect.can_replace(old, part) for old, part in zip(olds, parts, strict=True)):
-            return None
-        for old, part in zip(olds, parts, strict=True):
-            rw.replace(old, part)
-        return self.split.output
-
 
 def _branches_of(split: Op) -> _Branches | None:
     dims = split.inputs[0].dims
@@ -78,46 +70,45 @@ def _columns_of(split: Op) -> _Branches | None:
 
 
 @family.rule("Split")
-def add_biases_before_split(op: Op, rw: Rewriter) -> Value | None:
+def add_biases_before_split(op: Op, rw: Rewriter) -> None:
     """Split(x), then a bias for each part -> Split(x + [bq bk bv]), with zeros where one is missing"""
     branches = _columns_of(op)
     if branches is None:
-        return None
+        return
     biases = [bias_of(part) for part in op.outputs]
     present = [bias for bias in biases if bias]
     if len(present) < 2 or len(present) * 2 < len(biases):
-        return None
+        return
     rows: list[Tensor] = []
     for bias, size in zip(biases, branches.sizes, strict=True):
         # Adding minus zero changes nothing, not even the sign of a zero.
         rows.append(bias.constant if bias and bias.constant else ArrayTensor(np.full(size, -0.0, present[0].dtype)))
     joined = lazy.concatenated(rows, 0)
     if not can_afford(rw, [joined], present):
-        return None
+        return
     olds = [part.users[0].output if bias else part for part, bias in zip(op.outputs, biases, strict=True)]
     whole = rw.op("Add", branches.whole, rw.constant(joined))
-    return branches.replace(olds, build.split(rw, whole, branches.sizes, branches.axis), rw)
+    rw.replace_all(list(zip(olds, build.split(rw, whole, branches.sizes, branches.axis), strict=True)))
 
 
 @family.rule("Split")
-def dequantize_before_split(op: Op, rw: Rewriter) -> Value | None:
+def dequantize_before_split(op: Op, rw: Rewriter) -> None:
     """Split(x), then Cast(part) * (s * c) for each -> Split(Cast(x) * (s * [cq ck cv]))"""
     branches = _columns_of(op)
     casts = branches.readers("Cast") if branches else []
     if not branches or not casts or any(cast.attrs != casts[0].attrs for cast in casts):
-        return None
+        return
     scalings = [scaling for cast in casts if (scaling := _scaling_of(cast.output))]
     if len(scalings) < len(casts) or len({scaling.shared for scaling in scalings}) > 1:
-        return None
+        return
     joined = ArrayTensor(np.concatenate([scaling.row for scaling in scalings]))
     if not can_afford(rw, [joined], [scaling.constant for scaling in scalings]):
-        return None
+        return
     products = [scaling.product for scaling in scalings]
-    rw.anchor = first_of(products)
     scale = rw.op("Mul", scalings[0].shared, rw.constant(joined))
     whole = rw.op("Mul", rw.rebuild(casts[0], branches.whole), scale)
     parts = build.split(rw, whole, branches.sizes, branches.axis)
-    return branches.replace([each.output for each in products], parts, rw)
+    rw.replace_all(list(zip([each.output for each in products], parts, strict=True)))
 
 
 class _Scaling(NamedTuple):
@@ -143,36 +134,37 @@ def _scaling_of(value: Value) -> _Scaling | None:
 
 
 @family.rule("Split")
-def reshape_before_split(op: Op, rw: Rewriter) -> Value | None:
+def reshape_before_split(op: Op, rw: Rewriter) -> None:
     """Split(x), then each part reshaped into heads -> Split(Reshape(x)), by heads"""
     branches = _columns_of(op)
     if branches is None:
-        return None
+        return
     olds = [reshape.output for reshape in branches.readers("Reshape")]
     head = olds[0].dims[-1] if olds and olds[0].dims else None
     if not isinstance(head, int) or head < 1 or any(size % head for size in branches.sizes):
-        return None
+        return
     rows, counts = branches.dims[:-1], [size // head for size in branches.sizes]
     if any(old.dims != (*rows, count, head) for old, count in zip(olds, counts, strict=True)):
-        return None
+        return
     whole = views.reshape(rw, branches.whole, (*rows, sum(counts), head))
-    return branches.replace(olds, build.split(rw, whole, counts, branches.axis), rw) if whole else None
+    if whole:
+        rw.replace_all(list(zip(olds, build.split(rw, whole, counts, branches.axis), strict=True)))
 
 
 @family.rule("Split")
-def transpose_before_split(op: Op, rw: Rewriter) -> Value | None:
+def transpose_before_split(op: Op, rw: Rewriter) -> None:
     """Split(x), then each part transposed -> Split(Transpose(x)), and a Transpose for the odd one out"""
     branches = _branches_of(op)
     transposes = branches.readers("Transpose") if branches else []
     if not branches or not transposes or is_long(branches.dims[: branches.axis]):
-        return None
+        return
     perms = [perm_of(each) or () for each in transposes]
     # Of equally common orders, the one that leaves the last axis in place copies fastest.
     common, count = max(Counter(perms).items(), key=lambda item: (item[1], item[0][-1]))
     if count < 2:
-        return None
+        return
     whole = rw.op("Transpose", branches.whole, perm=common)
     parts = build.split(rw, whole, branches.sizes, common.index(branches.axis))
     remaining = [[common.index(axis) for axis in perm] for perm in perms]
     results = [build.transpose(rw, part, perm) for part, perm in zip(parts, remaining, strict=True)]
-    return branches.replace([each.output for each in transposes], results, rw)
+    rw.replace_all(list(zip([each.output for each in transposes], results, strict=True)))

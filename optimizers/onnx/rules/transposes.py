@@ -41,7 +41,7 @@ def _transposed(x: Value, perm: Sequence[int], rw: Rewriter) -> Value:
     return build.transpose(rw, x, perm)
 
 
-@family.rule("Reshape")
+@family.rule("Reshape", reading=["Transpose"])
 def transpose_without_reshapes(op: Op, rw: Rewriter) -> Value | None:
     """Reshape(Transpose(Reshape(x))) -> Transpose(x), where the second Reshape splits the axes that the first merged"""
     middle = only_read_here(op.inputs[0], "Transpose")
@@ -67,7 +67,7 @@ def _merged_axes(dims: Dims, merged: Sequence[Dim]) -> list[range] | None:
     return groups if start == len(dims) else None
 
 
-@family.rule("Transpose")
+@family.rule("Transpose", reading=(*_UNARY, *BROADCASTING, "Concat"))
 def cancel_transposes(op: Op, rw: Rewriter) -> Value | None:
     """Transpose(f(Transpose(x), constants)) -> f(x, constants), for any number of elementwise ops"""
     return _cancel_around(op, rw, has_reductions=False)
@@ -88,12 +88,11 @@ def _cancel_around(last: Op, rw: Rewriter, *, has_reductions: bool) -> Value | N
         return op.block is last.block and _moved_attrs(op, perm, rw, has_reductions) is not None
 
     region = _region(seed, is_movable) if is_movable(seed) else None
-    if region is None or _saving(region, perm) <= 0:
+    if region is None or _saving(region, perm) <= 0 or (has_reductions and not all(map(rw.may_round, region))):
         return None
-    result, moved = last.output, dict[Value, Value]()
+    moved = dict[Value, Value]()
     exits = []
     for op in in_dependency_order(region):
-        rw.anchor = op
         operands = [moved.get(value) or _moved(value, perm, rw) for value in _data(op)]
         attrs = _moved_attrs(op, perm, rw, has_reductions) or {}
         if op.kind in REDUCTIONS:
@@ -107,7 +106,7 @@ def _cancel_around(last: Op, rw: Rewriter, *, has_reductions: bool) -> Value | N
             exits += [(op.output, back)] if len(transposes) < len(outside) else []
             exits += [(user.output, _transposed(back, perm_of(user) or (), rw)) for user in transposes]
     rw.replace_all(exits[::-1])
-    return result
+    return None
 
 
 def _data(op: Op) -> list[Value]:

@@ -25,7 +25,7 @@ def is_tied_transpose(op: Op) -> bool:
     return weight is not None and weight.nbytes >= _WORTH_AN_OP_BYTES
 
 
-@family.whole_pass()
+@family.whole_pass(makes="Transpose", exact=False)
 def share_transposed_weights(rw: Rewriter) -> int:
     """W and a stored copy of its transpose -> W and Transpose(W)"""
     alike: dict[Hashable, list[Value]] = defaultdict(list)
@@ -38,7 +38,7 @@ def share_transposed_weights(rw: Rewriter) -> int:
         originals = values[:_MOST_CANDIDATES]
         for copy in reversed(values):
             # A runtime may sum in another order when the weight is not stored as it is read.
-            if all(user.kind in ("MatMul", "Gemm") and user not in rw.exact_ops for user in copy.users):
+            if all(user.kind in ("MatMul", "Gemm") and rw.may_round(user) for user in copy.users):
                 shared += any(_tie(copy, original, rw) for original in originals)
     return shared
 
@@ -63,9 +63,8 @@ def _tie(copy: Value, original: Value, rw: Rewriter) -> bool:
     if not _is_transpose(stored, weight):
         return False
     if original.producer:  # A Constant op, which must now come before the copy's readers too.
-        original.block.move(original.producer, original.block.exit.next)
+        rw.move_to_front(original.producer)
     for user, index in list(copy.uses):
-        rw.anchor = user
         rw.set_input(user, index, rw.op("Transpose", original, perm=(1, 0)))
     return True
 

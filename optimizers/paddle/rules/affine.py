@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 
 import numpy as np
 
+from progopt.optimizers.common.affine import MOST_ELEMENTS, ONE, ZERO, Affine, is_moderate, normalizing
 from progopt.optimizers.ir import Array, Op, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle import constants
@@ -27,40 +27,6 @@ from progopt.optimizers.rewriter import Rewriter
 family = PaddleFamily("affine")
 ELEMENTWISE = ("add", "subtract", "multiply", "divide")
 AFFINE_KINDS = (*ELEMENTWISE, "scale", "dropout", "batch_norm", "affine_channel")
-MOST_ELEMENTS = 1 << 18
-_LARGEST = 1e12  # Beyond it, and below its inverse, a factor may be there to overflow or underflow.
-_LARGEST_MOVED_SHIFT = 256  # A larger one may cancel most of x, and then the order of the ops shows in the result.
-_ONE, _ZERO = np.ones(()), np.zeros(())
-
-
-@dataclass(frozen=True)
-class Affine:
-    """`x * factor + shift`. Both are float64, and broadcast into `x` as in numpy."""
-
-    x: Value
-    factor: Array = field(default_factory=_ONE.copy)
-    shift: Array = field(default_factory=_ZERO.copy)
-
-    @property
-    def scales(self) -> bool:
-        return bool((self.factor != 1).any())
-
-    @property
-    def shifts(self) -> bool:
-        return bool(self.shift.any())
-
-    @property
-    def is_tame(self) -> bool:
-        size = np.abs(self.factor)
-        return bool(size.min() > 1 / _LARGEST and size.max() < _LARGEST and np.abs(self.shift).max() < _LARGEST)
-
-    def then(self, outer: Affine) -> Affine | None:
-        arrays = (self.factor, self.shift, outer.factor, outer.shift)
-        if np.broadcast(*arrays).size > max(array.size for array in arrays):  # A row and a column would make a table.
-            return None
-        carried = self.shift * outer.factor
-        both = Affine(self.x, self.factor * outer.factor, carried + outer.shift)
-        return both if both.is_tame and np.abs(carried).max() <= _LARGEST_MOVED_SHIFT else None
 
 
 def affine(op: Op | None, rw: Rewriter) -> Affine | None:
@@ -71,9 +37,9 @@ def affine(op: Op | None, rw: Rewriter) -> Affine | None:
         return None
     with np.errstate(all="ignore"):
         found = _elementwise(op) if op.kind in ELEMENTWISE else _scalar(op) or _per_channel(op)
-    if found is None or found.x.is_mutable or found.x.dtype != op.output.dtype or not found.is_tame:
+    if found is None or found.x.is_mutable or found.x.dtype != op.output.dtype:
         return None
-    return found
+    return found if found.is_finite and found.scale.all() and is_moderate(found.scale, found.x.dtype) else None
 
 
 def follows(op: Op, kinds: Collection[str]) -> bool:
@@ -115,7 +81,7 @@ def _elementwise(op: Op) -> Affine | None:
     if array is None or (is_swapped and op.kind == "divide"):
         return None
     if op.kind == "subtract":
-        return Affine(x, -_ONE, array) if is_swapped else Affine(x, shift=-array)
+        return Affine(x, -ONE, array) if is_swapped else Affine(x, shift=-array)
     return Affine(x, shift=array) if op.kind == "add" else Affine(x, array if op.kind == "multiply" else 1 / array)
 
 
@@ -140,18 +106,17 @@ def _per_channel(op: Op) -> Affine | None:
         array = _floats(value)
         return None if array is None else _fitted(array, (array.size, *trailing), x)
 
-    factor, shift = read("Scale", _ONE), read("Bias", _ZERO)
+    factor, shift = read("Scale", ONE), read("Bias", ZERO)
     if factor is None or shift is None or op.kind == "affine_channel":
         return None if factor is None or shift is None else Affine(x, factor, shift)
-    mean, variance = read("Mean", _ZERO), read("Variance", _ONE)
+    mean, variance = read("Mean", ZERO), read("Variance", ONE)
     if mean is None or variance is None:
         return None
-    factor = factor / np.sqrt(variance + attribute(op, "epsilon"))
-    return Affine(x, factor, shift - mean * factor)
+    return normalizing(x, mean, variance, attribute(op, "epsilon"), factor, shift)
 
 
 def is_one_op(wanted: Affine, op: Op, rw: Rewriter) -> bool:
-    if wanted.factor.size == wanted.shift.size == 1:
+    if wanted.scale.size == wanted.shift.size == 1:
         return True
     if wanted.shifts and (wanted.scales or is_false_bias(wanted.shift, wanted.x)):
         return False
@@ -170,19 +135,19 @@ def is_false_bias(shift: Array, x: Value) -> bool:
 def emit(wanted: Affine, rw: Rewriter) -> Value:
     """Make the op for an affine that `is_one_op`."""
     dialect = paddle_dialect(rw)
-    wanted = Affine(wanted.x, wanted.factor.astype(np.float32), wanted.shift.astype(np.float32))
+    wanted = Affine(wanted.x, wanted.scale.astype(np.float32), wanted.shift.astype(np.float32))
     if not (wanted.scales or wanted.shifts):
         return wanted.x
-    if wanted.factor.size == wanted.shift.size == 1:
-        return dialect.build_scale(rw, wanted.x, wanted.factor.item(), wanted.shift.item())
-    kind, array = ("multiply", wanted.factor) if wanted.scales else ("add", wanted.shift)
+    if wanted.scale.size == wanted.shift.size == 1:
+        return dialect.build_scale(rw, wanted.x, wanted.scale.item(), wanted.shift.item())
+    kind, array = ("multiply", wanted.scale) if wanted.scales else ("add", wanted.shift)
     return dialect.build_elementwise(rw, kind, wanted.x, array)
 
 
 def pay_for(wanted: Affine, replaced: list[Op], rw: Rewriter) -> bool:
     """Whether the files may grow by the new constant. Those of the replaced ops stay if other ops read them."""
     freed = sum(value.data.nbytes for op in replaced for value in op.inputs if value.data and len(value.uses) == 1)
-    return rw.spend(max(0, 4 * max(wanted.factor.size, wanted.shift.size) - freed - 4))
+    return rw.spend(max(0, 4 * max(wanted.scale.size, wanted.shift.size) - freed - 4))
 
 
 @family.rule(*ELEMENTWISE)

@@ -49,7 +49,7 @@ def merge_reshapes(op: Op, rw: Rewriter) -> Value | None:
     if not target or 0 in target or any(result.uses for result in op.outputs[1:]):  # A 0 copies a size of the operand.
         return None
     _feed(op, "X", operand(inner), rw)
-    return op.output
+    return None
 
 
 @family.rule("matmul", exact=False)
@@ -66,7 +66,7 @@ def fold_transpose_into_matmul(op: Op, rw: Rewriter) -> Value | None:
         if len(perm) >= 2 and perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]:
             _feed(op, role, operand(inner), rw)
             set_attribute(op, flag, not attribute(op, flag))
-            return op.output
+            break
     return None
 
 
@@ -84,10 +84,8 @@ def merge_slices_into_unstack(rw: Rewriter) -> int:
             x = operand(first)  # An earlier merge may have replaced it.
             if len(slices) < 2 or (x.dims or ())[axis : axis + 1] != (len(slices),):
                 continue
-            rw.anchor = first
-            for index, part in enumerate(paddle_dialect(rw).build_unstack(rw, x, axis, len(slices))):
-                rw.replace(slices[index].output, part)
-            merged += 1
+            parts = paddle_dialect(rw).build_unstack(rw, x, axis, len(slices))
+            merged += rw.replace_all([(slices[index].output, part) for index, part in enumerate(parts)])
     return merged
 
 

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from progopt.optimizers.common.affine import MOST_ELEMENTS, Affine, response
 from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle.family import PaddleFamily
 from progopt.optimizers.paddle.rules.affine import (
     AFFINE_KINDS,
-    MOST_ELEMENTS,
-    Affine,
     affine,
     emit,
     follows,
@@ -70,11 +69,8 @@ class Linear:
         """What a constant added to the operand adds to the result, if it adds the same everywhere."""
         if shift.size != 1 or self.op.kind in TRANSPOSED_CONVOLUTIONS or (self.op.kind != "matmul" and self._pads()):
             return None
-        axes = tuple(axis for axis in range(len(self.data.shape)) if axis != self.output_axis)
-        sums = np.zeros(self.data.shape[self.output_axis])
-        for box in self.data.boxes():
-            sums[box[self.output_axis]] += self.data.read(box).sum(axes, np.float64)
-        return np.asarray(sums * shift).reshape(-1, *[1] * self.trailing)
+        sums = response(self.data, shift.reshape(()), self.output_axis)
+        return None if sums is None else sums.reshape(-1, *[1] * self.trailing)
 
     def _pads(self) -> bool:
         algorithm = attribute(self.op, "padding_algorithm")
@@ -124,9 +120,9 @@ def fold_affine_into_producer(op: Op, rw: Rewriter) -> Value | None:
     reader = None if bias.shifts else op.output.only_user
     if reader and reader.kind == "add" and (added := affine(reader, rw)) and is_false_bias(added.shift, both.x):
         return None
-    if (weight := linear.scaled_outputs(both.factor)) is None or not pay_for(bias, replaced, rw):
+    if (weight := linear.scaled_outputs(both.scale)) is None or not pay_for(bias, replaced, rw):
         return None
-    linear.weight.store(weight)
+    rw.store(linear.weight, weight)
     return emit(bias, rw)
 
 
@@ -140,14 +136,13 @@ def fold_affine_into_consumer(op: Op, rw: Rewriter) -> Value | None:
     bias = _bias_with(inner.shift, linear, adder, rw) if adder else None
     if inner.shifts and bias is None:
         return None
-    if inner.factor.size != 1 or (weight := lazy.scaled(linear.data, inner.factor)) is None:
+    if inner.scale.size != 1 or (weight := lazy.scaled(linear.data, inner.scale)) is None:
         return None
-    linear.weight.store(weight)
+    rw.store(linear.weight, weight)
     rw.set_input(op, position(op, SIGNATURES[op.type].roles[0]) or 0, inner.x)
     if adder and bias:
-        rw.anchor = adder
         rw.replace(adder.output, emit(bias, rw))
-    return op.output
+    return None
 
 
 def _bias_with(shift: Array, linear: Linear, adder: Op, rw: Rewriter) -> Affine | None:
@@ -155,8 +150,8 @@ def _bias_with(shift: Array, linear: Linear, adder: Op, rw: Rewriter) -> Affine 
     result, outer = linear.op.output, affine(adder, rw)
     if outer is None or adder.block is not result.block or not rw.dialect.can_replace(adder.output, result):
         return None
-    response = linear.response(shift)
-    bias = None if response is None else Affine(result, shift=response).then(outer)
+    carried = linear.response(shift)
+    bias = None if carried is None else Affine(result, shift=carried).then(outer)
     return bias if bias and is_one_op(bias, adder, rw) and pay_for(bias, [adder], rw) else None
 
 
@@ -164,9 +159,9 @@ def _bias_with(shift: Array, linear: Linear, adder: Op, rw: Rewriter) -> Affine 
 def move_factor_into_weight(op: Op, rw: Rewriter) -> Value | None:
     """s * transpose(reshape(matmul(x, W) + b))[i] -> the same without s, with those columns of W and b scaled"""
     outer = affine(op, rw)
-    if outer is None or outer.shifts or outer.factor.size != 1 or not rw.dialect.can_replace(op.output, outer.x):
+    if outer is None or outer.shifts or outer.scale.size != 1 or not rw.dialect.can_replace(op.output, outer.x):
         return None
-    value, reader, factor = outer.x, op, outer.factor
+    value, reader, factor = outer.x, op, outer.scale
     for _ in range(_MOST_STEPS_BACK):
         if (step := _step_back(value, reader, factor)) is None:
             break
@@ -176,15 +171,14 @@ def move_factor_into_weight(op: Op, rw: Rewriter) -> Value | None:
     if reader is op or linear is None:
         return None
     bias = inner.then(Affine(value, factor)) if inner else Affine(value, factor)
-    if bias is None or (weight := linear.scaled_outputs(bias.factor)) is None:
+    if bias is None or (weight := linear.scaled_outputs(bias.scale)) is None:
         return None
     if inner and adder:
         bias = Affine(inner.x, shift=bias.shift)
         if not is_one_op(bias, adder, rw) or not pay_for(bias, [adder], rw):
             return None
-        rw.anchor = adder
         rw.replace(value, emit(bias, rw))
-    linear.weight.store(weight)
+    rw.store(linear.weight, weight)
     return outer.x
 
 

@@ -36,7 +36,7 @@ def store_rearranged_weight(op: Op, rw: Rewriter) -> Value | None:
     ):
         return None
     perm = permutation(op) if op.kind == "transpose" else None
-    weight.store(lazy.reshaped(data, shape) if perm is None else lazy.transposed(data, perm))
+    rw.store(weight, lazy.reshaped(data, shape) if perm is None else lazy.transposed(data, perm))
     shapes.describe_weight(weight)
     return weight
 

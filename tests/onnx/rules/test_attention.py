@@ -3,10 +3,11 @@ import pytest
 
 from progopt.optimizers import driver, registry
 from progopt.optimizers.rewriter import Settings
+from progopt.optimizers.targets import FEWEST_OPS, Form
 from tests.onnx.harness import KEEPS, check_rule, feeds, load, parse
 from tests.onnx.rules.spelling import graph, table
 
-RAISED = Settings(opset_was_raised=True)
+RAISED = Settings(target=FEWEST_OPS.wanting(Form.FUSED_ATTENTION))
 COLUMNS = ("expected", "inputs", "body")
 LOWEST = np.finfo(np.float32).min
 LOW = "#-3.4028234664e38"

@@ -1,0 +1,106 @@
+"""The algebra of `x * scale + shift` with constants, and the bound on what merging them may lose.
+
+Moving a shift past a scale or a layer makes two terms that may cancel: in `(x - m) * s`, written `x * s - m * s`, each
+is rounded at the size of `m * s`, where the source subtracted exactly. The result is then off by about one unit in the
+last place of that carried term. A fold is declined where this could pass the tolerance for results of size 1.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from progopt.optimizers.ir import Array, DType, Tensor, Value
+
+MOST_ELEMENTS = 1 << 18  # Of a scale or a shift.
+ONE, ZERO = np.ones(()), np.zeros(())
+
+_CARRIED_IN_FLOAT32 = 256  # 256 * 2**-24 is 1.5e-5.
+_CARRIED_IN_FLOAT16 = 4  # 4 * 2**-11 is 2e-3.
+_LAYER_SLACK = 4  # A layer's own sums are off by a few units already.
+_KEPT_BITS = 12  # Of a small shift that joins a large one, as an epsilon does.
+_CANCELLED_BITS = 4
+
+
+class Affine(NamedTuple):
+    """`scale` and `shift` are float64 arrays that broadcast into `x`."""
+
+    x: Value
+    scale: Array = ONE
+    shift: Array = ZERO
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.scale != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.scale).all() and np.isfinite(self.shift).all())
+
+    def then(self, outer: Affine) -> Affine | None:
+        """This and then `outer` as one, unless that takes larger constants or loses digits."""
+        dtype = self.x.dtype
+        if not (is_moderate(self.scale, dtype) and is_moderate(outer.scale, dtype) and may_carry(self.shift, dtype)):
+            return None
+        parts = (self.scale, self.shift, outer.scale, outer.shift)
+        if np.broadcast(*parts).size > max(part.size for part in parts):  # A row and a column would make a table.
+            return None
+        carried = self.shift * outer.scale
+        shift = joined_shift(carried, outer.shift, dtype)
+        # Adding a number and taking it away again is a way to round, and must stay.
+        if shift is None or _peak(shift) * 2**_CANCELLED_BITS < _peak(carried):
+            return None
+        return Affine(self.x, np.asarray(self.scale * outer.scale), shift)
+
+
+def normalizing(x: Value, mean: Array, variance: Array, epsilon: float, gain: Array, bias: Array) -> Affine | None:
+    """A batch norm, unless its mean is so far above its spread that it must come off first."""
+    scale = gain / np.sqrt(variance + epsilon)
+    carried = mean * scale
+    return Affine(x, scale, bias - carried) if may_carry(carried, x.dtype, by_layer=True) else None
+
+
+def joined_shift(carried: Array, added: Array, dtype: DType | None, *, by_layer: bool = False) -> Array | None:
+    """One constant for a shift that was carried forward and one that is added there, if both keep their digits."""
+    is_absorbed = 0 < _peak(added) * 2**_KEPT_BITS < _peak(carried)
+    return None if is_absorbed or not may_carry(carried, dtype, by_layer=by_layer) else np.asarray(carried + added)
+
+
+def may_carry(term: Array, dtype: DType | None, *, by_layer: bool = False) -> bool:
+    """Whether a term this large may cancel against the data only after both were rounded."""
+    limit = _CARRIED_IN_FLOAT16 if _is_half(dtype) else _CARRIED_IN_FLOAT32
+    return _peak(term) <= limit * (_LAYER_SLACK if by_layer else 1)
+
+
+def is_moderate(scale: Array, dtype: DType | None) -> bool:
+    """Whether scaling earlier or later than the source does leaves values far from overflow and underflow."""
+    limit = 2.0**6 if _is_half(dtype) else 2.0**24
+    sizes = np.abs(scale[scale != 0])
+    return bool(sizes.size and 1 / limit <= sizes.min() and sizes.max() <= limit)
+
+
+def response(weight: Tensor, shift: Array, axis: int) -> Array | None:
+    """What a layer makes of a shift of its input, for each index of the weight's `axis`, if it may carry that."""
+    sums, squares = np.zeros((2, weight.shape[axis]))
+    spread = np.broadcast_to(shift, weight.shape)
+    others = tuple(each for each in range(len(weight.shape)) if each != axis)
+    with np.errstate(all="ignore"):
+        for box in weight.boxes():
+            terms = weight.read(box) * spread[box]
+            sums[box[axis]] += terms.sum(others)
+            squares[box[axis]] += np.square(terms).sum(others)
+    # The terms are rounded one by one, so they count even where their sum is small.
+    return sums if may_carry(np.maximum(np.abs(sums), np.sqrt(squares)), weight.dtype, by_layer=True) else None
+
+
+def _peak(numbers: Array) -> float:
+    return float(np.abs(numbers).max())
+
+
+def _is_half(dtype: DType | None) -> bool:
+    return dtype is not None and dtype.itemsize == 2
