@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 Origin: TypeAlias = Literal["sample", "held-out", "calibration", "generated"]
 
-BROKEN_ERROR = 0.5
+_BROKEN_ERROR = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,3 +42,14 @@ def worst_error(outputs: Sequence[OutputCost]) -> float:
     errors = [output.error for output in outputs if output.error is not None]
     errors = errors or [1 - output.top1 for output in outputs if output.top1 is not None]
     return max((math.inf if math.isnan(error) else error for error in errors), default=0)
+
+
+def breakage(outputs: Sequence[OutputCost], *, has_budget: bool) -> str:
+    """Why a lossy result is of no use at all, if it is not. A budget takes the place of the fixed limit."""
+    error = worst_error(outputs)
+    if math.isfinite(error) and (has_budget or error <= _BROKEN_ERROR):
+        return ""
+    name = next(output.name for output in outputs if worst_error([output]) == error)
+    if math.isinf(error):
+        return f"Output '{name}' has another shape than the source's, or NaN or infinity where the source has none."
+    return f"Output '{name}' has an error of {error:.2g}, and anything above {_BROKEN_ERROR} counts as broken."
