@@ -15,10 +15,11 @@ from progopt.optimizers.ir import Array, DType
 RTOL_BY_BYTES = {2: 5e-3, 4: 1e-4, 8: 1e-9}
 FP16_RTOL = 2e-2
 _BFLOAT16_RTOL = 4e-2
-_HEADROOM = 16  # How far above the typical magnitude the entries may be that set a scale.
+_ABOVE_MEDIAN = 64  # How far above the median magnitude a scale may lie.
+_ABOVE_SLICE = 16  # How far above the largest magnitude of a row or column.
 _FEWEST_IN_SLICE = 4
 _MOST_SAMPLED = 4096
-_LEAST_SLICE_SHARE = 1e-2  # Of the tensor's scale. A slice may be small because large terms cancel in it.
+_LEAST_SLICE_SHARE = 0.05  # Of the tensor's scale. A slice may be small because large terms cancel in it.
 _PIECE = 1 << 17
 _MARKER = 5e3  # From here on, a value far above all others is a marker, as for a masked score.
 _SATURATED = 1e-3
@@ -138,15 +139,15 @@ def _local_scales(array: Array) -> Array:
     scale = _scale(array)
     sample = np.abs(array.reshape(-1)[:: (array.size // _MOST_SAMPLED) | 1])
     sample = np.sort(sample[np.isfinite(sample) & (sample > 0)])
-    typical = _HEADROOM * float(sample[sample.size // 2]) if sample.size else scale
+    typical = _ABOVE_MEDIAN * float(sample[(sample.size - 1) // 2]) if sample.size else scale
     least = min(_LEAST_SLICE_SHARE * scale, 1)
     scales = np.full((), min(scale, max(typical, least)))
     axes = [axis for axis, size in enumerate(array.shape) if 1 < size <= array.size // _FEWEST_IN_SLICE]
     for axis in axes:
         others = tuple(other for other in range(array.ndim) if other != axis)
         peaks = np.abs(array).max(others, keepdims=True) if array.dtype.kind == "c" else _peaks(array, others)
-        if (_HEADROOM * peaks < scales.max()).any():
-            scales = np.fmin(scales, np.maximum(_HEADROOM * peaks, least), dtype=peaks.dtype)
+        if (_ABOVE_SLICE * peaks < scales.max()).any():
+            scales = np.fmin(scales, np.maximum(_ABOVE_SLICE * peaks, least), dtype=peaks.dtype)
     return scales
 
 

@@ -130,7 +130,7 @@ class Edges:
         sizes = [(port, math.prod(space.shape(port, plan))) for port in self._ports if not port.value.data]
         rows = max((size // (math.prod(port.widths.values()) or 1) for port, size in sizes), default=0)
         per_set = _WORK_PER_SET + _WORK_PER_OP * op_count + self._model_bytes
-        elementwise = space.elements(plan) * (_WORK_PER_ELEMENT + op_count)
+        elementwise = space.elements(plan) * (_WORK_PER_ELEMENT + op_count // 2)
         return per_set + elementwise + rows * (self._model_bytes // _WEIGHT_BYTES_PER_UNIT)
 
     def _roomy_plans(self, first: Plan, second: Plan) -> list[Plan]:
