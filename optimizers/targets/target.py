@@ -26,6 +26,12 @@ class Target(NamedTuple):
     lacks: frozenset[str] = frozenset()  # No rule makes these, and those that a model has are lowered.
     wants: frozenset[str] = frozenset()  # Of what rules make only on request.
     only_ops: frozenset[str] | None = None  # If given, no rule makes another op type.
+    ops: frozenset[str] | None = None  # If given, it lacks every other op type.
+    dtypes: frozenset[str] | None = None  # If given, it lacks every other type of tensor.
+    opsets: range = range(1 << 31)  # A model outside of these is converted to the nearest.
+    falls_back: bool = False  # What it lacks runs elsewhere, so that is a warning and no error.
+    needs_fixed_sizes: bool = False
+    table: str = ""  # The source and version of `ops`. Such a target is not run itself.
 
     def allows(self, form: str) -> bool:
         if form in self.avoids or form in self.lacks:
@@ -37,7 +43,7 @@ class Target(NamedTuple):
 
     def allows_op(self, op_type: str, dtype: str | None, opset: int) -> bool:
         """Whether a rule may make this op on data of this type."""
-        if not self.allows(op_type) or (self.only_ops is not None and op_type not in self.only_ops):
+        if not self.allows(op_type) or any(op_type not in ops for ops in (self.only_ops, self.ops) if ops is not None):
             return False
         kernel = self.kernels.get(op_type)
         return kernel is None or (opset in kernel.opsets and (not kernel.dtypes or dtype in kernel.dtypes))
