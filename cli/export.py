@@ -31,6 +31,7 @@ _FLAGS: list[click.Parameter] = [
     *flags.RESHAPING,
     value("Conversion", "--opset", "N", "Convert to this ONNX opset, and use its ops."),
     *switch("Conversion", "--fp16", "Compute in float16 where that is safe. Inputs and outputs stay float32."),
+    values("Conversion", "--keep-float", "NAME", "Leave ops of this name or type out of --fp16 and --quantize."),
     *switch("Gates", "--check", "Write nothing, and fail if an export would change the model."),
     value("Gates", "--max-ops", "N", "Fail on more ops."),
     value("Gates", "--max-size", "50MB", "Fail on larger files."),

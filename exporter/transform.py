@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from progopt.exporter.options.fields import Options
+from progopt.exporter.options.names import rejoin_names
 from progopt.optimizers import driver, registry
 from progopt.optimizers.driver import History
 from progopt.optimizers.ir import Program
@@ -14,7 +15,7 @@ from progopt.optimizers.targets import FEWEST_OPS, Form
 def adapt(program: Program, options: Options) -> None:
     """Cut the program and pin its sizes, if asked. The verifier does the same to its copy of the source."""
     if options.inputs or options.outputs:
-        program.dialect.cut(program, options.inputs, options.outputs)
+        _cut(program, options)
     if options.dim or options.input_shape:
         program.dialect.pin(program, options.dim, options.input_shape)
 
@@ -32,7 +33,9 @@ def transform(program: Program, options: Options, history: History) -> None:
 
     driver.require_ops(program)
     if options.inputs or options.outputs:  # By the source's own names, which normalization may change.
-        dialect.cut(program, options.inputs, options.outputs)
+        _cut(program, options)
+    op_names = {name for op in program.walk() for name in (op.name, op.type)} if options.keep_float else set()
+    find_kept = dialect.follow_ops(program, rejoin_names(options.keep_float, op_names | program.names))
     driver.normalize(program, steps, settings, history)
     if options.dim or options.input_shape:
         dialect.pin(program, options.dim, options.input_shape)
@@ -42,8 +45,13 @@ def transform(program: Program, options: Options, history: History) -> None:
         dialect.convert_opset(program, options.opset)
     optimize()
     if options.fp16:
-        dialect.convert_to_fp16(program)
+        dialect.convert_to_fp16(program, find_kept(program))
         optimize()
+
+
+def _cut(program: Program, options: Options) -> None:
+    inputs, outputs = (rejoin_names(typed, program.names) for typed in (options.inputs, options.outputs))
+    program.dialect.cut(program, inputs, outputs)
 
 
 def _requested(dialect: str, options: Options) -> list[Step]:

@@ -28,6 +28,7 @@ class Options:
     outputs: Sequence[str] = ()
     opset: int | None = None
     fp16: bool = False
+    keep_float: Sequence[str] = ()
     external_data: bool | None = None  # None: as the source, and external past 2 GB.
 
     check: bool = False

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from progopt.exporter.options.fields import Options
+from progopt.exporter.options.names import comma_parts
 from progopt.optimizers.errors import UsageError, suggest
 
 _LARGEST_INTEGER = (1 << 63) - 1
@@ -56,11 +57,16 @@ def _items(value: object) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) else [value]
 
 
-def _names(value: object) -> tuple[str, ...]:
+def _name_parts(value: object) -> tuple[str, ...]:
+    """Repeats stay: only the model can tell whether a comma was part of a name."""
     items = _items(value)
     if not all(isinstance(item, str) and item.strip(", ") for item in items):
         raise ValueError("Give one or more names, separated by commas.")
-    return tuple(dict.fromkeys(name for item in items for part in item.split(",") if (name := part.strip())))
+    return tuple(part for item in items for part in comma_parts(item))
+
+
+def _names(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_name_parts(value)))
 
 
 def _path_text(value: object) -> str:
@@ -130,12 +136,13 @@ def _shape(value: object) -> tuple[int, ...]:
 PARSERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["verify", "normalize_only", "keep_output_names", "keep_stack_traces"], _switch),
     **dict.fromkeys(["fp16", "external_data", "check", "json", "profile"], _switch),
-    **dict.fromkeys(["skip", "only", "passes", "inputs", "outputs", "forbid_op"], _names),
+    **dict.fromkeys(["skip", "only", "passes", "forbid_op"], _names),
+    **dict.fromkeys(["inputs", "outputs", "keep_float"], _name_parts),
     **dict.fromkeys(["sample", "report"], _paths),
     **dict.fromkeys(["atol", "rtol"], _tolerance),
     **dict.fromkeys(["seed", "max_ops"], _integer),
     "opset": lambda value: _integer(value, 1),
-    "dim": lambda value: _named(value, _split_dims, lambda size: _integer(size, 1)),
+    "dim": lambda value: _named(value, _split_dims, _integer),
     "input_shape": lambda value: _named(value, _split_shapes, _shape),
     "max_size": _byte_count,
     "baseline": _path,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from progopt.optimizers.errors import UsageError
@@ -127,7 +127,11 @@ class Dialect:
     def convert_opset(self, program: Program, opset: int) -> None:
         raise self._unsupported(program, "--opset")
 
-    def convert_to_fp16(self, program: Program) -> None:
+    def follow_ops(self, program: Program, names: Sequence[str]) -> Callable[[Program], set[Op]]:
+        """A function that finds the ops of these names or types, whatever the rules have made of them by then."""
+        return lambda _: set()
+
+    def convert_to_fp16(self, program: Program, keep: Collection[Op] = ()) -> None:
         raise self._unsupported(program, "--fp16")
 
     def _unsupported(self, program: Program, flags: str) -> UsageError:

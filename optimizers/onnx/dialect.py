@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from progopt.optimizers.ir import Op, Program
 from progopt.optimizers.ir.dialect import Sensitivity
@@ -49,10 +49,15 @@ class OnnxDialect(OnnxSemantics):
 
         convert_opset(program, opset)
 
-    def convert_to_fp16(self, program: Program) -> None:
+    def follow_ops(self, program: Program, names: Sequence[str]) -> Callable[[Program], set[Op]]:
+        from progopt.optimizers.onnx.convert.kept import KeptOps
+
+        return KeptOps(program, names).find
+
+    def convert_to_fp16(self, program: Program, keep: Collection[Op] = ()) -> None:
         from progopt.optimizers.onnx.convert.fp16 import convert_to_fp16
 
-        convert_to_fp16(program)
+        convert_to_fp16(program, keep)
 
     def close(self) -> None:
         if self.folder:
