@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 import threading
 import weakref
@@ -45,7 +44,7 @@ class _Scratch:
 
     def append(self, piece: bytes | memoryview) -> None:
         with self._lock, _explained():
-            self._file.seek(0, os.SEEK_END)
+            self._file.seek(self.size)
             self._file.write(piece)
             self.size = self._file.tell()
 
