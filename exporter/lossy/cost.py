@@ -36,6 +36,10 @@ class Cost:
     layers: list[LayerCost] = field(default_factory=list)
     outputs: list[OutputCost] = field(default_factory=list)  # Empty if nothing was run.
 
+    @property
+    def error_l2(self) -> float | None:
+        return worst_error(self.outputs) if self.outputs else None
+
 
 def worst_error(outputs: Sequence[OutputCost]) -> float:
     """That of the worst float output. A model that has none is judged by how many of its elements changed."""
