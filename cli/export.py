@@ -53,6 +53,7 @@ def export(source: str, destination: str | None, config: str | None, **options: 
     from progopt.cli.results import run_and_print
 
     given = flags.given(options)
+    is_positional = destination is not None and "output" not in given
     if destination is not None:
         _check_destination(destination, given)
         given["output"] = destination
@@ -61,6 +62,7 @@ def export(source: str, destination: str | None, config: str | None, **options: 
         from progopt.exporter import pipeline
         from progopt.exporter.options.config import find_config
 
+        run.is_output_positional = is_positional
         pipeline.export(run, given, find_config() if config is None else Path(config))
 
     run_and_print("export", source, work)

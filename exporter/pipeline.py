@@ -45,7 +45,11 @@ def _export(run: Run, baseline: Summary | None) -> None:
         verifier = None if options.verify is False else stack.enter_context(run.verifier())
         program = run.read(report.source)
         target = destinations.resolve(
-            program, options.output, source=report.source, external_data=options.external_data
+            program,
+            options.output,
+            source=report.source,
+            external_data=options.external_data,
+            positional=options if run.is_output_positional else None,
         )
         run.report_files.keep_off([target.path])
         report.before = run.summarize(program)
@@ -63,7 +67,9 @@ def _export(run: Run, baseline: Summary | None) -> None:
             report.verification = Verification("skipped", reason="--no-verify was given")
         _apply_gates(run, report.after, baseline)
         with run.stage("commit"):
+            run.sources.end()
             report.written = [str(path) for path in staging.commit()]
+            report.warnings += staging.warnings
         run.conclude()  # Within the staging, which takes the model back if a report cannot be written.
 
 

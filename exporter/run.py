@@ -20,6 +20,7 @@ from progopt.exporter.reports.watcher import Watcher
 from progopt.exporter.verify import RuntimeCrash, Verification, Verifier
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
+from progopt.optimizers.ir.files import SourceWatch
 
 
 def _early(options: Mapping[str, object]) -> dict[str, object]:
@@ -33,6 +34,8 @@ class Run:
         self.watcher = watcher or Watcher()
         self.options = Options()
         self.report_files = ReportFiles()
+        self.sources = SourceWatch()
+        self.is_output_positional = False
 
     @contextmanager
     def recording(self, given: Mapping[str, object], config: Path | None, *models: str) -> Iterator[Options]:
@@ -45,7 +48,11 @@ class Run:
             finally:  # A faulty config still gets the reports that the flags ask for.
                 self._plan_reports(parse_options(_early(given), _early(defaults)), models)
             self._adopt(parse_options(given, defaults))
-            yield self.options
+            try:
+                yield self.options
+            except Exception:
+                self.sources.check()  # A source that changed explains any failure.
+                raise
         except BaseException as failure:
             self.watcher.settle()
             self.report.error, self.report.written = explain(failure), []
@@ -68,6 +75,7 @@ class Run:
 
     def conclude(self) -> None:
         """Write the reports of a run that succeeded."""
+        self.sources.end()
         self.watcher.settle()
         self.report.seconds = self.watcher.elapsed
         self.report_files.write(self.report)
@@ -87,7 +95,7 @@ class Run:
 
     def read(self, source: str) -> Program:
         with self.stage("read"):
-            program = formats.load(source)
+            program = self.sources.read(lambda: formats.load(source))
         self.report_files.keep_off(program.files)
         return program
 
@@ -101,13 +109,16 @@ class Run:
             model = detect.model_file(Path(self.report.source))
         except ModelError:  # Reading can recover a model that a killed export had set aside.
             model = self.read(self.report.source).files[0]
+        self.sources.add(model)
         return Verifier(model, detect.format_of(model), self.options)
 
     def verify(self, verifier: Verifier, result: Path) -> Verification:
         with self.stage("verify"):
             try:
-                self.report.verification = verifier.check(result)
+                verification = verifier.check(result)
             except RuntimeCrash as crash:
                 self.report.verification = Verification("unavailable", reason=crash.message)
                 raise UnverifiedError(crash.message, *crash.hints) from crash
-        return self.report.verification
+        self.sources.check()  # Or the verdict is about two different sources.
+        self.report.verification = verification
+        return verification
