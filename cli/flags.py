@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -53,26 +53,21 @@ def values(section: str, name: str, metavar: str, help: str, **settings: Any) ->
     return value(section, name, metavar, f"{help} Repeatable.", multiple=True, **settings)
 
 
-def switch(section: str, name: str, help: str) -> list[Flag]:
+class _Switch(Flag):
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        return self.opts[0], self.help or ""
+
+
+def switch(section: str, name: str, help: str) -> Flag:
     """With an unlisted `--no-` form, which overrides a config file."""
-    negation = Flag(section, f"--no-{name[2:]}", is_flag=True, hidden=True, expose_value=False, callback=_negate(name))
-    return [Flag(section, name, is_flag=True, help=help), negation]
-
-
-def _negate(name: str) -> Callable[[click.Context, click.Parameter, bool], None]:
-    def record(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
-        if is_given:
-            ctx.meta.setdefault(__name__, {})[name[2:].replace("-", "_")] = False
-
-    return record
+    return _Switch(section, f"{name}/--no-{name[2:]}", help=help)
 
 
 def given(flags: Mapping[str, object]) -> dict[str, object]:
     """Only the flags that the user typed."""
     ctx = click.get_current_context()
     typed = click.core.ParameterSource.COMMANDLINE
-    found = {name: flag for name, flag in flags.items() if ctx.get_parameter_source(name) is typed}
-    return found | dict(ctx.meta.get(__name__, {}))
+    return {name: flag for name, flag in flags.items() if ctx.get_parameter_source(name) is typed}
 
 
 VERIFICATION = [
@@ -88,6 +83,6 @@ RESHAPING = [
     values("Sizes and cuts", "--outputs", "C,D", "Cut the model: end at these values."),
 ]
 REPORTS = [
-    *switch("Reports", "--json", "Print the report as JSON."),
+    switch("Reports", "--json", "Print the report as JSON."),
     values("Reports", "--report", "FILE", "Write a .json, .md or .html report, on failure too.", type=PATH),
 ]

@@ -91,8 +91,10 @@ def planned_files(files: Iterable[OutputFile], *, with_hashes: bool) -> list[Sto
 
 
 def _hash_file(path: Path) -> str:
+    import hashlib
+
     with path.open("rb") as file:
-        return _hash_pieces(iter(lambda: file.read(1 << 20), b""))
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hash_pieces(pieces: Iterable[bytes | memoryview]) -> str:
