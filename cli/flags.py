@@ -76,6 +76,7 @@ VERIFICATION = [
     value("Verification", "--rtol", "X", "Relative tolerance. Default: by dtype."),
     value("Verification", "--seed", "N", "Seed of the generated inputs. Default: 0."),
 ]
+TARGET = value("Target", "--target", "NAME", "Where the model will run: see `progopt targets`. Default: portable.")
 RESHAPING = [
     values("Sizes and cuts", "--dim", "NAME=N", "Pin a named size in every input and output."),
     values("Sizes and cuts", "--input-shape", "X:1,3,224,224", "Pin the shape of an input."),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType
@@ -15,6 +15,7 @@ from progopt.exporter.options.fields import Options
 from progopt.exporter.reports.summary import Port, Summary, interface_changes
 from progopt.exporter.reports.text import size_text
 from progopt.optimizers.errors import UsageError
+from progopt.optimizers.targets import FEWEST_OPS
 
 SCHEMA = 1
 _BASELINE_GROWTH_PERCENT = 1
@@ -31,20 +32,38 @@ class Gate:
     message: str
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """What an earlier export's report says."""
+
+    result: Summary
+    target: str
+
+
 def check_gate(changes: list[str]) -> Gate:
     listed = ", ".join(changes[:_LISTED]) + (f" and {len(changes) - _LISTED} more" if len(changes) > _LISTED else "")
     message = f"an export would change the model: {listed}" if changes else "an export would change nothing"
     return Gate("check", not changes, len(changes), 0, message)
 
 
-def evaluate(result: Summary, options: Options, baseline: Summary | None) -> list[Gate]:
+def evaluate(result: Summary, options: Options, baseline: Baseline | None) -> list[Gate]:
     gates = []
     if options.max_ops is not None:
         gates.append(_ops_gate("max-ops", result.ops, options.max_ops, "the limit"))
     if options.max_size is not None:
         gates.append(_size_gate("max-size", result.bytes, options.max_size, "the limit"))
     gates += [_forbidden_gate(result, name) for name in options.forbid_op]
-    return gates + (_baseline_gates(result, baseline) if baseline else [])
+    return gates + (_baseline_gates(result, baseline.result) if baseline else [])
+
+
+def refused_types(op_types: Iterable[str], options: Options, baseline: Baseline | None) -> set[str]:
+    """Those of the op types that would fail a gate."""
+    return {
+        op_type
+        for op_type in op_types
+        if any(_is_named(op_type, name) for name in options.forbid_op)
+        or (baseline and op_type not in baseline.result.ops_by_type)
+    }
 
 
 def _ops_gate(name: str, ops: int, limit: int, whose: str) -> Gate:
@@ -60,13 +79,17 @@ def _size_gate(name: str, size: int, limit: int, whose: str, reason: str = "") -
 
 
 def _forbidden_gate(result: Summary, name: str) -> Gate:
-    """A gate that a slip of case or a missing domain lets pass would be worse than none."""
-    wanted = _words(name)
     counts = result.ops_by_type | result.data_ops_by_type
-    found = {op: count for op, count in counts.items() if _words(op)[-len(wanted) :] == wanted}
+    found = {op: count for op, count in counts.items() if _is_named(op, name)}
     listed = ", ".join(f"{count} {op}" for op, count in found.items())
     message = f"{listed} in the result, where the limit is 0" if found else f"no {name} in the result"
     return Gate("forbid-op", not found, sum(found.values()), 0, message)
+
+
+def _is_named(op_type: str, name: str) -> bool:
+    """A gate that a slip of case or a missing domain lets pass would be worse than none."""
+    wanted = _words(name)
+    return _words(op_type)[-len(wanted) :] == wanted
 
 
 def _words(op_type: str) -> list[str]:
@@ -103,8 +126,7 @@ def _baseline_gates(result: Summary, baseline: Summary) -> list[Gate]:
     ]
 
 
-def read_baseline(path: Path) -> Summary:
-    """The result that an earlier JSON report describes."""
+def read_baseline(path: Path) -> Baseline:
     advice = "Give the JSON report of an earlier export, as `--report FILE.json` writes it."
     try:
         report = json.loads(path.read_bytes(), parse_float=_number)
@@ -119,7 +141,9 @@ def read_baseline(path: Path) -> Summary:
     if report.get("after") is None:
         raise UsageError(f"the baseline {path} describes no result: it is the report of a run that failed", advice)
     try:
-        return _recorded_result(report["after"])
+        if not isinstance(target := report.get("target") or FEWEST_OPS.name, str):  # 0.1.0 had no other.
+            raise KeyError("target")
+        return Baseline(_recorded_result(report["after"]), target)
     except (KeyError, TypeError) as error:
         raise UsageError(f"the baseline {path} is damaged: its field {error} is missing or wrong", advice) from error
 

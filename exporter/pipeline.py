@@ -5,11 +5,15 @@ from __future__ import annotations
 import gc
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from progopt.exporter import formats, gates
 from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError, explain
 from progopt.exporter.formats.base import Layout, OutputFile
+from progopt.exporter.gates import Baseline
+from progopt.exporter.options.fields import Options
 from progopt.exporter.output import destination as destinations
 from progopt.exporter.output.destination import Destination
 from progopt.exporter.output.staging import Staging, staged
@@ -19,27 +23,38 @@ from progopt.exporter.reports.text import count_text
 from progopt.exporter.run import Run
 from progopt.exporter.transform import transform
 from progopt.exporter.verify import Verification, Verifier, blame
-from progopt.optimizers import registry
+from progopt.optimizers import registry, targets
 from progopt.optimizers.driver import History
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
-from progopt.optimizers.registry import Phase
+from progopt.optimizers.targets import FEWEST_OPS
 
 _OUR_FAULT = "This is a bug in progopt; please report it."
 _SKIP_ADVICE = "To export without that rule, add: --skip {}"
+_MOST_SKIPPED_RULES = 8  # Each costs a search, and by then the fault lies elsewhere.
+_LIMITS = ("max-ops", "max-size", "forbid-op")
+
+
+class _Result(NamedTuple):
+    program: Program
+    files: list[OutputFile]
+    history: History
 
 
 def export(run: Run, given: Mapping[str, object], config: Path | None) -> None:
     """Fill in `run.report`, and raise unless the export succeeds."""
     with run.recording(given, config, run.report.source) as options:
         baseline = gates.read_baseline(options.baseline) if options.baseline else None
+        run.report.target = options.target or (baseline.target if baseline else targets.PORTABLE.name)
+        targets.find(run.report.target)
+        run.options = replace(options, target=run.report.target)
         if options.check:
             _check(run, baseline)
         else:
             _export(run, baseline)
 
 
-def _export(run: Run, baseline: Summary | None) -> None:
+def _export(run: Run, baseline: Baseline | None) -> None:
     report, options = run.report, run.options
     with ExitStack() as stack:
         verifier = None if options.verify is False else stack.enter_context(run.verifier())
@@ -53,18 +68,23 @@ def _export(run: Run, baseline: Summary | None) -> None:
         )
         run.report_files.keep_off([target.path])
         report.before = run.summarize(program)
-        history = History()
-        files = _transform(run, program, target.layout, history)
-        run.report_files.keep_off(target.folder / file.name for file in files)
+        result = _for_the_gates(run, program, target.layout, baseline)
+        run.report_files.keep_off(target.folder / file.name for file in result.files)
 
         staging = stack.enter_context(staged(target))
-        with run.stage("write", sum(file.size for file in files)):
-            draft = staging.write(files, run.watcher.advance)
-        report.after = _read_back(run, draft, target)
-        if verifier:
-            _verify(run, verifier, draft, staging, target, history)
-        else:
-            report.verification = Verification("skipped", reason="--no-verify was given")
+        while True:
+            with run.stage("write", sum(file.size for file in result.files)):
+                draft = staging.write(result.files, run.watcher.advance)
+            report.after = _read_back(run, draft, target)
+            if not verifier:
+                report.verification = Verification("skipped", reason="--no-verify was given")
+                break
+            if not (faulty := _verify(run, verifier, draft, staging, target, result.history)):
+                break
+            report.skipped_rules.append(faulty)
+            run.options = replace(run.options, skip=(*run.options.skip, faulty))
+            result = _for_the_gates(run, _reread(run), target.layout, baseline)
+        report.warnings += [_skip_warning(run, rule) for rule in report.skipped_rules]
         _apply_gates(run, report.after, baseline)
         with run.stage("commit"):
             run.sources.end()
@@ -73,25 +93,76 @@ def _export(run: Run, baseline: Summary | None) -> None:
         run.conclude()  # Within the staging, which takes the model back if a report cannot be written.
 
 
-def _transform(run: Run, program: Program, layout: Layout, history: History) -> list[OutputFile]:
-    report = run.report
-    steps = {step.name: step for step in registry.steps(program.dialect.name)}
+def _reread(run: Run) -> Program:
+    gc.collect()  # The command turns the collector off, and each attempt leaves a whole graph behind.
+    return run.read(run.report.source)
+
+
+def _for_the_gates(run: Run, program: Program, layout: Layout, baseline: Baseline | None) -> _Result:
+    """The result for the target or, if none was named and only that meets the limits, the one with fewest ops."""
+
+    def failed_gates(result: _Result) -> list[str]:
+        planned = summarize(result.program, result.program.files[0], planned_files(result.files, with_hashes=False))
+        return [gate.name for gate in gates.evaluate(planned, run.options, baseline) if not gate.passed]
+
+    first, asked = _without_refused_types(run, program, layout, baseline), run.options
+    has_limits = asked.max_ops is not None or asked.max_size is not None or asked.forbid_op
+    if not has_limits or run.report.options["target"] or asked.target != targets.PORTABLE.name:
+        return first
+    if not (missed := [f"--{name}" for name in dict.fromkeys(failed_gates(first)) if name in _LIMITS]):
+        return first
+    run.options = replace(asked, target=FEWEST_OPS.name)
+    second = _without_refused_types(run, _reread(run), layout, baseline)
+    if failed_gates(second):
+        run.options = asked
+        _record(run, first.program, first.history)
+        return first
+    run.report.target = FEWEST_OPS.name
+    run.report.warnings.append(
+        f"used --target fewest-ops, since only that meets {' and '.join(missed)}. Some runtimes and quantizers handle "
+        "its result worse than the source. To choose yourself, add --target fewest-ops or --target portable."
+    )
+    return second
+
+
+def _without_refused_types(run: Run, program: Program, layout: Layout, baseline: Baseline | None) -> _Result:
+    """Rules may pass through any op type. If one that a gate refuses is left, they start again without it."""
+    while True:
+        result = _transform(run, program, layout)
+        refused = gates.refused_types(result.history.made_types, run.options, baseline) - set(run.options.avoid_op)
+        if not refused or not (left := sorted(refused & program.op_counts().keys())):
+            return result
+        run.options = replace(run.options, avoid_op=(*run.options.avoid_op, *left))
+        program = _reread(run)
+
+
+def _transform(run: Run, program: Program, layout: Layout) -> _Result:
+    history = History()
     try:
         with run.stage("optimize"):
             transform(program, run.options, history)
         with run.stage("encode"):
-            return formats.get(program.format).plan(program, layout)
+            return _Result(program, formats.get(program.format).plan(program, layout), history)
     except Exception as failure:
         error, rule = explain(failure), history.running
-        if rule and steps[rule].phase is not Phase.ON_REQUEST and isinstance(error, InternalError):
+        if _is_built_in(rule) and isinstance(error, InternalError):
             raise InternalError(error.message, *error.hints, _SKIP_ADVICE.format(rule)) from failure
         raise
     finally:
-        report.notes += program.notes
-        report.warnings += program.warnings
-        for name, tally in sorted(history.tallies.items(), key=lambda item: (-item[1].hits, item[0])):
-            family, equation = (steps[name].family, steps[name].equation) if name in steps else ("", "")
-            report.rules.append(RuleUse(name, family, equation, tally.hits, tally.seconds))
+        _record(run, program, history)
+
+
+def _record(run: Run, program: Program, history: History) -> None:
+    """The report tells of this attempt alone."""
+    report, steps = run.report, {step.name: step for step in registry.steps(program.dialect.name)}
+    report.notes, report.warnings, report.rules = list(program.notes), list(program.warnings), []
+    for name, tally in sorted(history.tallies.items(), key=lambda item: (-item[1].hits, item[0])):
+        family, equation = (steps[name].family, steps[name].equation) if name in steps else ("", "")
+        report.rules.append(RuleUse(name, family, equation, tally.hits, tally.seconds))
+
+
+def _is_built_in(rule: str | None) -> bool:
+    return any(step.name == rule and step.family != registry.USER_FAMILY for step in registry.steps())
 
 
 def _read_back(run: Run, draft: Path, target: Destination) -> Summary:
@@ -106,19 +177,24 @@ def _read_back(run: Run, draft: Path, target: Destination) -> Summary:
         return summarize_stored(written, with_hashes=run.wants_hashes, path=target.path)
 
 
-def _verify(run: Run, verifier: Verifier, draft: Path, staging: Staging, target: Destination, history: History) -> None:
+def _verify(
+    run: Run, verifier: Verifier, draft: Path, staging: Staging, target: Destination, history: History
+) -> str | None:
+    """Raises unless the draft may be written, or a built-in rule is at fault. Then it returns that rule."""
     source = target.source_files[0]
 
     def build(stop_after: int) -> Path:
-        gc.collect()  # The command turns the collector off, and each attempt leaves a whole graph behind.
-        program = formats.load(source)
+        program = _reread(run)
         transform(program, run.options, History(stop_after))
         return staging.write(formats.get(program.format).plan(program, target.layout))
 
     verification = run.verify(verifier, draft)
     if verification.status == "failed":
         with run.stage("blame"):
-            verification.blamed_rule = blame(verifier, build, history.edits)
+            rule = verification.blamed_rule = blame(verifier, build, history.edits)
+        may_skip = rule not in run.options.passes and len(run.report.skipped_rules) < _MOST_SKIPPED_RULES
+        if may_skip and _is_built_in(rule):
+            return rule
         raise MismatchError(
             f"the optimized model does not match {source.name}, so nothing was written",
             verification.reason,
@@ -130,19 +206,24 @@ def _verify(run: Run, verifier: Verifier, draft: Path, staging: Staging, target:
             verification.reason,
             "To write it unverified, leave out --verify.",
         )
+    return None
+
+
+def _whose_fault(options: Options) -> str:
+    is_custom = options.atol is not None or options.rtol is not None
+    return "Check --atol and --rtol: rules may change float rounding." if is_custom else _OUR_FAULT
+
+
+def _skip_warning(run: Run, rule: str) -> str:
+    return f"left out the rule '{rule}', with which the result failed verification. {_whose_fault(run.options)}"
 
 
 def _mismatch_advice(run: Run, rule: str | None) -> list[str]:
     options = run.options
-    if rule in options.passes:
+    if rule in options.passes or (rule and not _is_built_in(rule)):
         return [f"The outputs first differ after the pass '{rule}'. Mend it, or take it out of `passes`."]
     if rule:
-        is_custom = options.atol is not None or options.rtol is not None
-        fault = "Check --atol and --rtol: rules may change float rounding." if is_custom else _OUR_FAULT
-        return [
-            f"{fault} The outputs first differ after rule '{rule}'.",
-            _SKIP_ADVICE.format(rule),
-        ]
+        return [f"{_whose_fault(options)} The outputs first differ after rule '{rule}'.", _SKIP_ADVICE.format(rule)]
     if options.fp16:
         return ["This model loses too much in float16. Leave out --fp16, or accept the error with a larger --rtol."]
     if options.opset is not None:
@@ -150,7 +231,7 @@ def _mismatch_advice(run: Run, rule: str | None) -> list[str]:
     return ["No rule is at fault. If the model's outputs vary from run to run, export it with --no-verify."]
 
 
-def _apply_gates(run: Run, result: Summary, baseline: Summary | None) -> None:
+def _apply_gates(run: Run, result: Summary, baseline: Baseline | None) -> None:
     run.report.gates += gates.evaluate(result, run.options, baseline)
     run.report.warnings += gates.misspelled_ops(result, run.options.forbid_op)
     if failed := [gate for gate in run.report.gates if not gate.passed]:
@@ -160,14 +241,14 @@ def _apply_gates(run: Run, result: Summary, baseline: Summary | None) -> None:
         )
 
 
-def _check(run: Run, baseline: Summary | None) -> None:
+def _check(run: Run, baseline: Baseline | None) -> None:
     """All of an export up to the writing."""
     report, options = run.report, run.options
     report.verification = Verification("skipped", reason="--check writes nothing to verify")
     program = run.read(report.source)
     report.before = run.summarize(program)
     source = program.files[0]
-    files = _transform(run, program, Layout(source.name, options.external_data), History())
+    program, files, _ = _for_the_gates(run, program, Layout(source.name, options.external_data), baseline)
     with run.stage("summarize"):
         report.after = summarize(program, source, planned_files(files, with_hashes=run.wants_hashes))
         changes = [f"{rule.name} ({rule.hits})" for rule in report.fired] or _option_effects(run, source, files)

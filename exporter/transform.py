@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from progopt.exporter.options.fields import Options
 from progopt.exporter.options.names import rejoin_names
-from progopt.optimizers import driver, registry
+from progopt.optimizers import driver, registry, targets
 from progopt.optimizers.driver import History
+from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Program
 from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
-from progopt.optimizers.targets import FEWEST_OPS, Form
+from progopt.optimizers.targets import FEWEST_OPS, PORTABLE, Form, Target
+from progopt.optimizers.targets.onnxruntime import ONNXRUNTIME
 
 
 def adapt(program: Program, options: Options) -> None:
@@ -24,8 +26,7 @@ def transform(program: Program, options: Options, history: History) -> None:
     dialect = program.dialect
     steps = registry.select(dialect.name, skip=options.skip, only=options.only)
     extra = _requested(dialect.name, options)
-    target = FEWEST_OPS if options.opset is None else FEWEST_OPS.wanting(Form.FUSED_ATTENTION)
-    settings = Settings(options.keep_output_names, options.keep_stack_traces, target)
+    settings = Settings(options.keep_output_names, options.keep_stack_traces, _target_of_rules(program, options))
 
     def optimize() -> None:
         if not options.normalize_only:
@@ -40,13 +41,28 @@ def transform(program: Program, options: Options, history: History) -> None:
     if options.dim or options.input_shape:
         dialect.pin(program, options.dim, options.input_shape)
     for step in extra:
-        driver.run_once(program, step, settings, history)
+        driver.run_once(program, step, settings._replace(target=FEWEST_OPS), history)
     if options.opset is not None:
         dialect.convert_opset(program, options.opset)
     optimize()
     if options.fp16:
         dialect.convert_to_fp16(program, find_kept(program))
         optimize()
+
+
+def _target_of_rules(program: Program, options: Options) -> Target:
+    """The target, with what other options ask of the rules."""
+    target = targets.find(options.target)
+    if program.dialect.name != "onnx" and target not in (PORTABLE, FEWEST_OPS):
+        raise UsageError(
+            f"--target {target.name} cannot be used on this model ({program.dialect.describe(program)})",
+            "It is for ONNX models. Leave out --target, or convert the model first.",
+        )
+    avoids = frozenset[str]() if options.only else target.avoids  # A rule that is named does run.
+    if options.opset is not None and target in (PORTABLE, FEWEST_OPS, ONNXRUNTIME):  # It asks for that opset's ops.
+        avoids = frozenset(form for form in avoids if isinstance(form, Form))
+        target = target.wanting(Form.FUSED_ATTENTION)
+    return target._replace(avoids=avoids.union(options.avoid_op))
 
 
 def _cut(program: Program, options: Options) -> None:

@@ -347,7 +347,7 @@ class Rewriter:
         for marked in self.sensitivity:
             if site in marked:
                 marked.add(op)
-        if op.record is None:
+        if self.history.running:
             self.history.made_types.add(op.type)
         self.revisit(op)
         return made

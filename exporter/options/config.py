@@ -61,6 +61,8 @@ def _read_table(path: Path) -> dict[str, Any]:
 def _rebase(name: str, value: Any, folder: Path) -> Any:
     if name == "output":
         return os.path.join(folder, value).removeprefix("./") or "./"  # noqa: PTH118 - keeps a trailing slash.
+    if name == "target" and value.lower().endswith(".toml"):
+        return str(folder / value)
     if name in ("sample", "report"):
         return tuple(folder / path for path in value)
     return folder / value if name == "baseline" else value

@@ -15,6 +15,8 @@ class Options:
     rtol: float | None = None
     seed: int = 0
 
+    target: str | None = None  # None: the baseline's, else portable.
+    avoid_op: Sequence[str] = ()  # No flag sets it: what a gate forbids and a rule turned out to make.
     normalize_only: bool = False
     skip: Sequence[str] = ()
     only: Sequence[str] = ()

@@ -79,6 +79,13 @@ def _path(value: object) -> Path:
     return Path(_path_text(value))
 
 
+def _target(value: object) -> str:
+    """A name in any case, or the path of a TOML file."""
+    if not isinstance(value, str | os.PathLike) or not (text := os.fspath(value).strip()):
+        raise ValueError("Give a name or a .toml file. `progopt targets` lists the names.")
+    return _path_text(text) if text.lower().endswith(".toml") else text.lower().replace("_", "-")
+
+
 def _paths(value: object) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(map(_path, _items(value))))
 
@@ -144,6 +151,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "opset": lambda value: _integer(value, 1),
     "dim": lambda value: _named(value, _split_dims, _integer),
     "input_shape": lambda value: _named(value, _split_shapes, _shape),
+    "target": _target,
     "max_size": _byte_count,
     "baseline": _path,
     "output": _path_text,

@@ -85,6 +85,8 @@ def verdict(report: Report) -> tuple[str, Tone]:
 def facts(report: Report) -> list[Fact]:
     """Not the details of a mismatch or of a failed gate, which the error gives."""
     found = _note_facts(report.notes)
+    if report.target not in (None, "portable"):
+        found.append(Fact("Target", [str(report.target)]))
     if report.before and report.after:
         changes = report.interface_changes
         found.append(Fact("Interface", changes or ["unchanged"], "warning" if changes else ""))

@@ -34,11 +34,13 @@ class Report:
     command: str
     source: str
     options: Mapping[str, Any] = field(default_factory=dict)
+    target: str | None = None
     before: Summary | None = None
     after: Summary | None = None
     notes: list[Note] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     rules: list[RuleUse] = field(default_factory=list)  # All that were tried, the most hits first.
+    skipped_rules: list[str] = field(default_factory=list)  # Left out because they failed verification.
     verification: Verification = field(default_factory=lambda: Verification("skipped", reason="the run ended early"))
     gates: list[Gate] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
@@ -71,6 +73,7 @@ class Report:
             "exit_code": self.exit_code,
             "error": self.error and {"message": self.error.message, "hints": self.error.hints},
             "source": self.source,
+            "target": self.target,
             "written": self.written,
             "before": self.before and asdict(self.before),
             "after": self.after and asdict(self.after),
@@ -78,6 +81,7 @@ class Report:
             "normalizations": [asdict(note) for note in self.notes],
             "warnings": self.warnings,
             "rules": [{"name": rule.name, "family": rule.family, "hits": rule.hits} for rule in self.fired],
+            "skipped_rules": self.skipped_rules,
             "verification": {name: _finite(value) for name, value in asdict(self.verification).items()},
             "gates": [asdict(gate) for gate in self.gates],
             "options": dict(self.options),

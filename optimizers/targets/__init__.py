@@ -1,7 +1,28 @@
 """One small declaration for each place where a model may run. A rule never names a runtime; it asks the target."""
 
+from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.targets.fewest_ops import FEWEST_OPS
 from progopt.optimizers.targets.forms import Form
+from progopt.optimizers.targets.onnxruntime import ONNXRUNTIME, ONNXRUNTIME_GPU
+from progopt.optimizers.targets.portable import PORTABLE
 from progopt.optimizers.targets.target import Kernel, Target
 
-__all__ = ["FEWEST_OPS", "Form", "Kernel", "Target"]
+__all__ = ["FEWEST_OPS", "NAMED", "PORTABLE", "Form", "Kernel", "Target", "find"]
+
+NAMED = {
+    target.name: target
+    for target in (
+        PORTABLE,
+        FEWEST_OPS,
+        ONNXRUNTIME,
+        ONNXRUNTIME_GPU,
+    )
+}
+
+
+def find(name: str | None) -> Target:
+    if name is None:
+        return PORTABLE
+    if name not in NAMED:
+        raise UsageError(f"unknown target '{name}'", suggest(name, NAMED), "`progopt targets` lists them all.")
+    return NAMED[name]

@@ -1,5 +1,6 @@
 """`progopt export`, as a user sees it."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -57,12 +58,29 @@ def test_repaired_declaration_is_printed_and_in_the_written_file():
     assert re.search(r"'w'.*bool\[\].*float32\[3\]", result.stdout)
 
 
-def test_planted_wrong_rule_exits_4_and_the_advice_works():
+def plant_wrong_rule():
     @Family("planted", "onnx").rule("Tanh")
     def drop_tanh(op, rw):
         """tanh(x) -> x"""
         return op.inputs[0]
 
+
+def test_a_wrong_rule_is_left_out_and_the_release_goes_on():
+    plant_wrong_rule()
+    write_model(WASTEFUL)
+    result = run("export", "model.onnx", "out.onnx", "--report", "report.json")
+    assert "Verified" in result.stdout
+    assert "left out the rule 'drop-tanh'" in result.stderr
+    report = json.loads(Path("report.json").read_text())
+    assert (report["skipped_rules"], report["verification"]["status"]) == (["drop-tanh"], "passed")
+    assert "drop-tanh" not in [rule["name"] for rule in report["rules"]]
+    run("export", "model.onnx", "skipped.onnx", "--skip", "drop-tanh")
+    assert Path("out.onnx").read_bytes() == Path("skipped.onnx").read_bytes()
+
+
+def test_where_no_skip_is_left_it_exits_4_and_the_advice_works(monkeypatch):
+    plant_wrong_rule()
+    monkeypatch.setattr("progopt.exporter.pipeline._MOST_SKIPPED_RULES", 0)
     write_model(WASTEFUL)
     Path("out.onnx").write_text("the last release")
     before = files_here()

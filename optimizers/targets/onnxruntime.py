@@ -1,0 +1,8 @@
+"""onnxruntime's own providers, with its `com.microsoft` ops."""
+
+from progopt.optimizers.targets.fewest_ops import FEWEST_OPS
+
+ONNXRUNTIME = FEWEST_OPS._replace(name="onnxruntime", summary="what is measured fastest on its CPU provider")
+ONNXRUNTIME_GPU = FEWEST_OPS._replace(
+    name="onnxruntime-gpu", summary="the fused attention, norm and GELU ops that its GPU providers have kernels for"
+)
