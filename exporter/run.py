@@ -12,7 +12,7 @@ from progopt.exporter.failures import RejectedError, UnverifiedError, explain
 from progopt.exporter.formats import detect
 from progopt.exporter.options.config import read_config
 from progopt.exporter.options.fields import Options
-from progopt.exporter.options.parsing import parse_options
+from progopt.exporter.options.parsing import PARSERS, parse_options
 from progopt.exporter.reports.files import ReportFiles
 from progopt.exporter.reports.report import Report
 from progopt.exporter.reports.summary import Summary, summarize_stored
@@ -71,7 +71,7 @@ class Run:
 
     def _adopt(self, options: Options) -> None:
         self.options = options
-        self.report.options = vars(options)
+        self.report.options = {name: value for name, value in vars(options).items() if name in PARSERS}
 
     def conclude(self) -> None:
         """Write the reports of a run that succeeded."""
