@@ -14,6 +14,7 @@ _FP16 = flags.Flag("Verification", "--fp16", is_flag=True, help="NEW computes in
 def verify(old: str, new: str, **options: object) -> None:
     """Check that two models compute the same.
 
+    They may be of different formats, such as a Paddle model and its conversion to ONNX.
     Exits 4 if they differ, and 5 if OLD cannot run. If NEW was pinned or cut, give the same flags here.
     """
     from progopt.cli.results import run_and_print

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from progopt.exporter.failures import MismatchError, UnverifiedError
 from progopt.exporter.run import Run
-from progopt.exporter.verify import RUNTIME_NAMES, Verification
+from progopt.exporter.verify import RUNTIME_NAMES, Verification, Verifier
+from progopt.exporter.verify.verdict import INTERFACE_DIFFERS
 from progopt.optimizers import driver
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Program
@@ -31,21 +33,21 @@ def verify(run: Run, new: str, given: Mapping[str, object]) -> None:
         verification = run.verify(verifier, second.files[0])
         verification.runtime = " and ".join(dict.fromkeys(RUNTIME_NAMES.get(one.format, "") for one in (first, second)))
         if verification.status == "failed":
-            raise MismatchError(
-                f"{new} does not match {old}", verification.reason, *_forgotten_flags(run, first, second)
-            )
+            hints = _forgotten_flags(run, first, second)
+            raise MismatchError(f"{new} does not match {old}", verification.reason, *hints)
         if verification.status != "passed":
             raise UnverifiedError(f"cannot verify {new} against {old}", verification.reason)
         run.conclude()
 
 
 def _forgotten_flags(run: Run, old: Program, new: Program) -> list[str]:
-    hints = []
+    if run.report.verification.reason.startswith(INTERFACE_DIFFERS):
+        return ["If it was pinned or cut, give the same --dim, --input-shape, --inputs or --outputs here."]
     if not run.options.fp16 and _has_fp16_weights(new) and not _has_fp16_weights(old):
-        hints.append("Only the second model has float16 weights. For that tolerance, add: --fp16")
-    if run.report.interface_changes:
-        hints.append("If it was pinned or cut, give the same --dim, --input-shape, --inputs or --outputs here.")
-    return hints
+        with Verifier(old.files[0], old.format, replace(run.options, fp16=True)) as lenient:
+            if lenient.check(new.files[0]).status == "passed":
+                return ["Only the second model has float16 weights. For that tolerance, add: --fp16"]
+    return []
 
 
 def _has_fp16_weights(program: Program) -> bool:

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from progopt.exporter.verify.compare import Difference, largest_magnitude
 from progopt.exporter.verify.inputs.edges import Edge, EdgeCase
 from progopt.exporter.verify.inputs.ports import describe_feed
@@ -16,6 +18,8 @@ from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, S
 from progopt.exporter.verify.vocabulary import FUSED_ATTENTION, name_of
 from progopt.optimizers.ir import Program
 
+_JUMP = 0.1  # No smooth op makes this much of the last bit of an input below `_LEAST_TO_JUMP`.
+_LEAST_TO_JUMP = 4000
 _NOISE_EDGES = (Edge.LOUD, Edge.SIZES, Edge.EMPTY, Edge.NOT_FINITE, Edge.MASKS)  # Their floats are drawn at random.
 
 
@@ -65,7 +69,8 @@ class EdgeJudge:
         may_magnify = difference.is_continuous and not (traits and traits.is_tame)
         if may_magnify and case.edge is Edge.LARGE_INTEGERS:  # They cannot be disturbed.
             return True
-        reach = Reach.LAYERS_AND_INPUTS if may_magnify else Reach.LAYERS
+        is_jump = difference.largest > _JUMP and not _has_huge_values(case)
+        reach = Reach.LAYERS_AND_INPUTS if may_magnify and not is_jump else Reach.LAYERS
         if case.edge in _NOISE_EDGES:
             reach = Reach.INEXACT
         noise = noise_of(subject, [self._compare(runs[number], case) for runs in self._disturbed(reach)])
@@ -84,6 +89,11 @@ class EdgeJudge:
 
     def _compare(self, run: Run, case: EdgeCase) -> Differences:
         return compare_runs(run, case.run, self._tolerance, self._least_scales)
+
+
+def _has_huge_values(case: EdgeCase) -> bool:
+    arrays = (data for data in case.feed.values() if isinstance(data, np.ndarray) and data.dtype.kind in "fiu")
+    return any((np.abs(array) >= _LEAST_TO_JUMP).any() for array in arrays)
 
 
 def describe(case: EdgeCase) -> str:

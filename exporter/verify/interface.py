@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from progopt.exporter.verify.inputs.ports import Port, is_fixed
 from progopt.exporter.verify.runtimes.base import Runtime
+from progopt.exporter.verify.verdict import INTERFACE_DIFFERS
 from progopt.optimizers.ir import Program
 from progopt.optimizers.ir.declared import type_text
 
@@ -31,7 +32,7 @@ class Interface:
         for side, ours, theirs in (("Input", self.inputs, expected.inputs), ("Output", self.outputs, expected.outputs)):
             for index, (found, wanted) in enumerate(itertools.zip_longest(ours, theirs, fillvalue="absent")):
                 if found != wanted:
-                    return f"The interface differs. {side} {index} is {found}, expected {wanted}."
+                    return f"{INTERFACE_DIFFERS} {side} {index} is {found}, expected {wanted}."
         return ""
 
 

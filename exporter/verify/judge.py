@@ -17,7 +17,15 @@ from progopt.exporter.verify.interface import Interface
 from progopt.exporter.verify.jitter import Jitter
 from progopt.exporter.verify.probes import Probe, find_probes
 from progopt.exporter.verify.reference import Reference
-from progopt.exporter.verify.runs import Differences, Subject, compare_runs, is_chaotic, is_within, noise_of
+from progopt.exporter.verify.runs import (
+    Differences,
+    Subject,
+    compare_runs,
+    is_chaotic,
+    is_within,
+    noise_of,
+    sufficient_rtol,
+)
 from progopt.exporter.verify.runtimes import runtime_for
 from progopt.exporter.verify.runtimes.base import CannotRun, Run, TooNew
 from progopt.exporter.verify.selections import index_probes
@@ -80,7 +88,10 @@ class Judge:
             return Verification("unavailable", reason=f"the result cannot be run: {error}")
         except CannotRun as error:
             return self._verdict("failed", reason=str(error))
-        return self._weigh_edges(self._weigh(findings.ordinary, shares_seed), self._edges, findings.at_edges)
+        verdict = self._weigh_edges(self._weigh(findings.ordinary, shares_seed), self._edges, findings.at_edges)
+        if verdict.status == "failed":
+            verdict.sufficient_rtol = sufficient_rtol([*findings.ordinary, *findings.at_edges.values()])
+        return verdict
 
     def _interface_difference(self, program: Program) -> str:
         runtime, expected = runtime_for(program), self._reference.interface

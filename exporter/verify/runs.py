@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -16,6 +17,7 @@ Differences: TypeAlias = dict[Subject, Difference]
 
 _NOISE_MARGIN = 3
 _CHAOTIC_NOISE = 0.05
+_WHOLLY_WRONG = 0.5
 
 
 def compare_runs(run: Run, expected: Run, tolerance: Tolerance, least_scales: Mapping[Subject, float]) -> Differences:
@@ -31,6 +33,16 @@ def compare_runs(run: Run, expected: Run, tolerance: Tolerance, least_scales: Ma
                 in_order = measure(np.sort(ours, axis=None), np.sort(theirs, axis=None), tolerance, least)
                 found[probe] = found[probe] if in_order.mismatch else in_order
     return found
+
+
+def sufficient_rtol(found: list[Differences]) -> float | None:
+    """A round tolerance above every error. None if what differs is no matter of degree, or is wholly wrong."""
+    differences = [difference for each in found for difference in each.values()]
+    largest = max((difference.largest for difference in differences), default=0)
+    if not 0 < largest < _WHOLLY_WRONG:  # Unequal integers count as 1, and shapes as infinite.
+        return None
+    unit = 10.0 ** math.floor(math.log10(largest))
+    return float(f"{(largest // unit + 1) * unit:.1g}")
 
 
 def noise_of(subject: Subject, moves: list[Differences]) -> Difference:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Status: TypeAlias = Literal["passed", "failed", "skipped", "unavailable"]
+INTERFACE_DIFFERS = "The interface differs."  # How that reason begins.
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Verification:
     branch_count: int = 0
     caveats: list[str] = field(default_factory=list)
     blamed_rule: str | None = None
+    sufficient_rtol: float | None = None  # After a mismatch, an --rtol that would accept the result, if there is one.
     runtimes: list[RuntimeCheck] = field(default_factory=list)  # The format's own, then the target's.
 
     def summary(self) -> str:

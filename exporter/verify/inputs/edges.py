@@ -12,13 +12,14 @@ from typing import TypeAlias
 import numpy as np
 
 from progopt.exporter.verify import vocabulary as ops
-from progopt.exporter.verify.inputs.landmarks import Landmarks, Line, find_landmarks
+from progopt.exporter.verify.inputs.landmarks import LARGEST_LANDMARK, Landmarks, Line, find_landmarks, fitting, pool_of
 from progopt.exporter.verify.inputs.ports import Feed, Port, Role
 from progopt.exporter.verify.inputs.search import Case
 from progopt.exporter.verify.inputs.sizes import Plan
 from progopt.exporter.verify.inputs.traits import Traits
 from progopt.exporter.verify.inputs.values import Recipe, make_feed
 from progopt.exporter.verify.runtimes.base import CannotRun, Session
+from progopt.exporter.verify.vocabulary import name_of
 from progopt.optimizers.ir import Array, Program
 
 # Work is estimated from sizes alone, so that the sets follow from the model and the seed. A unit is about 1 ns.
@@ -31,12 +32,11 @@ _WEIGHT_BYTES_PER_UNIT = 128  # For each row of the input.
 _ROOMY_ELEMENTS = 256
 _MOST_SETS_PER_POOL = 8
 _MOST_AXES = 4
+_MOST_SUMS = 6
 _LONG = (300, 5040)
 _LONGER_THAN_FLOATS_COUNT = ((1 << 17) + 1, (1 << 20) + 1)  # Times a scale, these no longer fit a float32.
 _WHOLE = np.array([0, -0.0, 1, -1, 2, -2, 3, 0.5, -0.5, 1.5, 2.5, *range(4, 17), -3, -4, -7])
 _LARGE_INTEGERS = (127, 255, 2049, 32769, 65537, (1 << 24) + 1, (1 << 31) - 1, (1 << 32) + 5, (1 << 53) + 1)
-_LANDMARK_RANGE = {2: (1e-3, 256)}  # By the input's width in bytes: beyond it, a product may overflow or vanish.
-_USUAL_LANDMARK_RANGE = (1e-20, 1 << 24)
 
 
 class Edge(enum.Enum):
@@ -76,6 +76,7 @@ class Edges:
         self._ports, self._model_bytes = ports, model_bytes
         self._generator = np.random.default_rng([seed % 2**64, 1])
         self._work_left = WORK
+        self._biases = [port for port in ports if _is_added_to_scores(port)]
         self._free = [port for port in ports if self._is_free(port)]
         functions = {root.name: root for root in program.roots[1:]}
         self._landmarks = {port.name: find_landmarks(port, functions) for port in self._free}
@@ -90,11 +91,11 @@ class Edges:
             self._masks(plans),
             self._not_finite(plans),
             self._other_sizes(first.plan, second.plan),
-            self._pooled(plans, lambda marks: _with_neighbours(marks.thresholds)),
+            self._pooled(plans, lambda marks: marks.thresholds),
             self._pooled(plans, lambda marks: marks.steps),
             self._centres(plans),
             self._large_values(plans),
-            self._pooled(plans, lambda marks: _with_neighbours(marks.constants)),
+            self._pooled(plans, lambda marks: marks.constants),
         ]
         trials = (trial for turn in itertools.zip_longest(*families) for trial in turn if trial)
         return [case for trial in trials if (case := self._try(session, trial))]
@@ -172,6 +173,8 @@ class Edges:
             yield _Trial(Edge.SIZES, plans)
         for plans in self._resized([second], 1) if len(space.symbols) > 1 else ():
             yield _Trial(Edge.SIZES, plans)
+        if len(space.symbols) > 1:
+            yield _Trial(Edge.SIZES, [Plan(_LONG[0], space.dictated)])
         # These ops may take time by the square of a length, or a step for each element.
         if names & ops.SIZES and not names & (ops.LOOPS | ops.ATTENTION | ops.RECURRENT | ops.PRODUCTS):
             for size in (*_LONG[1:], *_LONGER_THAN_FLOATS_COUNT):
@@ -201,11 +204,13 @@ class Edges:
         """Each mask is drawn on its own, so that two of them close some rows between them."""
 
         def drawn(share: float) -> Fill:
-            return lambda port, array: (
-                self._generator.random(array.shape) < share
-                if port.role is Role.MASK or (port.kind == "b" and port.name not in self.traits.steering)
-                else None
-            )
+            def fill(port: Port, array: Array) -> Array | None:
+                is_flags = port.role is Role.MASK or (port.kind == "b" and port.name not in self.traits.steering)
+                if port in self._biases and array.dtype.kind == "f":
+                    return np.where(self._generator.random(array.shape) < share, 0, np.finfo(array.dtype).min)
+                return self._generator.random(array.shape) < share if is_flags else None
+
+            return fill
 
         return (_Trial(Edge.MASKS, plans, drawn(share)) for share in (0.5, 0.25, 0.5))
 
@@ -231,7 +236,7 @@ class Edges:
             return array * 100 if port in self._free and port.kind == "f" and array.itemsize > 2 else None
 
         yield _Trial(Edge.LOUD, plans, loud)
-        large = np.array([sign * number for number in _LARGE_INTEGERS for sign in (1, -1)])
+        large = np.array([sign * number for sign in (1, -1) for number in reversed(_LARGE_INTEGERS)])
         yield from self._dealt(Edge.LARGE_INTEGERS, plans, {p.name: large for p in self._free if p.kind != "f"})
 
     def _centres(self, plans: Sequence[Plan]) -> Iterator[_Trial]:
@@ -244,32 +249,20 @@ class Edges:
                     return None
                 line = Line(*(_spread(part, array.shape) for part in centres[rank]))
                 values = line.solve(array)
-                return np.where(np.abs(values) <= _USUAL_LANDMARK_RANGE[1], values, array)
+                return np.where(np.abs(values) <= LARGEST_LANDMARK, values, array)
 
             return fill
 
         return (_Trial(Edge.LANDMARKS, plans, around(rank)) for rank in range(3))
 
     def _pooled(self, plans: Sequence[Plan], pick: Callable[[Landmarks], list[Array]]) -> Iterator[_Trial]:
-        pools = {}
-        for port in self._free:
-            assert port.dtype is not None
-            least, most = _LANDMARK_RANGE.get(port.dtype.itemsize, _USUAL_LANDMARK_RANGE)
-            pool = np.unique(np.concatenate([np.zeros(0), *pick(self._landmarks[port.name])]))
-            pool = pool[(np.abs(pool) >= least) & (np.abs(pool) <= most)]
-            if port.kind != "f":
-                pool = (pool.round() + np.array([[-1], [0], [1]])).ravel()
-            elif port.dtype.itemsize == 8:
-                pool = np.concatenate([pool, np.nextafter(pool, 0), np.nextafter(pool, 2 * pool)])
-            pools[port.name] = pool
+        pools = {port.name: pool_of(pick(self._landmarks[port.name]), port, self._generator) for port in self._free}
         return self._dealt(Edge.LANDMARKS, plans, pools)
 
     def _dealt(self, edge: Edge, plans: Sequence[Plan], pools: dict[str, Array]) -> Iterator[_Trial]:
-        """Deal out each input's pool in a random order, over as many sets as that takes."""
-        decks = {}
-        for port in self._free:
-            if port.name in pools and (pool := _fitting(pools[port.name], port)).size:
-                decks[port.name] = self._generator.permutation(pool)
+        """Deal out each input's pool, over as many sets as that takes."""
+        fitted = ((port.name, fitting(pools[port.name], port)) for port in self._free if port.name in pools)
+        decks = {name: pool for name, pool in fitted if pool.size}
         dealt = dict.fromkeys(decks, 0)
 
         def fill(port: Port, array: Array) -> Array | None:
@@ -288,22 +281,19 @@ class Edges:
         return lambda port, array: change(array) if port in self._free else None
 
     def _scattered(self, array: Array, pool: Array, share: float) -> Array:
-        return np.where(self._generator.random(array.shape) < share, self._generator.choice(pool, array.shape), array)
+        drawn = np.asarray(self._generator.choice(pool, array.shape)).astype(array.dtype)
+        return np.where(self._generator.random(array.shape) < share, drawn, array)
 
 
-def _with_neighbours(arrays: list[Array]) -> list[Array]:
-    exact = np.concatenate([np.zeros(0), *arrays])
-    rounded = exact.astype(np.float32)
-    return [rounded, np.nextafter(rounded, np.float32(0)), np.nextafter(rounded, 2 * rounded)]
-
-
-def _fitting(pool: Array, port: Port) -> Array:
-    """The numbers that the input's type can hold."""
-    if port.kind == "f":
-        return pool
-    assert port.dtype is not None
-    info = np.iinfo(port.dtype)
-    return np.unique(pool[(pool > info.min - (port.kind == "u")) & (pool <= info.max)].astype(port.dtype))
+def _is_added_to_scores(port: Port) -> bool:
+    """Whether only sums lie between it and a softmax, on every path."""
+    readers = port.value.users
+    for _ in range(_MOST_SUMS):
+        readers = [op for op in readers if name_of(op) not in ops.ATTENTION]
+        if not all(name_of(op) in ops.REORDERING | {"Add"} for op in readers):
+            return False
+        readers = [user for op in readers for user in op.output.users]
+    return port.kind == "f" and not readers and any(name_of(op) not in ops.ATTENTION for op in port.value.users)
 
 
 def _spread(array: Array, shape: tuple[int, ...]) -> Array:

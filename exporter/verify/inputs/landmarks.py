@@ -14,6 +14,9 @@ from progopt.exporter.verify.inputs.ports import Port
 from progopt.exporter.verify.vocabulary import name_of, operand, small_array
 from progopt.optimizers.ir import ABSENT, Array, Block, Op, Tensor, Value
 
+LARGEST_LANDMARK = 1 << 24
+_RANGE_BY_BYTES = {2: (1e-3, 256)}  # Beyond it, a product may overflow or vanish in one model and not in the other.
+_USUAL_RANGE = (1e-20, LARGEST_LANDMARK)
 _MOST_FOLLOWED = 100
 _MOST_PER_OP = 64
 _LEVELS = np.array([*range(-3, 25), 0.5, 1.5, 2.5, 3.5])  # Where truncation and rounding step.
@@ -74,6 +77,27 @@ def find_landmarks(port: Port, functions: Mapping[str, Block]) -> Landmarks:
                     pending.append((result, following))
     found.centres.sort(key=lambda line: -np.abs(line.offset).max())
     return found
+
+
+def pool_of(marks: list[Array], port: Port, generator: np.random.Generator) -> Array:
+    """The landmarks in a random order, and after them their neighbours in the input's type."""
+    assert port.dtype is not None
+    least, most = _RANGE_BY_BYTES.get(port.dtype.itemsize, _USUAL_RANGE) if port.kind == "f" else _USUAL_RANGE
+    exact = np.concatenate([np.zeros(0), *marks])
+    exact = exact[(np.abs(exact) >= least) & (np.abs(exact) <= most)]
+    exact = generator.permutation(np.unique(exact.astype(port.dtype) if port.kind == "f" else exact.round()))
+    steps = np.spacing(exact) if port.kind == "f" else 1
+    return np.concatenate([exact, exact - steps, exact + steps])
+
+
+def fitting(pool: Array, port: Port) -> Array:
+    """The numbers that the input's type can hold. The lowest integer has no negative, and is left out."""
+    if port.kind == "f":
+        return pool
+    assert port.dtype is not None
+    most = np.iinfo(port.dtype).max
+    fits = (pool >= (-most if port.kind == "i" else 0)) & (pool <= most) & (pool % 1 == 0)
+    return np.asarray(pool[fits], port.dtype)
 
 
 def _next_line(op: Op, value: Value, line: Line, rank: int) -> Line | None:

@@ -35,6 +35,7 @@ _NOISE = re.compile(  # Status codes, and places in the runtime's own source.
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Fatal error: |Non-zero status code returned while running | Name:''"
     r"| Status Message:|/\S+\.(?:cc|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? (?=\S)"
 )
+_UNKNOWN_OP = "is not a registered function/op"
 _TOO_NEW = re.compile(r"Unsupported model IR version: \d+|Opset \d+ is under development")
 
 
@@ -64,7 +65,8 @@ class OnnxRuntime(Runtime):
             return TooNew(
                 f"its {version.replace(':', '').replace('Opset', 'opset')} is newer than the runtime supports"
             )
-        return CannotRun(_NOISE.sub("", message))
+        advice = "; if a library holds that op, add --custom-ops LIB" if message.endswith(_UNKNOWN_OP) else ""
+        return CannotRun(_NOISE.sub("", message) + advice)
 
 
 class _Session(Session):
