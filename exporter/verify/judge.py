@@ -74,6 +74,8 @@ class Judge:
             reference.setup.budget.limit_memory(_RESULT_MEMORY_SHARE)
         except CannotRun as error:
             return Verification("unavailable", reason=str(error))
+        if refusal := self._refusal_of_files(program):
+            return self._verdict("failed", reason=f"The result's files do not load, though the source's do: {refusal}.")
         # Random ops take their seeds from their names, unless some were renamed or copied.
         shares_seed = bool(Counter(runtime_for(program).random_ops(program)) - Counter(reference.random_ops))
         if shares_seed not in self._expected:
@@ -92,6 +94,12 @@ class Judge:
         if verdict.status == "failed":
             verdict.sufficient_rtol = sufficient_rtol([*findings.ordinary, *findings.at_edges.values()])
         return verdict
+
+    def _refusal_of_files(self, program: Program) -> str:
+        """Where the weights are stored can decide whether a model loads, so open it as a user does."""
+        reference = self._reference
+        refusal = runtime_for(program).refusal_of_file(program.files[0], reference.setup) if program.files[1:] else ""
+        return "" if not refusal or reference.runtime.refusal_of_file(reference.source, reference.setup) else refusal
 
     def _interface_difference(self, program: Program) -> str:
         runtime, expected = runtime_for(program), self._reference.interface

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from progopt.exporter import formats
+from progopt.exporter.lossy.figures import scored_outputs
 from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import adapt
 from progopt.exporter.verify.budget import Budget
@@ -46,12 +47,13 @@ class Reference:
         self._edge_search: Callable[[], None] | None = None
         self.branch_count = 0
         self.obstacle = ""  # Why the source cannot be run.
-        self._source = source
+        self.source = source
         program, self._is_edited = self._read(options)
         self.runtime = runtime_for(program)
         self.interface = Interface.of(program, self.runtime)
         outputs = program.dialect.outputs(program)
         self.output_names = [name for name, _ in outputs]
+        self.scored = scored_outputs(program)
         self.random_ops = self.runtime.random_ops(program)
         self.tolerance = _tolerance(program, options)
         self.probes = list(find_probes(program))
@@ -122,7 +124,7 @@ class Reference:
 
     def _read(self, options: Options) -> tuple[Program, bool]:
         """The source as the result should behave, and whether that differs from its files."""
-        program = formats.load(self._source)
+        program = formats.load(self.source)
         repairs = [step for step in registry.steps(program.dialect.name) if step.name == REPAIR_STEP]
         repairs = [step for step in repairs if not {step.name, step.family} & set(options.skip)]
         adapt(program, replace(options, dim={}, input_shape={}))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from progopt.exporter.lossy.cost import OutputCost
+
 Status: TypeAlias = Literal["passed", "failed", "skipped", "unavailable"]
 INTERFACE_DIFFERS = "The interface differs."  # How that reason begins.
 
@@ -35,6 +37,8 @@ class Verification:
     blamed_rule: str | None = None
     sufficient_rtol: float | None = None  # After a mismatch, an --rtol that would accept the result, if there is one.
     runtimes: list[RuntimeCheck] = field(default_factory=list)  # The format's own, then the target's.
+    error_l2: float | None = None  # That of the worst output, over the ordinary input sets.
+    outputs: list[OutputCost] = field(default_factory=list)
 
     def summary(self) -> str:
         """One line, to follow "Verified" or "not verified"."""
@@ -44,6 +48,8 @@ class Verification:
         parts = [f"{count} input set{'' if count == 1 else 's'} in {self.runtime}"]
         if self.branch_count:
             parts.append(f"{len(self.branches_taken)} of {self.branch_count} branches taken")
+        if self.largest_error is None and self.rtol is None and self.error_l2 is not None:  # A lossy result.
+            return "; ".join([*parts, f"error {self.error_l2:.2g}"])
         parts.append(f"largest error {self.largest_error or 0:.2g}")
         if self.rtol is not None:
             parts[-1] += f" (tolerance {self.rtol:.2g}{f' + {self.atol:.2g} absolute' if self.atol else ''})"

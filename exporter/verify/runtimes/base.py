@@ -83,6 +83,10 @@ class Runtime(ABC):
     def open(self, program: Program, setup: Setup) -> Session:
         """Load a program, which may be changed in the process."""
 
+    def refusal_of_file(self, path: Path, setup: Setup) -> str:
+        """Why the file itself does not load, where `open` gives the runtime the model in another form."""
+        return ""
+
     @abstractmethod
     def explain(self, message: str) -> CannotRun:
         """The gist of one of the runtime's error messages."""

@@ -6,7 +6,7 @@ import ctypes
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ import onnxruntime
 from onnx import TensorProto
 
 from progopt.exporter.formats.onnx import wire
+from progopt.exporter.formats.onnx.layout import read_by_kernels, read_by_shape_inference
 from progopt.exporter.formats.onnx.tensors import clear_data, set_external_data
 from progopt.exporter.formats.onnx.writer import encode
 from progopt.exporter.verify.inputs.ports import Feed, Port
-from progopt.exporter.verify.runtimes.base import CannotRun, Run, Runtime, Session, Setup, TooNew
+from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, Runtime, Session, Setup, TooNew
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.host import system
 from progopt.optimizers.ir import Array, ArrayTensor, Block, Op, Program, Tensor, Value
@@ -59,6 +60,16 @@ class OnnxRuntime(Runtime):
     def open(self, program: Program, setup: Setup) -> Session:
         return _Session(self, program, setup)
 
+    def refusal_of_file(self, path: Path, setup: Setup) -> str:
+        try:
+            with self.guarded(setup.budget):
+                _session_of(str(path.absolute()), _options(setup.custom_ops))
+        except CannotRun as error:
+            return (
+                "" if isinstance(error, OutOfMemory | TooNew) or not str(path.absolute()).isprintable() else str(error)
+            )
+        return ""
+
     def explain(self, message: str) -> CannotRun:
         if found := _TOO_NEW.search(message):
             version = found[0].removeprefix("Unsupported model ").removesuffix(" is under development")
@@ -67,6 +78,23 @@ class OnnxRuntime(Runtime):
             )
         advice = "; if a library holds that op, add --custom-ops LIB" if message.endswith(_UNKNOWN_OP) else ""
         return CannotRun(_NOISE.sub("", message) + advice)
+
+
+def _options(custom_ops: Sequence[Path]) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+    options.log_severity_level = 4
+    options.intra_op_num_threads = min(_MOST_THREADS, system.usable_cores())
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for library in custom_ops:
+        _register(library, options)
+    return options
+
+
+def _session_of(model: str | bytes, options: Any) -> Any:
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 
 class _Session(Session):
@@ -98,20 +126,10 @@ class _Session(Session):
         self._session = self._load()
 
     def _load(self) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
-        options.log_severity_level = 4
-        options.intra_op_num_threads = min(_MOST_THREADS, system.usable_cores())
-        options.add_session_config_entry("session.disable_prepacking", "1")
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options = _options(self._custom_ops)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", bytes(self._folder))
-        for library in self._custom_ops:
-            _register(library, options)
         with self._runtime.guarded(self._budget):
-            return onnxruntime.InferenceSession(
-                self._graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
-            )
+            return _session_of(self._graph, options)
 
     def run(self, feed: Feed) -> Run:
         names = list(dict.fromkeys([*self._outputs, *self._probes.values(), *self._traces]))
@@ -132,20 +150,13 @@ class _Session(Session):
         return list(self._session.run(names, feed | wrapped))
 
     def _encode(self, program: Program) -> bytes:
-        # Kernels read their own attributes, and do not look for external data.
-        attributes = {
-            id(item)
-            for op in program.walk()
-            if op.type != "Constant"
-            for item in op.attrs.values()
-            if isinstance(item, Tensor)
-        }
+        inline = read_by_kernels(program) | read_by_shape_inference(program)
         locations = {file: str(file.resolve().relative_to(self._folder)) for file in program.files}
         # A location must be UTF-8, which a file's name need not be.
         locations = {file: location for file, location in locations.items() if location.isprintable()}
 
         def store(proto: TensorProto, tensor: Tensor) -> None:
-            may_map = tensor.nbytes >= wire.LARGE_BYTES and id(tensor) not in attributes
+            may_map = tensor.nbytes >= wire.LARGE_BYTES and tensor not in inline
             if may_map and isinstance(tensor, FileTensor) and tensor.file.path in locations:
                 set_external_data(proto, locations[tensor.file.path], tensor.offset, tensor.nbytes)
             elif isinstance(tensor, FileTensor) or tensor.record is None:
