@@ -17,7 +17,7 @@ def check_types() -> int:
         for name in ("cli", "exporter", "optimizers"):
             shutil.copytree(ROOT / name, package / name)
         settings = [f"--config-file={ROOT / 'pyproject.toml'}", f"--cache-dir={ROOT / '.mypy_cache'}"]
-        others = [ROOT / "benchmarks", ROOT / "tools"]
+        others = [ROOT / "action", ROOT / "benchmarks", ROOT / "tools"]
         return subprocess.call([sys.executable, "-m", "mypy", *settings, "progopt", *others], cwd=scratch)
 
 

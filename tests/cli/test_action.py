@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.cli.support import ROOT, WASTEFUL, read_report, write_model
+import pytest
+import yaml
+
+from tests.cli.support import ROOT, WASTEFUL, read_report, write_model, write_named_model
 
 DEFINITION = (ROOT / "action.yml").read_text()
 
@@ -50,7 +53,60 @@ def test_wrong_inputs_fail_the_step_and_reach_no_shell():
     done, summary, outputs = run_step(args="--nonsense $(touch touched)")
     assert (done.returncode, outputs["exit-code"]) == (2, "2")
     assert "failed (exit 2)" in summary
+    assert "no such option: --nonsense" in summary
     assert not Path("touched").exists()
     for inputs, words in (({"args": "--skip 'open"}, "'args'"), ({"model": ""}, "'model' is required")):
         done = run_step(**inputs)[0]
         assert (done.returncode, words in done.stdout) == (2, True)
+
+
+def test_control_codes_in_names_do_not_reach_the_log():
+    write_named_model("a\x1b[2J\x9b\x07\n::error::b", "my model.onnx")
+    for args in ("", "--max-ops 0 --verify", "--outputs nothing"):
+        log = run_step(args=args)[0].stdout
+        assert r"\x1b[2J" in log.rpartition("title=progopt::")[2]
+        assert log.replace("\n", "").isprintable()
+        assert "\n::error::b" not in log
+
+
+def script(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(f"#!/bin/sh\n{text}\n")
+    Path(path).chmod(0o755)
+
+
+@pytest.mark.parametrize(
+    ("paddle", "target", "extras"),
+    [
+        ("false", "", ""),
+        ("true", "tensorrt", "[paddle]"),
+        ("true", "opencv", "[paddle,opencv]"),
+        ("", "ncnn", "[ncnn]"),
+    ],
+)
+def test_the_install_step(paddle, target, extras):
+    for python in ("tool/bin/python", "temp/progopt/bin/python"):
+        script(python, 'echo "$LD_LIBRARY_PATH $*"')
+    env = {"PYTHON": "tool/bin/python", "RUNNER_TEMP": "temp", "RUNNER_OS": "Linux", "GITHUB_ACTION_PATH": "action"}
+    env |= {"PATH": os.defpath, "GITHUB_OUTPUT": "outputs", "PADDLE": paddle, "TARGET": target}
+    step = yaml.safe_load(DEFINITION)["runs"]["steps"][1]["run"]
+    calls = subprocess.check_output(["bash", "-eo", "pipefail", "-c", step], env=env, text=True).splitlines()
+    assert calls == [
+        f"tool/bin/../lib -m {call}" for call in ("venv temp/progopt", f"pip install --quiet action{extras}")
+    ]
+    outputs = dict(line.split("=") for line in Path("outputs").read_text().splitlines())
+    assert set(outputs) == set(re.findall(r"steps\.install\.outputs\.([\w-]+)", DEFINITION))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the job runs in a Debian image")
+def test_the_gitlab_release_uploads_every_file():
+    example = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(encoding="utf-8"), re.DOTALL)[-1]
+    names = ["model.onnx", "model.onnx.data", "decoder/model.onnx"]
+    for name in names:
+        script(f"dist/{name}", "")
+    script("bin/curl", 'for last; do :; done; echo "$last"; exit $STATUS')
+    env = {"PATH": f"{Path('bin').absolute()}:{os.defpath}", "CI_PROJECT_ID": "7", "CI_COMMIT_TAG": "v1"}
+    job = ["bash", "-ec", "\n".join(yaml.safe_load(example)["release"]["script"])]
+    uploads = subprocess.check_output(job, env=env | {"STATUS": "0"}, text=True).split()
+    assert sorted(uploads) == sorted(f"/projects/7/packages/generic/model/v1/{name}" for name in names)
+    assert subprocess.call(job, env=env | {"STATUS": "22"}) == 1
