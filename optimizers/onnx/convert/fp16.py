@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 
-from progopt.optimizers import limits
 from progopt.optimizers.ir import DType, Note, Op, Program, Tensor, Value, lazy
-from progopt.optimizers.onnx.convert.precision import EXACT_REASONS, SIZE_READERS, Plan, Reason
+from progopt.optimizers.onnx.convert.exactness import SIZE_READERS
+from progopt.optimizers.onnx.convert.magnitudes import Seen
+from progopt.optimizers.onnx.convert.precision import Plan, Reason
 from progopt.optimizers.onnx.facts.elements import keeps_every_value
 from progopt.optimizers.onnx.model.operands import made_by
 from progopt.optimizers.onnx.model.records import declarations
+from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, code_of, same_dtype
 
 _WORTH_A_CAST_BYTES = 1 << 13
+_MATRIX_WORTH_A_CAST_BYTES = 1 << 10
 _NAMES_SHOWN = 3
 
 
-def convert_to_fp16(program: Program, keep: Collection[Op] = ()) -> None:
-    """The ops in `keep` stay as they are, and so do their weights."""
+def convert_to_fp16(program: Program, keep: Collection[Op] = (), seen: Seen | None = None) -> None:
+    """The ops in `keep` stay as they are, and so do their weights. What was `seen` replaces estimates."""
     program.dialect.analyze(program)
-    plan = Plan(program, keep)
+    plan = Plan(program, keep, seen or {})
     values = [value for block in program.blocks if block.root is program.main for value in block.vars.values()]
     floats = [value for value in values if same_dtype(value.dtype, FLOAT32)]
-    stored = _stored_narrow([value for value in floats if value.constant], plan)
+    stored = {value for value in floats if _is_stored_narrow(value, plan)}
     if plan.narrow or stored:
         program.notes += _notes(plan, len(stored))
         for value in floats:
@@ -37,21 +40,17 @@ def convert_to_fp16(program: Program, keep: Collection[Op] = ()) -> None:
         program.warnings.append(f"--fp16 changed nothing ({reasons[0] if reasons else 'no op would gain by it'})")
 
 
-def _stored_narrow(weights: Sequence[Value], plan: Plan) -> set[Value]:
-    """The weights that float32 ops read, but that are stored in float16 behind a Cast."""
-    total, sizes = 0, {}
-    for value in weights:
-        assert value.constant
-        total += value.constant.nbytes
-        wide_readers = [user for user in value.users if value not in plan.narrow.get(user, ())]
-        is_exact = any(
-            not user.is_alive or user.blocks or plan.kept.get(user) in EXACT_REASONS for user in wide_readers
-        )
-        is_free = not is_exact and not value.block.program.dialect.is_needed(value)
-        if wide_readers and is_free and value.constant.nbytes >= _WORTH_A_CAST_BYTES and plan.fits(value):
-            sizes[value] = value.constant.nbytes // 2
-    # Casts that fit the growth budget would be folded again, and their rounding would be for nothing.
-    return set(sizes) if sum(sizes.values()) > limits.GROWTH_BYTES + limits.GROWTH_SHARE * total else set()
+def _is_stored_narrow(value: Value, plan: Plan) -> bool:
+    """Whether it is a weight that float32 ops read, but that is stored in float16 behind a Cast."""
+    weight = value.constant
+    if weight is None or value.block.program.dialect.is_needed(value):
+        return False
+    is_matrix = sum(size > 1 for size in weight.shape) > 1
+    if weight.nbytes < (_MATRIX_WORTH_A_CAST_BYTES if is_matrix else _WORTH_A_CAST_BYTES):
+        return False
+    wide_readers = [user for user in value.users if value not in plan.narrow.get(user, ())]
+    is_exact = any(not user.is_alive or user.blocks or plan.is_exact(user) for user in wide_readers)
+    return bool(wide_readers) and not is_exact and plan.fits(value)
 
 
 def _convert(value: Value, plan: Plan, is_stored_narrow: bool) -> None:
@@ -98,7 +97,7 @@ def _narrow_twin(value: Value, is_narrow: bool) -> Value:
             if writer:
                 block.remove_op(writer)
             value.data, value.persistable = None, False
-            _cast(half, value, FLOAT32, place)
+            onnx_dialect(block.program).unfoldable.add(_cast(half, value, FLOAT32, place))
         return half
     half = block.declare(Value(name, FLOAT16))
     if is_narrow and writer:
@@ -111,8 +110,8 @@ def _narrow_twin(value: Value, is_narrow: bool) -> Value:
     return half
 
 
-def _cast(source: Value, result: Value, dtype: DType, place: Op) -> None:
-    result.block.insert(Op("Cast", [source], [result], {"to": code_of(dtype)}), place)
+def _cast(source: Value, result: Value, dtype: DType, place: Op) -> Op:
+    return result.block.insert(Op("Cast", [source], [result], {"to": code_of(dtype)}), place)
 
 
 def _redeclare(program: Program) -> None:

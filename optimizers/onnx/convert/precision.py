@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import enum
-import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection
 
 import numpy as np
 
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
-from progopt.optimizers.onnx.convert.magnitudes import NORMS, PRODUCTS, Magnitudes
+from progopt.optimizers.onnx.convert.exactness import SIZE_READERS, Exactness
+from progopt.optimizers.onnx.convert.magnitudes import LARGEST, NORMS, PRODUCTS, Magnitudes, Seen
 from progopt.optimizers.onnx.convert.signatures import type_name, typed_operands
+from progopt.optimizers.onnx.model.contrib import RELATIVE, acts_as
 from progopt.optimizers.onnx.model.op_sets import QUANTIZATION_PAIR, RANDOM_OPS
 from progopt.optimizers.onnx.model.operands import made_by
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, is_float, is_integer, same_dtype
 
-_LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
+_LAST_WHOLE = 2048  # Up to here, float16 holds every whole number.
 _WEIGHT_ELEMENTS = 1 << 10  # An op that reads a constant of this size is worth a Cast.
-_FEW_TERMS = 32
-_STEM_SHARE = 0.08
 
-SIZE_READERS = ("Shape", "Size")
 _HEAVY = frozenset([*PRODUCTS, "LSTM", "GRU", "RNN", "Attention", "DeformConv"])
 _STATISTICS = frozenset(
     "Sqrt Reciprocal ReduceSum ReduceProd ReduceL1 ReduceL2 ReduceSumSquare CumSum CumProd InstanceNormalization "  # noqa: SIM905
@@ -33,17 +31,12 @@ _STEEP = frozenset(
     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss".split()
 )
 _POSITIONS = frozenset(["Floor", "Ceil", "Round", "Mod", "Range", "GridSample", "AffineGrid", "RoiAlign", "MaxRoiPool"])
-_SELECTORS = frozenset(["NonZero", "NonMaxSuppression", "ArgMax", "ArgMin", "TopK", "Unique", *SIZE_READERS])
-# For each op whose operands decide the shape of its result, the first of them.
-_SIZE_OPERANDS = {"Range": 0, "ConstantOfShape": 0} | dict.fromkeys(
-    ["Reshape", "Expand", "Tile", "Slice", "Split", "Resize", "Upsample", "TopK"], 1
-)
 
 
 class Reason(enum.Enum):
     ASKED = "as asked"
     UNSUPPORTED = "no float16 form"
-    QUANTIZED = "quantization magnifies rounding"
+    QUANTIZED = "quantization and wrapped angles magnify rounding"
     SIZES = "size arithmetic"
     POSITIONS = "positions and rounding"
     STEM = "small first layers, whose rounding does not average out"
@@ -51,31 +44,33 @@ class Reason(enum.Enum):
     STATISTICS = "norm statistics, sums and quotients"
     STEEP = "powers, logarithms and angles"
     OVERFLOW = "values that may overflow"
+    UNDERFLOW = "values too small for float16"
 
 
 # Under these an op also keeps its weights as they are. Under the others, they may still be stored in float16.
-EXACT_REASONS = frozenset(
+_EXACT_REASONS = frozenset(
     [Reason.ASKED, Reason.UNSUPPORTED, Reason.QUANTIZED, Reason.SIZES, Reason.POSITIONS, Reason.STEM]
 )
 
 
 class Plan:
-    def __init__(self, program: Program, keep: Collection[Op]) -> None:
+    def __init__(self, program: Program, keep: Collection[Op], seen: Seen) -> None:
         self._keep = keep
         self._dialect = onnx_dialect(program)
-        self._magnitudes = Magnitudes(program)
-        everything = list(program.main.walk())
-        ops = [op for op in everything if op.kind not in ("Constant", *SIZE_READERS) and _touches_float32(op)]
-        self._quantized = _upstream((op for op in everything if op.type in self._dialect.quantizers), _decides_values)
-        self._sizes = _upstream(_writers(value for op in everything for value in _size_operands(op)), _is_continuous)
-        self._stem = _stem(program)
+        self._magnitudes = Magnitudes(program, seen)
+        self._exact = Exactness(program, self._magnitudes)
+        ops = [op for op in program.main.walk() if op.kind not in ("Constant", *SIZE_READERS) and _touches_float32(op)]
         self.kept = {op: reason for op in ops if not op.blocks and (reason := self._reason(op))}
         self.narrow: dict[Op, list[Value]] = {}  # With the operands and results that change their type.
         self._choose([op for op in ops if not op.blocks and op not in self.kept])
 
+    def is_exact(self, op: Op) -> bool:
+        """Whether the op's weights must keep every bit."""
+        return self.kept.get(op) in _EXACT_REASONS or op in self._exact.before_steps
+
     def fits(self, weight: Value) -> bool:
         typical, peak = self._magnitudes[weight]
-        return peak <= _LARGEST and not 0 < typical < _SMALLEST
+        return peak <= LARGEST and not 0 < typical < _SMALLEST and not (peak > _LAST_WHOLE and _is_table_of_ids(weight))
 
     def misfits(self, op: Op) -> list[Value]:
         """The op's constants that float16 cannot hold. A bias may vanish, but an epsilon or a factor may not."""
@@ -105,19 +100,19 @@ class Plan:
         if op in self._keep:
             return Reason.ASKED
         if (
-            op in self._quantized
+            op in self._exact.magnified
             or op.kind in QUANTIZATION_PAIR
             or any(made_by(v, "DequantizeLinear") for v in op.inputs)
         ):
             return Reason.QUANTIZED
-        if op in self._sizes:
+        if op in self._exact.sizes:
             return Reason.SIZES
-        if op in self._stem:
+        if op in self._exact.stem:
             return Reason.STEM
         if op.kind in _POSITIONS or (op.kind == "Cast" and is_integer(op.output.dtype)):
             return Reason.POSITIONS
         if op.kind in ("Cast", "ConstantOfShape"):
-            return None
+            return Reason.POSITIONS if op in self._exact.before_steps else None
         if not (floats := self._convertible(op)):
             return Reason.UNSUPPORTED
         if self.misfits(op):
@@ -127,12 +122,18 @@ class Plan:
             return Reason.STATISTICS
         if op.kind in _STEEP:
             return Reason.STEEP
-        return Reason.OVERFLOW if any(self._magnitudes[value].peak > _LARGEST for value in floats) else None
+        if any(self._magnitudes[value].peak > LARGEST for value in floats):
+            return Reason.OVERFLOW
+        if any(0 < self._magnitudes.seen_peak(value) < _SMALLEST for value in floats):
+            return Reason.UNDERFLOW
+        return Reason.POSITIONS if op in self._exact.before_steps else None
 
     def _convertible(self, op: Op) -> list[Value]:
         expected = self._dialect.signature(op.kind) if op.kind else None
         if op.kind == "Cast":
             return [value for value in op.inputs if same_dtype(value.dtype, FLOAT32)]
+        if expected is None and op.type in RELATIVE and acts_as(op) == RELATIVE[op.type]:
+            return _contrib_floats(op)
         if (
             expected is None
             or "::" in op.kind
@@ -151,21 +152,22 @@ class Plan:
         return found if not is_float(op.output.dtype) or op.output in found else []
 
 
-def _stem(program: Program) -> set[Op]:
-    """The leading convolutions whose weights hardly count, up to the last that sums only a few terms."""
-    weights = (value.data for block in program.blocks for value in block.vars.values() if value.data)
-    room = _STEM_SHARE * sum(weight.size for weight in weights)
-    leading: list[Op] = []
-    length = 0
-    for op in program.main.ops:
-        if op.kind in _HEAVY:
-            weight = op.inputs[1].constant if op.kind == "Conv" else None
-            if weight is None or weight.size > room:
-                break
-            room -= weight.size
-            leading.append(op)
-            length = len(leading) if math.prod(weight.shape[1:]) <= _FEW_TERMS else length
-    return set(leading[:length])
+def _contrib_floats(op: Op) -> list[Value]:
+    """All floats of these ops have one type, except the statistics of a norm and the scales of a quantized cache."""
+    results = op.outputs[::3] if op.type.endswith("LayerNormalization") and "Embed" not in op.type else op.outputs
+    values = [value for value in (*op.inputs, *results) if value is not ABSENT]
+    has_scales = op.type.endswith("GroupQueryAttention") and (op.optional(12) or op.optional(13))
+    if has_scales or not same_dtype(op.output.dtype, FLOAT32) or any(value.dtype is None for value in values):
+        return []
+    return [value for value in values if same_dtype(value.dtype, FLOAT32)]
+
+
+def _is_table_of_ids(weight: Value) -> bool:
+    """Whether it holds only whole numbers, of which float16 would round some to their neighbours."""
+    assert weight.constant
+    if weight.constant.size < 2 or not all((piece == np.rint(piece)).all() for piece in weight.constant.pieces()):
+        return False
+    return any((piece != piece.astype(FLOAT16)).any() for piece in weight.constant.pieces())
 
 
 def _touches_float32(op: Op) -> bool:
@@ -174,34 +176,8 @@ def _touches_float32(op: Op) -> bool:
 
 def _is_heavy(op: Op) -> bool:
     weights = (value.constant for value in op.inputs if same_dtype(value.dtype, FLOAT32))
-    return op.kind in _HEAVY or any(weight and weight.size >= _WEIGHT_ELEMENTS for weight in weights)
-
-
-def _size_operands(op: Op) -> list[Value]:
-    return op.inputs[1:2] if op.kind == "Pad" else op.inputs[_SIZE_OPERANDS.get(op.kind, len(op.inputs)) :]
-
-
-def _decides_values(op: Op) -> bool:
-    return op.kind not in SIZE_READERS
-
-
-def _is_continuous(op: Op) -> bool:
-    """A choice among scores is the model's answer, not arithmetic that it relies on."""
-    return op.kind not in _SELECTORS and not (op.outputs and same_dtype(op.output.dtype, np.dtype(bool)))
-
-
-def _writers(values: Iterable[Value]) -> list[Op]:
-    return [op for value in values for op in value.writers]
-
-
-def _upstream(ops: Iterable[Op], is_followed: Callable[[Op], bool]) -> set[Op]:
-    found: set[Op] = set()
-    pending = list(ops)
-    while pending:
-        op = pending.pop()
-        if op not in found and is_followed(op):
-            found.add(op)
-            pending += _writers([*op.inputs, *(value for block in op.blocks for value in block.outputs)])
-            if op.block.parent and any(value.is_input and value.block.parent for value in op.inputs):
-                pending.append(op.block.parent)
-    return found
+    return (
+        acts_as(op) in _HEAVY
+        or "GatherBlock" in op.type
+        or any(weight and weight.size >= _WEIGHT_ELEMENTS for weight in weights)
+    )

@@ -150,3 +150,71 @@ def test_weights_convert_as_they_stream():
     tracemalloc.stop()
     assert written // 2**20 == 16
     assert peak < written / 2
+
+
+def halves(result):
+    return {each.name for each in result.graph.initializer if each.data_type == onnx.TensorProto.FLOAT16}
+
+
+IDS = np.arange(4096, dtype=np.float32)
+# The table that `t` is gathered from, and the ops from there to `y`.
+TABLES = {
+    "ids to an output": (IDS, "y = Identity(t)"),
+    "edges before a step": (IDS / 3, "u = Neg(t)  y = Floor(u)"),
+    "angles": (np.outer(IDS, np.geomspace(1, 1e-3, 8)), "y = Cos(t)"),
+    "positions times frequencies": (IDS[:, None] / 3, "u = MatMul(t, w)  y = Sin(u)"),
+}
+
+
+@pytest.mark.parametrize(("table", "nodes"), TABLES.values(), ids=list(TABLES))
+def test_a_table_of_ids_or_positions_is_exact(table, nodes):
+    source = parse(f"g (int64[N] i) => (float[] y) <float[1,8] w = {{...}}> {{ t = Gather(table, i)  {nodes} }}")
+    source.graph.initializer.append(numpy_helper.from_array(table.astype(np.float32), "table"))
+    assert not halves(convert(source, "convert_to_fp16")[0])
+
+
+def test_a_learned_table_before_a_quotient_is_halved():
+    text = "g (int64[N] i) => (float[N,64] y) { t = Gather(w, i)  n = ReduceL2<axes=[1]>(t)  y = Div(t, n) }"
+    assert halves(to_fp16(model_of(text, w=(64, 64)))[0]) == {"w"}
+
+
+# The rows of `x`; what makes `u`, of 32 by 32, from `h`; and whether the product that reads `u` stays float32.
+SUMS = {
+    "open axis": ("N", "t = Transpose(h)  u = MatMul(t, h)", True),
+    "open axis of an Einsum": ("N", 'u = Einsum<equation="ni,nj->ij">(h, h)', True),
+    "long axis": ("100000", "t = Transpose(h)  u = MatMul(t, h)", True),
+    "short axis": ("8", "t = Transpose(h)  u = MatMul(t, h)", False),
+    "mean by a softmax": ("N", "t = Transpose(h)  p = Softmax(t)  u = MatMul(p, h)", False),
+    "softmax over the other axis": ("N", "p = Softmax(h)  t = Transpose(p)  u = MatMul(t, h)", True),
+}
+
+
+@pytest.mark.parametrize(("rows", "nodes", "is_wide"), SUMS.values(), ids=list(SUMS))
+def test_a_sum_over_many_rows_stays_float32_and_its_weights_still_shrink(rows, nodes, is_wide):
+    text = f"g (float[{rows},32] x) => (float[32,32] y) {{ h = MatMul(x, w)  {nodes}  y = MatMul(u, v) }}"
+    _, program = convert(model_of(text, w=(32, 32), v=(32, 32)), "convert_to_fp16")
+    assert ("MatMul" in wide_ops(program)) == is_wide
+    assert all(value.data.dtype == FLOAT16 for value in program.main.vars.values() if value.data)
+
+
+def test_onnxruntimes_own_ops_are_converted():
+    text = """<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]> g (float[N,4,16] x) => (float[N,4,16] y) {
+        a = com.microsoft.Attention<num_heads=2>(x, w, b)  n, , , s = com.microsoft.SkipLayerNormalization(a, x, g, g)
+        m = com.microsoft.MultiHeadAttention<num_heads=2>(n, s, s)  t = com.microsoft.BiasGelu(m, g)
+        r = SimplifiedLayerNormalization(t, g)  y = com.microsoft.FusedMatMul<transB=1>(r, v) }"""
+    source = model_of(text, w=(16, 48), b=(48,), g=(16,), v=(16, 16))
+    result, program = convert(source, "convert_to_fp16")
+    assert not wide_ops(program)
+    feed = next(feeds(source))
+    np.testing.assert_allclose(session(result).run(None, feed), session(source).run(None, feed), atol=5e-3)
+
+
+def test_a_model_with_packed_weights_is_converted():
+    text = f"""<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]> g (int64[N] i) => (float[N,2] y)
+        <uint8[2,1,8] q = {{{"37," * 15}9}}> {{
+        t = Gather(w, i)  y = com.microsoft.MatMulNBits<K=16,N=2,bits=4,block_size=16>(t, q, s) }}"""
+    source = model_of(text, w=(64, 16), s=(2,))
+    result, _ = convert(source, "convert_to_fp16")
+    assert halves(result) == {"w", "s"}
+    feed = next(feeds(source))
+    np.testing.assert_allclose(session(result).run(None, feed), session(source).run(None, feed), atol=5e-3)
