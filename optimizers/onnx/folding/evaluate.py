@@ -63,7 +63,7 @@ def _from_table(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tens
     reads_often = op.kind == "Gather" and operands[0].depth  # It would run that recipe for each run of indices.
     if sum(tensor.depth for tensor in operands) <= _MOST_RECIPE_STEPS and not reads_often:
         return [*results]
-    return [spilled(tensor) if tensor.nbytes <= _most_bytes(rw) else None for tensor in results]
+    return [spilled(tensor) if tensor.nbytes <= most_result_bytes(rw) else None for tensor in results]
 
 
 def _from_runtime(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tensor | None] | None:
@@ -71,16 +71,18 @@ def _from_runtime(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Te
 
     operands = {value: data[value] for value in op.inputs if value is not ABSENT}
     is_cut = pieces.is_worth_cutting(op, operands)
-    if any((planned_bytes(value) or 0) > (_most_bytes(rw) if is_cut else limits.FOLD_BYTES) for value in op.outputs):
+    if any(
+        (planned_bytes(value) or 0) > (most_result_bytes(rw) if is_cut else limits.FOLD_BYTES) for value in op.outputs
+    ):
         return None
     dialect = onnx_dialect(rw)
-    folder: RuntimeFolder = dialect.folder or RuntimeFolder(dialect.opsets, _most_bytes(rw))
+    folder: RuntimeFolder = dialect.folder or RuntimeFolder(dialect.opsets, most_result_bytes(rw))
     dialect.folder = folder
     if is_cut:
         return [pieces.in_pieces(op, operands, folder.run)]
     return [tensor and spilled(tensor) for tensor in folder.run(op, operands) or ()]
 
 
-def _most_bytes(rw: Rewriter) -> float:
+def most_result_bytes(rw: Rewriter) -> float:
     """About the size of all the weights. A larger result could not be stored, so it is not worth computing."""
     return max(limits.FOLD_BYTES, rw.growth_allowance / limits.GROWTH_SHARE)
