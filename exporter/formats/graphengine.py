@@ -24,6 +24,7 @@ from progopt.optimizers.onnx.model.records import NodeRecord, decode_plain
 from progopt.optimizers.onnx.model.types import declared_type
 
 _DAMAGED = "The file is damaged or was edited wrongly. Copy or dump it again."
+_NODE = b"node {"
 _LONG_BYTES = 4096
 _TEXT = rb'(?:[^"\\]++|\\.)*+'
 # An unclosed string runs to the end of its line, so that the search stays linear.
@@ -57,6 +58,10 @@ def _short_lines(file: SourceFile, texts: list[Tensor]) -> Iterator[str]:
     """The lines, with a token for each long string of data: protobuf's parser takes 300 bytes for each of its bytes."""
     offset = 0
     with file.path.open("rb") as lines:
+        if file.size > limits.OPS * len(_NODE):  # Parsing that many would take minutes and gigabytes.
+            if sum(line.strip() == _NODE for line in lines) > limits.OPS:
+                raise too_many_ops(file.path.name)
+            lines.seek(0)
         for line in lines:
             parts, copied = [], 0
             for found in _STRING_OR_COMMENT.finditer(line) if len(line) > _LONG_BYTES else ():

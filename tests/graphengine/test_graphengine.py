@@ -7,6 +7,7 @@ from onnx import ModelProto, TensorProto
 
 import progopt
 from progopt.exporter import formats
+from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir.order import broken_links
 from tests.files.helpers import copy, linear, names
@@ -163,3 +164,13 @@ def test_a_weight_is_copied_and_never_parsed(tmp_path, as_one_line):
         tracemalloc.stop()
     assert written.read_text() == text(root)
     assert peak < 8 << 20
+
+
+def test_ops_are_counted_before_the_dump_is_parsed(tmp_path, monkeypatch):
+    (tmp_path / "in.pbtxt").write_text(text(training_step()))
+    monkeypatch.setattr(limits, "OPS", 10)
+    formats.load(tmp_path / "in.pbtxt")
+    (tmp_path / "in.pbtxt").write_text("ir_version: wrong\n" + text(training_step()))
+    monkeypatch.setattr(limits, "OPS", 9)
+    with pytest.raises(ModelError, match="more ops than the limit"):
+        formats.load(tmp_path / "in.pbtxt")
