@@ -63,6 +63,6 @@ def _rebase(name: str, value: Any, folder: Path) -> Any:
         return os.path.join(folder, value).removeprefix("./") or "./"  # noqa: PTH118 - keeps a trailing slash.
     if name == "target" and value.lower().endswith(".toml"):
         return str(folder / value)
-    if name in ("sample", "report"):
+    if name in ("sample", "calibrate", "report"):
         return tuple(folder / path for path in value)
     return folder / value if name == "baseline" else value

@@ -31,6 +31,9 @@ class Options:
     opset: int | None = None
     fp16: bool = False
     keep_float: Sequence[str] = ()
+    quantize: str | None = None  # "int8" or "int4".
+    calibrate: Sequence[Path] = ()
+    max_error: float | None = None
     external_data: bool | None = None  # None: as the source, and external past 2 GB.
 
     check: bool = False
@@ -43,3 +46,8 @@ class Options:
     report: Sequence[Path] = ()
     json: bool = False
     profile: bool = False
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether the result is judged by its error, and not by a tolerance."""
+        return self.quantize is not None or self.max_error is not None

@@ -44,6 +44,12 @@ def _tolerance(value: object) -> float:
     raise ValueError("Give a number, 0 or more, such as 1e-4.")
 
 
+def _precision(value: object) -> str:
+    if (name := str(value).strip().lower()) not in ("int8", "int4"):
+        raise ValueError("Give int8 or int4. For float16, use --fp16.")
+    return name
+
+
 def _byte_count(value: object) -> int:
     if not (match := _SIZE.fullmatch(str(value).strip().replace("_", ""))):
         raise ValueError("Give a size such as 50MB, 1.5GB, 200MiB or a number of bytes.")
@@ -145,13 +151,14 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["fp16", "external_data", "check", "json", "profile"], _switch),
     **dict.fromkeys(["skip", "only", "passes", "forbid_op"], _names),
     **dict.fromkeys(["inputs", "outputs", "keep_float"], _name_parts),
-    **dict.fromkeys(["sample", "report"], _paths),
-    **dict.fromkeys(["atol", "rtol"], _tolerance),
+    **dict.fromkeys(["sample", "calibrate", "report"], _paths),
+    **dict.fromkeys(["atol", "rtol", "max_error"], _tolerance),
     **dict.fromkeys(["seed", "max_ops"], _integer),
     "opset": lambda value: _integer(value, 1),
     "dim": lambda value: _named(value, _split_dims, _integer),
     "input_shape": lambda value: _named(value, _split_shapes, _shape),
     "target": _target,
+    "quantize": _precision,
     "max_size": _byte_count,
     "baseline": _path,
     "output": _path_text,

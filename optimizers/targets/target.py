@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from progopt.optimizers.targets.forms import ON_REQUEST
+from progopt.optimizers.targets.quantized import Reads
 
 
 class Kernel(NamedTuple):
@@ -32,6 +33,7 @@ class Target(NamedTuple):
     falls_back: bool = False  # What it lacks runs elsewhere, so that is a warning and no error.
     needs_fixed_sizes: bool = False
     table: str = ""  # The source and version of `ops`. Such a target is not run itself.
+    quantized: Reads = Reads.STANDARD  # The forms that --quantize may write.
 
     def allows(self, form: str) -> bool:
         if form in self.avoids or form in self.lacks:
