@@ -75,6 +75,7 @@ VERIFICATION = [
     value("Verification", "--atol", "X", "Absolute tolerance. Default: by dtype and the output's scale."),
     value("Verification", "--rtol", "X", "Relative tolerance. Default: by dtype."),
     value("Verification", "--seed", "N", "Seed of the generated inputs. Default: 0."),
+    values("Verification", "--custom-ops", "LIB", "A library of custom ops for onnxruntime to load.", type=PATH),
 ]
 TARGET = value("Target", "--target", "NAME", "Where the model will run: see `progopt targets`. Default: portable.")
 RESHAPING = [

@@ -32,7 +32,7 @@ _ANSWERS = {
     "Leave it out: progopt infers shapes itself, and leaves alone what it cannot prove.": (
         "--skip-shape-inference --no-shape-infer"
     ),
-    "Leave it out: custom ops pass through unchanged.": "--custom-lib",
+    "Custom ops pass through unchanged. To verify them, use --custom-ops LIB.": "--custom-lib",
 }
 PEER_FLAGS = {flag: answer for answer, flags in _ANSWERS.items() for flag in flags.split()}
 

@@ -225,7 +225,9 @@ def _mismatch_advice(run: Run, rule: str | None) -> list[str]:
     if rule:
         return [f"{_whose_fault(options)} The outputs first differ after rule '{rule}'.", _SKIP_ADVICE.format(rule)]
     if options.fp16:
-        return ["This model loses too much in float16. Leave out --fp16, or accept the error with a larger --rtol."]
+        rtol = run.report.verification.sufficient_rtol
+        otherwise = f"accept the error with --rtol {rtol:g}" if rtol else "keep some ops in float32 with --keep-float"
+        return [f"This model loses too much in float16. Leave out --fp16, or {otherwise}."]
     if options.opset is not None:
         return [f"No rule is at fault: the conversion alone changes the outputs. Leave out --opset {options.opset}."]
     return ["No rule is at fault. If the model's outputs vary from run to run, export it with --no-verify."]

@@ -30,6 +30,8 @@ def read_config(path: Path) -> dict[str, Any]:
                 raise UsageError(f"unknown table [{key}] in {path}", "Remove that heading, and keep its keys.")
             known = (option.replace("_", "-") for option in PARSERS)
             raise UsageError(f"unknown key '{key}' in {path}", suggest(key.lower(), known))
+        if name == "custom_ops":  # A config can come with a downloaded model, and a library is code.
+            raise UsageError(f"{path} cannot name a library to load", f"Remove '{key}', and give --custom-ops LIB.")
         if name in values:
             raise UsageError(f"{path} sets '{name.replace('_', '-')}' twice", f"Remove '{key}'.")
         values[name] = _rebase(name, parse_value(spelled, value, f"'{key}' in {path}"), path.parent)

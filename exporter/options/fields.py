@@ -14,6 +14,7 @@ class Options:
     atol: float | None = None
     rtol: float | None = None
     seed: int = 0
+    custom_ops: Sequence[Path] = ()
 
     target: str | None = None  # None: the baseline's, else portable.
     avoid_op: Sequence[str] = ()  # No flag sets it: what a gate forbids and a rule turned out to make.

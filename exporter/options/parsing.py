@@ -151,7 +151,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["fp16", "external_data", "check", "json", "profile"], _switch),
     **dict.fromkeys(["skip", "only", "passes", "forbid_op"], _names),
     **dict.fromkeys(["inputs", "outputs", "keep_float"], _name_parts),
-    **dict.fromkeys(["sample", "calibrate", "report"], _paths),
+    **dict.fromkeys(["sample", "calibrate", "report", "custom_ops"], _paths),
     **dict.fromkeys(["atol", "rtol", "max_error"], _tolerance),
     **dict.fromkeys(["seed", "max_ops"], _integer),
     "opset": lambda value: _integer(value, 1),

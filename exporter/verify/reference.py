@@ -62,7 +62,7 @@ class Reference:
         self.bounded = {index for index, (_, value) in enumerate(outputs) if is_bounded(value)}
         samples = [Path(sample) for sample in options.sample]
         file_bytes = sum(file.stat().st_size for file in [*program.files, *samples] if file.is_file())
-        self.setup = Setup(Budget(file_bytes, seconds, memory), scratch, options.seed, custom_ops=())
+        self.setup = Setup(Budget(file_bytes, seconds, memory), scratch, options.seed, custom_ops=options.custom_ops)
         try:
             self._run(program, samples)
         except CannotRun as error:
