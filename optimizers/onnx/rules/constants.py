@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, Op, Tensor, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit.growth import OP_BYTES
-from progopt.optimizers.onnx.folding.evaluate import evaluate, is_foldable, planned_bytes
+from progopt.optimizers.onnx.folding.evaluate import evaluate, is_foldable, most_result_bytes, planned_bytes
 from progopt.optimizers.onnx.rules.weights import is_tied_transpose
 from progopt.optimizers.registry import Family, Phase, only_constants
 from progopt.optimizers.rewriter import Rewriter
@@ -73,7 +72,7 @@ class _Group:
             self.data.update({value: value.constant for value in op.inputs if value.constant})
             results = evaluate(op, self.data, rw)
             held += sum(tensor.nbytes for tensor in (results or {}).values() if not tensor.depth)
-            if results is None or held > 4 * limits.FOLD_BYTES:
+            if results is None or held > 4 * most_result_bytes(rw):
                 return False
             self.data.update(results)
         return True
