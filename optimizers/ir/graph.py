@@ -308,8 +308,8 @@ class Block:
         value = self.var(name)
         if new_name == name:
             return
-        if not new_name:
-            raise UsageError(f"cannot rename '{name}': the new name is empty")
+        if not new_name or not isinstance(new_name, str):
+            raise UsageError(f"cannot rename '{name}': the new name is empty, or is no text")
         if new_name in self.program.names and any(new_name in block.vars for block in self.program.blocks):
             raise UsageError(f"cannot rename '{name}' to '{new_name}': that name is taken", "Choose another name.")
         self.program.dialect.check_rename(value, new_name)
