@@ -46,7 +46,9 @@ def transform(program: Program, options: Options, history: History) -> None:
         dialect.convert_opset(program, options.opset)
     optimize()
     if options.fp16:
-        dialect.convert_to_fp16(program, find_kept(program))
+        from progopt.exporter.verify.ranges import ranges_on_samples
+
+        dialect.convert_to_fp16(program, find_kept(program), ranges_on_samples(program, options))
         optimize()
 
 

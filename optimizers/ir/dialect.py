@@ -131,7 +131,10 @@ class Dialect:
         """A function that finds the ops of these names or types, whatever the rules have made of them by then."""
         return lambda _: set()
 
-    def convert_to_fp16(self, program: Program, keep: Collection[Op] = ()) -> None:
+    def convert_to_fp16(
+        self, program: Program, keep: Collection[Op] = (), seen: Mapping[str, tuple[float, float]] | None = None
+    ) -> None:
+        """`seen` has the root mean square and the peak of values on real inputs, by name."""
         raise self._unsupported(program, "--fp16")
 
     def _unsupported(self, program: Program, flags: str) -> UsageError:

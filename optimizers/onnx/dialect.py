@@ -54,10 +54,12 @@ class OnnxDialect(OnnxSemantics):
 
         return KeptOps(program, names).find
 
-    def convert_to_fp16(self, program: Program, keep: Collection[Op] = ()) -> None:
+    def convert_to_fp16(
+        self, program: Program, keep: Collection[Op] = (), seen: Mapping[str, tuple[float, float]] | None = None
+    ) -> None:
         from progopt.optimizers.onnx.convert.fp16 import convert_to_fp16
 
-        convert_to_fp16(program, keep)
+        convert_to_fp16(program, keep, seen)
 
     def close(self) -> None:
         if self.folder:
