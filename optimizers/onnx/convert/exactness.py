@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from progopt.optimizers.common.rounding import ops_upstream
 from progopt.optimizers.ir import Op, Program, Value
 from progopt.optimizers.onnx.convert.magnitudes import PRODUCTS, Magnitudes
-from progopt.optimizers.onnx.facts.rounding import _handovers, _Ties, magnifies_without_a_tie, stepped_operands
+from progopt.optimizers.onnx.facts.rounding import Ties, handovers_of, magnifies_without_a_tie, stepped_operands
 from progopt.optimizers.onnx.model.contrib import RELATIVE, acts_as
 from progopt.optimizers.onnx.model.op_sets import ARITHMETIC
 from progopt.optimizers.onnx.model.types import BOOL, same_dtype
@@ -28,7 +28,7 @@ _SIZE_OPERANDS = {"Range": 0, "ConstantOfShape": 0} | dict.fromkeys(
 class Exactness:
     def __init__(self, program: Program, magnitudes: Magnitudes) -> None:
         ops = list(program.main.walk())
-        handovers, ties = _handovers(program, list(program.walk())), _Ties()
+        handovers, ties = handovers_of(program, list(program.walk())), Ties()
 
         def is_small_angle(value: Value) -> bool:
             """An angle's error grows with its turns, so a layer that turns positions into many counts too."""
@@ -38,7 +38,7 @@ class Exactness:
 
         # What MatMulNBits loses by quantizing its input is of float16's order, and its model has accepted it.
         magnifiers = [op for op in ops if magnifies_without_a_tie(op) and op.type not in RELATIVE]
-        stepped = [op for op in program.walk() if op.kind not in _KEEP_A_SHARE and op.type not in RELATIVE]
+        stepped = [op for op in program.walk() if op.kind not in _KEEP_A_SHARE]
         steps = [value for op in stepped for value in stepped_operands(op)]
         angles = [op.inputs[0] for op in program.walk() if op.kind in _TAKE_AN_ANGLE]
         magnified = ops_upstream((value for op in magnifiers for value in op.inputs), lambda _: False, handovers)

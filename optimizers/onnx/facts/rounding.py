@@ -17,6 +17,7 @@ from progopt.optimizers.common.affine import MOST_ELEMENTS, may_carry
 from progopt.optimizers.common.rounding import is_whole, looks_learned, ops_upstream
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
 from progopt.optimizers.ir.dialect import Sensitivity
+from progopt.optimizers.onnx.model.contrib import acts_as
 from progopt.optimizers.onnx.model.op_sets import CALL, MOVES, NORMS, RANDOM_OPS
 from progopt.optimizers.onnx.model.operands import clip_bounds, made_by, scalar
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
@@ -57,11 +58,11 @@ _CLEAR_OF_ZERO = 2.0**-10  # A root, logarithm or quotient of a number this larg
 
 def sensitivity(program: Program) -> Sensitivity:
     ops = list(program.walk())
-    steps = [value for op in ops if op.kind not in _CONTINUOUS for value in stepped_operands(op)]
+    steps = [value for op in ops if acts_as(op) not in _CONTINUOUS for value in stepped_operands(op)]
     magnified = [value for op in ops if magnifies_without_a_tie(op) for value in op.inputs]
     divisors = [op.inputs[op.kind == "Div"] for op in ops if op.kind in ("Div", "Reciprocal", "Pow") and _has_pole(op)]
-    handovers = _handovers(program, ops)
-    ties = _Ties()
+    handovers = handovers_of(program, ops)
+    ties = Ties()
     return Sensitivity(
         ops_upstream(steps, ties.are_implausible, handovers) | ops_upstream(magnified, lambda _: False, handovers),
         ops_upstream(divisors, lambda value: _floor(value) > 0 or ties.are_implausible(value), handovers),
@@ -70,7 +71,7 @@ def sensitivity(program: Program) -> Sensitivity:
 
 def stepped_operands(op: Op) -> Sequence[Value]:
     """The operands of which a small change is not known to stay small."""
-    if op.kind in _CONTINUOUS:
+    if acts_as(op) in _CONTINUOUS:
         return ()
     match op.kind:
         case "Add" | "Sub":
@@ -187,7 +188,7 @@ def _floor(value: Value, reach: int = _LOOK_BACK) -> float:
     return 0.0 if is_positive or _is_sum_of_squares(value, reach - 1) else -math.inf
 
 
-class _Ties:
+class Ties:
     """Which values carry the result of a learned layer."""
 
     def __init__(self) -> None:
@@ -200,7 +201,7 @@ class _Ties:
         return self._known[value]
 
     def _carries_layer(self, op: Op, reach: int) -> bool:
-        if op.kind in _LAYERS:
+        if acts_as(op) in _LAYERS:
             weights = op.inputs[:2]
             return any(map(_is_learned, weights)) or any(self.are_implausible(value, reach) for value in weights)
         if op.kind in _KEEP_APART or op.kind in _KEEP_SIZES_APART:
@@ -226,7 +227,7 @@ def _is_learned(value: Value) -> bool:
     return value.constant is not None and looks_learned(value.constant)
 
 
-def _handovers(program: Program, ops: list[Op]) -> dict[Value, list[Value]]:
+def handovers_of(program: Program, ops: list[Op]) -> dict[Value, list[Value]]:
     """Where the inputs of bodies and functions, and the results of their ops and calls, come from."""
     dialect = onnx_dialect(program)
     sources: dict[Value, list[Value]] = defaultdict(list)
