@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from progopt.optimizers.ir import ABSENT, ArrayTensor
+from progopt.optimizers.ir import ABSENT, ArrayTensor, Value
 from progopt.optimizers.ir.dims import differ, divide_exactly, static
 from progopt.optimizers.onnx.convert.adapter import REDUCTIONS, SOFTMAXES, Adapters, Edit, Inconvertible, require
 from progopt.optimizers.onnx.convert.upgrades import drop_mask
+from progopt.optimizers.onnx.facts.indices import linear
 from progopt.optimizers.onnx.model import operands
-from progopt.optimizers.onnx.model.types import FLOAT32, is_integer
+from progopt.optimizers.onnx.model.op_sets import MOVES
+from progopt.optimizers.onnx.model.types import FLOAT32, INT64, code_of, is_integer
 
 DOWNGRADES = Adapters({("Dropout", 10): drop_mask})
 
@@ -107,6 +109,11 @@ def count_sliced_axes_from_the_front(edit: Edit) -> None:
 
 @DOWNGRADES.at(11, "Clip")
 def bounds_to_attributes(edit: Edit) -> None:
+    if any(value is not ABSENT and not value.constant for value in edit.op.inputs[1:]):
+        x, low, high = edit.op.inputs[0], edit.op.optional(1), edit.op.optional(2)
+        edit.op.set_inputs([edit.before("Max", x, low) if low and high else x, high or edit.op.inputs[1]])
+        edit.rename("Min" if high else "Max")
+        return
     _number_to_attribute(edit, "min", 1)
     _number_to_attribute(edit, "max", 2)
     if edit.attribute("min", -np.inf) > edit.attribute("max", np.inf):  # Then every element becomes `max`.
@@ -135,19 +142,72 @@ def pads_to_attribute(edit: Edit) -> None:
 @DOWNGRADES.at(11, "Resize")
 def drop_resize_modes(edit: Edit) -> None:
     op, mode = edit.op, edit.attribute("mode", "nearest")
-    scales, rounding = op.optional(2), edit.take("nearest_mode")
-    is_asymmetric = edit.take("coordinate_transformation_mode") == "asymmetric"
-    require(is_asymmetric and mode != "cubic", "opset 10 has only the asymmetric nearest and linear modes")
-    if scales is None or op.optional(3):
-        raise Inconvertible("it is given sizes, and opset 10 takes only scales")
-    grows = scales.constant and (scales.constant.array() >= 1).all()
-    require(mode == "linear" or (grows and rounding == "floor"), "opset 10 rounds to the nearest in another way")
+    require(mode != "cubic", "opset 10 has only the asymmetric nearest and linear modes")
+    scales = _scales_for_sizes(edit) if op.optional(3) else op.inputs[2]
+    factors = scales.constant.array() if scales.constant else np.array([np.nan])
+    spelled = edit.take("coordinate_transformation_mode", "half_pixel"), edit.take("nearest_mode", "round_prefer_floor")
+    repeats = spelled[0] in ("half_pixel", "pytorch_half_pixel") and spelled[1].startswith("round")
+    if not (mode == "nearest" and repeats and (factors % 1 == 0).all()):  # Each pixel is then repeated, either way.
+        require(spelled[0] == "asymmetric", "opset 10 has only the asymmetric nearest and linear modes")
+        is_floored = (factors >= 1).all() and spelled[1] == "floor"
+        require(mode == "linear" or is_floored, "opset 10 rounds to the nearest in another way")
     op.set_inputs([op.inputs[0], scales])
     op.attrs = {"mode": mode}
 
 
+def _scales_for_sizes(edit: Edit) -> Value:
+    """Scales that give exactly the sizes asked for."""
+    before, after = edit.op.inputs[0].dims, operands.elements(edit.op.inputs[3])
+    scales = []
+    for old, new in zip(before or (), after or (), strict=False):
+        if isinstance(old, int) and isinstance(new, int) and old:
+            scale = np.float32(new) / np.float32(old)
+            scales += [scale] if int(scale * np.float32(old)) == int(float(scale) * old) == new else []
+        elif isinstance(factor := divide_exactly(new, old), int):
+            scales.append(np.float32(factor))
+    require(before and len(scales) == len(before), "it is given sizes, and opset 10 takes only scales")
+    return edit.constant(scales, FLOAT32)
+
+
+@DOWNGRADES.at(11, "Gather")
+def count_indices_from_the_front(edit: Edit) -> None:
+    """What a caller feeds stays as it is: to the caller, the opset says what is allowed."""
+    x, indices = edit.op.inputs[:2]
+    axis, dtype = edit.attribute("axis", 0), INT64 if indices.dtype is None else indices.dtype
+    size = x.dims[axis] if x.dims and -len(x.dims) <= axis < len(x.dims) else None
+    if not _may_be_negative(indices):
+        return
+    if indices.constant and isinstance(size, int):
+        numbers = indices.constant.array()
+        edit.set_input(1, edit.constant(np.where(numbers < 0, numbers + size, numbers), dtype))
+        return
+    if isinstance(size, int):
+        length = edit.constant(size, dtype)
+    else:
+        place = edit.constant(axis if axis >= 0 else axis + edit.rank())
+        length = edit.before("Cast", edit.before("Gather", edit.before("Shape", x), place), to=code_of(dtype))
+    if indices.constant:
+        wraps = edit.constant(indices.constant.array() < 0, dtype)
+    else:  # Before opset 9, only floats can be compared.
+        is_negative = edit.before("Less", edit.before("Cast", indices, to=code_of(FLOAT32)), edit.constant(0, FLOAT32))
+        wraps = edit.before("Cast", is_negative, to=code_of(dtype))
+    edit.set_input(1, edit.before("Add", indices, edit.before("Mul", wraps, length)))
+
+
+def _may_be_negative(indices: Value) -> bool:
+    while mover := operands.made_by(indices, *MOVES, "Cast"):
+        indices = mover.inputs[0]
+    if indices.constant:
+        return any((piece < 0).any() for piece in indices.constant.pieces())
+    if indices.producer is None or indices.producer.kind in ("Shape", "NonZero", "ArgMax", "ArgMin", "TopK"):
+        return False
+    formula = linear(indices)
+    return not (formula and formula.is_at_least(0, indices.dims or ()))
+
+
 @DOWNGRADES.at(11, "ScatterElements")
 def rename_scatter(edit: Edit) -> None:
+    count_indices_from_the_front(edit)
     edit.rename("Scatter")
 
 
@@ -240,6 +300,37 @@ def pad_every_axis(edit: Edit) -> None:
             raise Inconvertible("its pads or axes are computed")
         edit.set_input(3, ABSENT)
         edit.set_input(1, edit.constant(amounts))
+
+
+@DOWNGRADES.at(18, "Resize")
+def resize_every_axis(edit: Edit) -> None:
+    op = edit.op
+    if op.optional(3) is None:
+        op.attrs.pop("keep_aspect_ratio_policy", None)  # It is about sizes.
+    if not (axes := edit.take("axes")):
+        return
+    count = edit.rank()
+    places = {axis % count: place for place, axis in enumerate(axes)}
+    is_cropped = edit.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if not is_cropped:
+        edit.set_input(1, ABSENT)
+    for index, filler in ((1, [0] * count + [1] * count), (2, [1] * count), (3, None)):
+        if (given := op.optional(index)) is None or given.dims == (0,):
+            continue
+        length = count if filler is None else len(filler)
+        order = [
+            length + places[each % count] + each // count * len(axes) if each % count in places else each
+            for each in range(length)
+        ]
+        dtype = FLOAT32 if given.dtype is None else given.dtype
+        others = filler or static(1 if axis in places else dim for axis, dim in enumerate(op.inputs[0].dims or ()))
+        if given.constant and others:
+            edit.set_input(index, edit.constant(np.append(others, given.constant.array())[order], dtype))
+        else:
+            start = edit.constant(others, dtype) if others else edit.before("Shape", op.inputs[0])
+            edit.set_input(
+                index, edit.before("Gather", edit.before("Concat", start, given, axis=0), edit.constant(order))
+            )
 
 
 @DOWNGRADES.at(18, "ScatterElements ScatterND")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 
 from onnx import FunctionProto, ModelProto, defs, helper
 
 from progopt.optimizers.errors import UsageError
-from progopt.optimizers.ir import ABSENT, Block, Note, Op, Program, Value
+from progopt.optimizers.ir import ABSENT, Block, Dialect, Note, Op, Program, Value
 from progopt.optimizers.onnx.convert import signatures
 from progopt.optimizers.onnx.convert.adapter import Edit, Inconvertible, require
 from progopt.optimizers.onnx.convert.downgrades import DOWNGRADES
+from progopt.optimizers.onnx.convert.ir_version import oldest_ir_version
 from progopt.optimizers.onnx.convert.upgrades import OBSOLETE_ATTRIBUTES, UPGRADES
 from progopt.optimizers.onnx.model import schemas
 from progopt.optimizers.onnx.model.records import declarations, decode_plain
@@ -34,9 +36,9 @@ def convert_opset(program: Program, opset: int) -> None:
     dialect.opsets[""] = opset
     needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
     if needed > model.ir_version:
-        before, model.ir_version = model.ir_version, needed
-        message = f"raised the IR version from {before} to {needed}, as opset {opset} needs"
-        program.notes.append(Note("opset-ir-version", message, before=str(before), after=str(needed)))
+        _set_ir_version(
+            program, needed, f"raised the IR version from {model.ir_version} to {needed}, as opset {opset} needs"
+        )
     for root in program.roots:
         own = _import_opset(model if root is program.main else root.record, opset) or source
         _convert_ops(root, own, opset)
@@ -44,7 +46,49 @@ def convert_opset(program: Program, opset: int) -> None:
     dialect.unfoldable.clear()
     dialect.analyze(program)
     dialect.finish(program)
+    if opset < source and (oldest := oldest_ir_version(program)) < model.ir_version:
+        _set_ir_version(
+            program,
+            oldest,
+            f"lowered the IR version from {model.ir_version} to {oldest}, for runtimes of opset {opset}",
+        )
     program.notes.append(Note("opset", f"opset {source} -> {opset}", before=str(source), after=str(opset)))
+
+
+def ops_beyond(program: Program, opset: int) -> frozenset[str] | None:
+    dialect = onnx_dialect(program)
+    if not schemas.OLDEST_OPSET <= opset < dialect.opset <= schemas.NEWEST_OPSET:
+        return None
+    dialect.analyze(program)
+    if all(_converts(op, dialect.opset, opset) for op in program.walk() if op.kind == op.type and "::" not in op.type):
+        return None
+    newer = {name for name, versions in _versions().items() if min(versions) > opset}
+    return frozenset(newer | ({"GroupNormalization"} if opset < 21 else set()))  # Its first version is deprecated.
+
+
+def _converts(op: Op, source: int, target: int) -> bool:
+    """Tried on a copy, in a program of its own."""
+    block = Program(Dialect(), "").main
+
+    def twin(value: Value) -> Value:
+        if value is ABSENT:
+            return value
+        other = copy.copy(value)
+        other.uses, other.writers = dict(value.uses), []
+        return block.declare(other)
+
+    try:
+        pending = [(block.insert(Op(op.type, map(twin, op.inputs), map(twin, op.outputs), dict(op.attrs))), source)]
+        while pending:
+            pending += _convert(*pending.pop(), target, set())
+    except Inconvertible:
+        return False
+    return True
+
+
+def _set_ir_version(program: Program, version: int, message: str) -> None:
+    program.notes.append(Note("opset-ir-version", message, before=str(program.record.ir_version), after=str(version)))
+    program.record.ir_version = version
 
 
 def _check_range(source: int, opset: int) -> None:

@@ -1,0 +1,166 @@
+"""Ops that select or move elements, as those that older opsets and small devices have."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir.dims import static
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.lower.words import (
+    calc,
+    cast,
+    concat,
+    cut,
+    dtype_of,
+    lowers,
+    positions,
+    rank_of,
+    reshape,
+    shape_of,
+    size_of,
+)
+from progopt.optimizers.onnx.model.operands import axis_of, ints, scalar
+from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, INT64
+from progopt.optimizers.rewriter import Rewriter
+
+
+def from_the_front(rw: Rewriter, indices: Value, size: Value) -> Value:
+    """Indices with `size` added to the negative ones."""
+    indices = cast(rw, indices, INT64)
+    return rw.op("Add", indices, rw.op("Mul", cast(rw, calc(rw, "Less", indices, 0), INT64), size))
+
+
+@lowers("Flatten", "Squeeze", "Unsqueeze")
+def lower_view(op: Op, rw: Rewriter) -> Value | None:
+    """Flatten, Squeeze, Unsqueeze -> Reshape"""
+    return views.reshape(rw, op.inputs[0], op.output.dims)
+
+
+@lowers("Split")
+def lower_split(op: Op, rw: Rewriter) -> list[Value] | None:
+    """Split -> Slices"""
+    axis = axis_of(op, rank_of(op.inputs[0]))
+    sizes = None if axis is None else static(value.dims[axis] if value.dims else -1 for value in op.outputs)
+    if axis is None or sizes is None or -1 in sizes:
+        return None
+    ends = list(itertools.accumulate(sizes))
+    return [cut(rw, op.inputs[0], axis, end - size, end) for size, end in zip(sizes, ends, strict=True)]
+
+
+@lowers("Expand")
+def lower_expand(op: Op, rw: Rewriter) -> Value | None:
+    """Expand(x, shape) -> x * ones, with fixed sizes"""
+    x, shape = op.inputs[0], shape_of(op.output)
+    own = (1,) * (len(shape) - rank_of(x)) + shape_of(x)
+    ones = np.ones([size if size != given else 1 for size, given in zip(shape, own, strict=True)])
+    return calc(rw, "And" if dtype_of(x) == BOOL else "Mul", x, ones)
+
+
+@lowers("Tile")
+def lower_tile(op: Op, rw: Rewriter) -> Value | None:
+    """Tile(x, repeats) -> Concats"""
+    x, repeats = op.inputs[0], ints(op.inputs[1])
+    if repeats is None or min(repeats, default=1) < 1:
+        return None
+    for axis, count in enumerate(repeats):
+        x = concat(rw, [x] * count, axis)
+    return x
+
+
+@lowers("Trilu")
+def lower_trilu(op: Op, rw: Rewriter) -> Value:
+    """Trilu(x, k) -> Where(column - row >= k, x, 0)"""
+    x = op.inputs[0]
+    offsets = rw.op("Sub", positions(rw, x, -1), build.unsqueeze(rw, positions(rw, x, -2), [1]))
+    is_outside = calc(rw, "Less" if op.attrs.get("upper", 1) else "Greater", offsets, op.optional(1) or 0)
+    if dtype_of(x) == BOOL:
+        return rw.op("And", x, rw.op("Not", is_outside))
+    return calc(rw, "Where", is_outside, 0, x)
+
+
+@lowers("CumSum")
+def lower_integer_cumsum(op: Op, rw: Rewriter) -> Value | None:
+    """CumSum(x) -> MatMul(x, a triangle of ones), for integers"""
+    return running_sum(rw, op, op.inputs[0]) if dtype_of(op.inputs[0]).kind == "i" else None
+
+
+def running_sum(rw: Rewriter, op: Op, x: Value) -> Value | None:
+    """What a CumSum makes of `x`, which must be finite."""
+    if (axis := scalar(op.inputs[1])) is None:
+        return None
+    perm = list(range(rank_of(x)))
+    perm[axis], perm[-1] = perm[-1], perm[axis]
+    steps = positions(rw, x, axis)
+    first, second = build.unsqueeze(rw, steps, [1]), steps
+    if op.attrs.get("reverse"):
+        first, second = second, first
+    counts = rw.op("Less", first, second if op.attrs.get("exclusive") else calc(rw, "Add", second, 1))
+    return build.transpose(rw, rw.op("MatMul", build.transpose(rw, x, perm), cast(rw, counts, dtype_of(x))), perm)
+
+
+@lowers("Range")
+def lower_range(op: Op, rw: Rewriter) -> Value | None:
+    """Range(a, b, step) -> NonZero(ones) * step + a, for integers"""
+    start, limit, step = op.inputs
+    if dtype_of(start).kind != "i" or not (stride := scalar(step)):
+        return None
+    count = calc(rw, "Div", calc(rw, "Add", rw.op("Sub", limit, start), stride - np.sign(stride)), stride)
+    count = cast(rw, rw.op("Mul", count, cast(rw, calc(rw, "Greater", count, 0), dtype_of(count))), INT64)
+    ones = rw.op("Expand", rw.constant(1, FLOAT32), rw.op("Reshape", count, rw.ints([1])))
+    steps = cast(rw, build.squeeze(rw, rw.op("NonZero", ones), [0]), dtype_of(start))
+    return rw.op("Add", rw.op("Mul", steps, step), start)
+
+
+@lowers("GatherElements")
+def lower_gather_elements(op: Op, rw: Rewriter) -> Value | None:
+    """GatherElements(x, i) -> Gather(x flattened, i * stride + offsets), with fixed sizes"""
+    x, indices = op.inputs
+    shape, axis = shape_of(x), axis_of(op, rank_of(x))
+    if axis is None:
+        return None
+    grid = list(np.ix_(*map(np.arange, shape_of(indices))))
+    flat = calc(rw, "Mul", from_the_front(rw, indices, rw.ints(shape[axis])), math.prod(shape[axis + 1 :]))
+    for other, places in enumerate(grid):
+        if other != axis and places.size > 1:
+            flat = calc(rw, "Add", flat, places * math.prod(shape[other + 1 :]))
+    return rw.op("Gather", reshape(rw, x, [math.prod(shape)]), flat)
+
+
+@lowers("GatherND")
+def lower_gather_nd(op: Op, rw: Rewriter) -> Value | None:
+    """GatherND(x, i) -> Gather(x with its leading axes merged, the flat indices)"""
+    x, indices = op.inputs
+    depth = indices.dims[-1] if indices.dims else None
+    if op.attrs.get("batch_dims") or not isinstance(depth, int) or not depth or x.dims is None:
+        return None
+    last, flat = rank_of(indices) - 1, None
+    for axis in range(depth):
+        size = size_of(rw, x, axis)
+        part = build.squeeze(rw, cut(rw, indices, last, axis, axis + 1), [last])
+        if depth == 1:
+            return rw.op("Gather", x, part)
+        part = from_the_front(rw, part, size)
+        flat = part if flat is None else rw.op("Add", rw.op("Mul", flat, size), part)
+    rest = static(x.dims[depth:])
+    return None if flat is None or rest is None else rw.op("Gather", reshape(rw, x, [-1, *rest]), flat)
+
+
+@lowers("DepthToSpace", "SpaceToDepth")
+def lower_space_and_depth(op: Op, rw: Rewriter) -> Value | None:
+    """DepthToSpace, SpaceToDepth -> Reshape, Transpose, Reshape, with a fixed image size"""
+    x, block = op.inputs[0], op.attrs["blocksize"]
+    if not x.dims or not op.output.dims or not (sizes := static((*x.dims[1:], *op.output.dims[1:]))):
+        return None
+    channels, height, width = sizes[:3]
+    is_crd = op.attrs.get("mode") == "CRD"
+    if op.kind == "SpaceToDepth":
+        parts = [channels, height // block, block, width // block, block]
+        perm = (0, 1, 3, 5, 2, 4) if is_crd else (0, 3, 5, 1, 2, 4)
+    else:
+        parts = [sizes[3], block, block, height, width] if is_crd else [block, block, sizes[3], height, width]
+        perm = (0, 1, 4, 2, 5, 3) if is_crd else (0, 3, 4, 1, 5, 2)
+    return reshape(rw, rw.op("Transpose", reshape(rw, x, [-1, *parts]), perm=perm), [-1, *sizes[3:]])
