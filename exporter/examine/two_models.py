@@ -29,7 +29,9 @@ def verify(run: Run, new: str, given: Mapping[str, object]) -> None:
             driver.require_ops(program)
         if (first.format in RUNTIME_NAMES) != (second.format in RUNTIME_NAMES):
             kinds = " and ".join(program.dialect.describe(program) for program in (first, second))
-            raise UsageError(f"cannot verify {kinds}: no runtime runs both", "Use `progopt diff`.")
+            raise UsageError(
+                f"cannot verify {kinds}: they need different runtimes, and one has none", "Use `progopt diff`."
+            )
         verification = run.verify(verifier, second.files[0])
         verification.runtime = " and ".join(dict.fromkeys(RUNTIME_NAMES.get(one.format, "") for one in (first, second)))
         if verification.status == "failed":

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from progopt.exporter.verify.compare import Difference, largest_magnitude
+from progopt.exporter.verify.compare import RTOL_BY_BYTES, Difference, largest_magnitude
 from progopt.exporter.verify.inputs.edges import Edge, EdgeCase
 from progopt.exporter.verify.inputs.ports import describe_feed
 from progopt.exporter.verify.jitter import Jitter, Reach
@@ -20,6 +20,8 @@ from progopt.optimizers.ir import Program
 
 _JUMP = 0.1  # No smooth op makes this much of the last bit of an input below `_LEAST_TO_JUMP`.
 _LEAST_TO_JUMP = 4000
+# A wider tolerance says that two models are only close, and was chosen with ordinary values in mind.
+_FAR_EDGES = {Edge.LANDMARKS, Edge.LOUD, Edge.LARGE_INTEGERS, Edge.NOT_FINITE}
 _NOISE_EDGES = (Edge.LOUD, Edge.SIZES, Edge.EMPTY, Edge.NOT_FINITE, Edge.MASKS)  # Their floats are drawn at random.
 
 
@@ -42,7 +44,10 @@ class EdgeJudge:
         reference = self._reference
         known = reference.traits.names if reference.traits else frozenset()
         refuses_empty = any(name_of(op) in FUSED_ATTENTION - known for op in program.walk())
-        return [n for n, case in enumerate(reference.edge_cases) if not (refuses_empty and case.edge is Edge.EMPTY)]
+        left_out = {Edge.EMPTY} if refuses_empty else set()
+        if reference.options.atol or (reference.options.rtol or 0) > RTOL_BY_BYTES[4]:
+            left_out |= _FAR_EDGES
+        return [number for number, case in enumerate(reference.edge_cases) if case.edge not in left_out]
 
     def run(self, session: Session, numbers: list[int]) -> dict[int, Differences]:
         found = {}

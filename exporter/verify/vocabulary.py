@@ -37,6 +37,11 @@ LAYERS = CONVOLUTIONS | PRODUCTS | _names("Gemm ConvTranspose conv2d_transpose")
 FUSED_ATTENTION = _names("Attention MultiHeadAttention GroupQueryAttention")
 ATTENTION = FUSED_ATTENTION | _names("Softmax softmax")
 RECURRENT = _names("LSTM GRU RNN DynamicQuantizeLSTM rnn")
+# What these make of a NaN depends on where it lies.
+RANKING = _names(
+    "ReduceMax ReduceMin MaxPool GlobalMaxPool ArgMax ArgMin TopK Hardmax NonMaxSuppression reduce_max reduce_min max "
+    "min pool2d pool3d arg_max arg_min argmax argmin top_k top_k_v2 topk argsort"
+)
 LOOPS = _names("Loop while")
 # The values of their operands set the size of their result: of any operand, or of any but the first.
 SIZED_BY_ANY = _names("Range ConstantOfShape range arange linspace fill_constant full_with_tensor sequence_mask")

@@ -148,6 +148,11 @@ RIGHT = {
         "p = Mul(x, a)  q = Mul(x, b)  y = Sub(p, q)",
         "y = Identity(x)",
     ),
+    "a maximum taken in another order": (
+        "(float[2,2] x) => (float[] y)",
+        "y = ReduceMax(x)",
+        "m = ReduceMax<axes=[0]>(x)  y = ReduceMax(m)",
+    ),
     "x + 0 dropped": (
         "(float[N] x) => (float[] y) <float z = {0}>",
         "t = Add(x, z)  y = Reciprocal(t)",
@@ -176,6 +181,11 @@ def test_a_wrong_result_fails(tmp_path, case, seed):
 def test_a_right_result_passes(tmp_path, case, seed):
     verdict = verify(*pair(tmp_path, *case), seed=seed)
     assert (verdict.status, verdict.reason) == ("passed", "")
+
+
+def test_a_wider_tolerance_is_for_ordinary_values(tmp_path):
+    models = pair(tmp_path, *WRONG["overflow"])
+    assert (verify(*models, atol=1e-3).status, verify(*models, rtol=1e-4).status) == ("passed", "failed")
 
 
 def test_a_mismatch_shows_the_input(tmp_path):

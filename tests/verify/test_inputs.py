@@ -40,6 +40,13 @@ def test_two_sizes_and_shared_dims(tmp_path):
     assert all(feed["ids"].shape == feed["keep"].shape for feed in [first, second, *rest])
 
 
+def test_a_dim_that_is_a_formula_follows_its_terms(tmp_path):
+    text = """g (float[2,past] a, float[2,length] b, float[2,"past + 2*length"] c) => (float[2,all] y) {
+        t = Concat<axis=1>(a, b, b)  y = Mul(t, c) }"""
+    shapes = [[feed[name].shape[1] for name in "abc"] for feed in feeds_of(tmp_path, text)]
+    assert sum(past > 1 and total == past + 2 * length for past, length, total in shapes) >= 2
+
+
 def test_the_seed_decides_the_inputs(tmp_path):
     first, again, other = (feeds_of(tmp_path, TEXT_MODEL, seed, **TEXT_ARRAYS)[0]["ids"] for seed in (1, 1, -2))
     assert first.tolist() == again.tolist() != other.tolist()

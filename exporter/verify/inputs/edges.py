@@ -226,6 +226,8 @@ class Edges:
 
             return fill
 
+        if self.traits.names & ops.RANKING:
+            return
         has_sums = not self.traits.is_tame or self.traits.names & ops.LAYERS
         for number in (math.nan,) if has_sums else (math.nan, math.inf, -math.inf):
             for port in [port for port in self._free if port.kind == "f"][:_MOST_AXES]:

@@ -14,6 +14,7 @@ from progopt.exporter.verify import vocabulary as ops
 from progopt.exporter.verify.inputs.ports import Port, Role, is_fixed
 from progopt.optimizers.ir import Program
 from progopt.optimizers.ir.declared import is_dim_name
+from progopt.optimizers.ir.formulas import with_sizes
 
 Symbol: TypeAlias = str | tuple[str, int]  # A shared dim's name, or one axis of one input.
 Sizes: TypeAlias = dict[Symbol, int]  # What is left out has the size of the batch.
@@ -88,7 +89,8 @@ class SizeSpace:
         sizes, total = plan.sizes | {dim: size}, self._total()
         if total and dim in total[1:] and plan.size(total[0]) == sum(map(plan.size, total[1:])):
             sizes[total[0]] = plan.size(total[0]) - plan.size(dim) + size
-        return Plan(plan.batch, sizes)
+        resized = Plan(plan.batch, sizes)
+        return self._with_formulas(resized) if self._with_formulas(plan) == plan else resized
 
     def corners(self) -> Iterator[Plan]:
         """Sizes that reveal a confusion of axes: all different, and all 1."""
@@ -128,12 +130,20 @@ class SizeSpace:
 
     def _variants(self, batch: int, sizes: Sizes) -> Iterator[Plan]:
         sizes = sizes | self.dictated
-        yield Plan(batch, sizes)
+        if (followed := self._with_formulas(Plan(batch, sizes))).sizes != sizes:
+            yield followed
+        yield Plan(batch, sizes)  # Exporters also write formulas that are untrue.
         if total := self._total():
             yield Plan(batch, sizes | {total[0]: sum(sizes.get(dim, batch) for dim in total[1:])})
         # The state of a recurrent net has the batch on an inner axis, often with no name.
         inner = {dim for dim, found in self.places.items() if found[0][1] == 0 or self._is_state(found[0][0])}
         yield Plan(batch, {dim: size for dim, size in sizes.items() if dim not in inner})
+
+    def _with_formulas(self, plan: Plan) -> Plan:
+        """A dim such as `past + length` follows its terms."""
+        named = {dim: plan.size(dim) for dim in self.symbols if isinstance(dim, str)}
+        found: Sizes = {dim: size for dim in named if isinstance(size := with_sizes(dim, named), int)}
+        return Plan(plan.batch, plan.sizes | found)
 
     def _is_state(self, port: Port) -> bool:
         return port is not self.ports[0] and sum(not isinstance(dim, int) for dim in self.dims[port.name]) == 1
