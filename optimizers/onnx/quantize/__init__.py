@@ -1,0 +1,1 @@
+"""`--quantize`: which weights there are, how they are rounded, and the ops that read them afterwards."""
