@@ -227,6 +227,7 @@ def test_the_count_of_a_tensors_elements_fits_int32():
     [
         ("", "s = Shape(x)  t = Max(s, [1])  row = Reshape(x, t)"),
         ("", "t = Add([1, 2], [1, 1])  e = Expand(x, t)  row = Neg(e)"),
+        ("s = Shape(x)  t = Max(s, [1])  r = Reshape(x, t)  e = Relu(r)", "row = Neg(e)"),
         ("t = Add([1], [1])", "row = Slice(x, [0], t)"),
     ],
 )

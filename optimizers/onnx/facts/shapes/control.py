@@ -98,17 +98,22 @@ def _keep_as_obscure(row: Value, analysis: Analysis) -> None:
 
     It could infer more once sizes are folded, so the ops that compute or read them on the way there are left alone.
     """
-    pending, seen = [row], {row}
+    pending, seen, obscuring = [row], {row}, []
     while pending:
         value = pending.pop()
-        if (op := value.producer) is None or op.block is not row.block:
+        if (op := value.producer) is None or _is_fully_declared(value):
             continue
-        sizes = [size for size in op.inputs[1 if op.kind not in _SHAPED_BY_ALL else 0 :] if _is_computed_size(size)]
+        sizes = [size for size in op.inputs[0 if op.kind in _SHAPED_BY_ALL else 1 :] if _is_computed_size(size)]
         if op.blocks or (sizes and op.kind in _SHAPED_BY_VALUES):
-            for each in (op, *(writer for size in sizes for writer in size.writers)):
-                analysis.leave_alone(each)
-        pending += [operand for operand in op.inputs if operand not in seen]
-        seen.update(op.inputs)
+            obscuring += [op, *(writer for size in sizes for writer in size.writers)]
+        # Outside the body only as far as the shape is the same, or a whole model would be left alone for one loop.
+        earlier = [
+            each for each in op.inputs if each not in seen and (op.block is row.block or each.dims == value.dims)
+        ]
+        pending += earlier
+        seen.update(earlier)
+    for op in obscuring:
+        analysis.leave_alone(op)
 
 
 def _is_computed_size(value: Value) -> bool:
