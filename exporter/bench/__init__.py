@@ -1,0 +1,1 @@
+"""How long a model takes to run, and in how much memory."""

@@ -1,0 +1,1 @@
+"""Run a model in the runtime of its target, as users of that runtime would."""
