@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from progopt.exporter import formats
+from progopt.exporter.lossy.cost import OutputCost, breakage, worst_error
+from progopt.exporter.lossy.figures import Figures
 from progopt.exporter.verify.compare import Difference
 from progopt.exporter.verify.edge_judge import EdgeJudge, describe
 from progopt.exporter.verify.inputs.ports import describe_feed
@@ -42,6 +44,7 @@ _TOO_SENSITIVE = " Rounding alone changes it as much; try real inputs with --sam
 class _Findings(NamedTuple):
     ordinary: list[Differences]
     at_edges: dict[int, Differences]
+    outputs: list[OutputCost]
 
 
 class Judge:
@@ -90,10 +93,15 @@ class Judge:
             return Verification("unavailable", reason=f"the result cannot be run: {error}")
         except CannotRun as error:
             return self._verdict("failed", reason=str(error))
+        error_l2 = worst_error(findings.outputs)
+        if reference.options.is_lossy:  # No tolerance applies.
+            reason = breakage(findings.outputs, has_budget=reference.options.max_error is not None)
+            verdict = self._verdict("failed" if reason else "passed", reason)
+            return replace(verdict, atol=None, rtol=None, outputs=findings.outputs, error_l2=error_l2)
         verdict = self._weigh_edges(self._weigh(findings.ordinary, shares_seed), self._edges, findings.at_edges)
         if verdict.status == "failed":
             verdict.sufficient_rtol = sufficient_rtol([*findings.ordinary, *findings.at_edges.values()])
-        return verdict
+        return replace(verdict, outputs=findings.outputs, error_l2=error_l2)
 
     def _refusal_of_files(self, program: Program) -> str:
         """Where the weights are stored can decide whether a model loads, so open it as a user does."""
@@ -124,6 +132,7 @@ class Judge:
         except CannotRun as error:
             raise CannotRun(f"The result does not load, though the source does: {error}.") from error
         differences, doubtful = [], {}
+        figures = Figures(reference.output_names, reference.scored)
         for number, (case, expected) in enumerate(zip(reference.cases, self._expected[shares_seed], strict=True)):
             try:
                 run = session.run(case.feed)
@@ -131,6 +140,9 @@ class Judge:
                 raise CannotRun(
                     f"The result fails with {describe_feed(case.feed)}, unlike the source: {error}."
                 ) from error
+            figures.add(expected.outputs, run.outputs)
+            if reference.options.is_lossy:
+                continue
             differences.append(self._compare(run, expected))
             if selections and any(difference.mismatch for difference in differences[-1].values()):
                 doubtful[number] = run
@@ -141,7 +153,7 @@ class Judge:
             steered = reference.rerun_with_indices(indices, shares_seed=shares_seed) if indices else {}
             for number, expected in steered.items():
                 differences[number] = self._compare(doubtful[number], expected)
-        return _Findings(differences, at_edges)
+        return _Findings(differences, at_edges, figures.outputs())
 
     def _is_wanted(self, probe: Probe) -> bool:
         if probe not in self._reference.probes:

@@ -175,7 +175,7 @@ class Reference:
         hints = size_hints(program)
         budget = self.setup.budget
         # A lossy export is made for ordinary inputs, and random ops must draw the same numbers whatever is left out.
-        has_edges = budget.file_bytes < WORK and not (self.options.fp16 or self.random_ops)
+        has_edges = budget.file_bytes < WORK and not (self.options.fp16 or self.options.is_lossy or self.random_ops)
         edges = Edges(program, ports, budget.file_bytes, self.options.seed) if has_edges else None
         session = self._open(program)
         bounds = Bounds(budget.file_bytes, budget.memory // _BUDGET_BYTES_PER_INPUT_ELEMENT, budget.seconds / 2)
