@@ -5,7 +5,7 @@ import os.path
 
 TYPE_CHECKING = False  # Importing typing would leave Ctrl-C unhandled for longer.
 if TYPE_CHECKING:
-    from progopt.exporter.api import apply_pass, export, load, register_pass, save
+    from progopt.exporter.api import apply_pass, diff, export, inspect, load, optimize, register_pass, save, verify
     from progopt.exporter.failures import GateError, MismatchError, UnverifiedError
     from progopt.exporter.reports.report import Report
     from progopt.optimizers.errors import ModelError, ProgoptError, UsageError, WriteError
@@ -30,10 +30,14 @@ __all__ = [
     "Value",
     "WriteError",
     "apply_pass",
+    "diff",
     "export",
+    "inspect",
     "load",
+    "optimize",
     "register_pass",
     "save",
+    "verify",
 ]
 
 # The names load on first use, lightest module first, so that `progopt --help` imports neither numpy nor onnx.
