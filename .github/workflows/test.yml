@@ -17,8 +17,8 @@ jobs:
           - { os: ubuntu-latest, python: "3.11", tests: tests }
           - { os: ubuntu-latest, python: "3.13", tests: tests }
           - { os: macos-latest, python: "3.12", tests: tests }
-          # The other folders make links, pipes and signals of their own to test with.
-          - { os: windows-latest, python: "3.12", tests: tests/host tests/common tests/ir tests/onnx/rules }
+          # The other tests use links and signals, and remove files that are open.
+          - { os: windows-latest, python: "3.12", tests: tests/host }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 40
     steps:

@@ -74,7 +74,7 @@ def read_at(descriptor: int, offset: int, buffer: memoryview) -> int:
 def copy_in_kernel(source: int, offset: int, length: int, target: int) -> int:
     """Append up to `length` bytes to `target`. Zero where the system cannot, whatever the reason."""
     with suppress(OSError):
-        if hasattr(os, "copy_file_range"):
+        if sys.platform == "linux" and hasattr(os, "copy_file_range"):
             return os.copy_file_range(source, target, length, offset)
     return 0
 

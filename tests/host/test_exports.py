@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import onnx
 import onnxruntime
 import pytest
 
+from progopt import optimize
+from progopt.exporter.failures import explain
 from progopt.exporter.output.swap import locked
 
 ROOT = Path(__file__).parents[2]
@@ -64,6 +67,22 @@ def test_external_data_and_a_name_outside_ascii_export_in_place():
     assert not {"Softmax", "Transpose", "Cos"} & set(report["after"]["ops_by_type"])
     assert set(files()) == names
     np.testing.assert_allclose(output_of(NAME), expected, atol=1e-3)
+
+
+def test_a_model_in_memory_leaves_no_temporary_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    before = files()
+    model, report = optimize(onnx.load(NAME))
+    assert (report.verification.status, len(model.graph.node)) == ("passed", report.after.ops)
+    assert files() == before
+
+
+def test_no_temporary_folder_is_no_bug(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr(tempfile, "_candidate_tempdir_list", list)
+    with pytest.raises(FileNotFoundError) as caught:
+        tempfile.mkdtemp()
+    assert explain(caught.value).message == "there is no temporary folder"
 
 
 def test_a_console_that_is_not_utf8_and_every_report():
