@@ -6,7 +6,7 @@ from progopt.exporter.options.fields import Options
 from progopt.exporter.options.names import rejoin_names
 from progopt.optimizers import driver, registry, targets
 from progopt.optimizers.driver import History
-from progopt.optimizers.errors import UsageError
+from progopt.optimizers.errors import UnrunnableError, UsageError
 from progopt.optimizers.ir import Program
 from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
@@ -28,9 +28,17 @@ def transform(program: Program, options: Options, history: History) -> None:
     extra = _requested(dialect.name, options)
     settings = Settings(options.keep_output_names, options.keep_stack_traces, _target_of_rules(program, options))
 
-    def optimize() -> None:
-        if not options.normalize_only:
-            driver.run(program, [step for step in steps if step.phase is not Phase.NORMALIZE], settings, history)
+    rules = [] if options.normalize_only else [step for step in steps if Phase.NORMALIZE < step.phase < Phase.LOWER]
+    # `--only` and `--normalize-only` narrow the optimization, but the result must still run.
+    lowerings = [step for step in registry.select(dialect.name, skip=options.skip) if step.phase is Phase.LOWER]
+
+    def optimize(target: Target = settings.target) -> None:
+        if rules:
+            driver.run(program, rules, settings._replace(target=target), history)
+
+    def lower(target: Target = settings.target) -> None:
+        log = History() if history.has_stopped and history.lowers_after_stop else history
+        dialect.lower(program, lowerings + (rules if log is history else []), settings._replace(target=target), log)
 
     driver.require_ops(program)
     if options.inputs or options.outputs:  # By the source's own names, which normalization may change.
@@ -42,14 +50,54 @@ def transform(program: Program, options: Options, history: History) -> None:
         dialect.pin(program, options.dim, options.input_shape)
     for step in extra:
         driver.run_once(program, step, settings._replace(target=FEWEST_OPS), history)
-    if options.opset is not None:
-        dialect.convert_opset(program, options.opset)
+    if (opset := _opset(program, options, settings.target)) is not None:
+        if (newer := dialect.ops_beyond(program, opset)) is not None:  # What is in the way may fold, or be lowered.
+            optimize(settings.target._replace(lacks=settings.target.lacks | newer))
+            lower(settings.target._replace(lacks=newer, ops=None, falls_back=False))
+        if not history.has_stopped or dialect.ops_beyond(program, opset) is None:
+            dialect.convert_opset(program, opset)
     optimize()
     if options.fp16:
         from progopt.exporter.verify.ranges import ranges_on_samples
 
         dialect.convert_to_fp16(program, find_kept(program), ranges_on_samples(program, options))
         optimize()
+    lower()
+    if history.stop_after is None:
+        _require_runnable(program, settings.target)
+
+
+def _opset(program: Program, options: Options, target: Target) -> int | None:
+    """The one to convert to, if any."""
+    own, known = program.dialect.opset, target.opsets
+    if options.opset is None:
+        return None if not own or own in known else min(max(own, known.start), known.stop - 1)
+    if options.opset not in known:
+        raise UsageError(
+            f"the target {target.name} does not read opset {options.opset}",
+            f"Choose one from {max(known.start, 7)} to {known.stop - 1}, or leave out --opset.",
+        )
+    return options.opset
+
+
+def _require_runnable(program: Program, target: Target) -> None:
+    if not (gaps := program.dialect.gaps(program, target)):
+        return
+    listed = ", ".join(map(str, gaps))
+    if target.falls_back:
+        program.warnings.append(f"{target.name} has no kernel for these ops, which will run elsewhere: {listed}")
+        return
+    raise UnrunnableError(
+        f"the target {target.name} cannot run these ops, so nothing was written: {listed}",
+        f"One of them is {gaps[0].ops[0].label}.",
+        "Cut them off with --inputs or --outputs, or choose another target.",
+        "Fixed sizes (--input-shape) let more ops fold or be rewritten." if _has_free_sizes(program) else "",
+    )
+
+
+def _has_free_sizes(program: Program) -> bool:
+    shapes = (value.shape for _, value in program.dialect.inputs(program))
+    return any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes)
 
 
 def _target_of_rules(program: Program, options: Options) -> Target:

@@ -113,7 +113,7 @@ class _Driver:
         for step in passes:
             self._check_fuel()
             began = perf_counter()
-            rw.begin(step.name, rounds=not step.is_exact)
+            rw.begin(step.name, rounds=step.needs_leave_to_round)
             try:
                 changed = step.function(rw)
             except Declined:
@@ -155,9 +155,9 @@ class _Driver:
         may_round = rw.may_round(op)
         began = perf_counter()
         for rule, tally in rules:
-            if not (may_round or rule.is_exact):
+            if not may_round and rule.needs_leave_to_round:
                 continue
-            rw.begin(rule.name, rounds=not rule.is_exact, root=op)
+            rw.begin(rule.name, rounds=rule.needs_leave_to_round, root=op)
             try:
                 if (result := rule.function(op, rw)) is not None:
                     rw.replace_op(op, [result] if isinstance(result, Value) else result)
@@ -174,7 +174,7 @@ class _Driver:
                 return
 
     def _check_fuel(self) -> None:
-        if self.history.stop_after is not None and len(self.history.edits) >= self.history.stop_after:
+        if self.history.has_stopped:
             raise _Stop
 
 

@@ -24,6 +24,10 @@ class UsageError(ProgoptError):
     exit_code = 2
 
 
+class UnrunnableError(UsageError):
+    """The target lacks ops that are left after lowering."""
+
+
 class ModelError(ProgoptError):
     """The model cannot be read, or is invalid or empty."""
 

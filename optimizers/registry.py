@@ -60,6 +60,11 @@ class Step(NamedTuple):
     admits: Callable[[str, frozenset[str]], bool] | None = None
 
     @property
+    def needs_leave_to_round(self) -> bool:
+        """A lowering does not: without it, the model would not run at all."""
+        return not self.is_exact and self.phase is not Phase.LOWER
+
+    @property
     def equation(self) -> str:
         return (self.function.__doc__ or "").strip().partition("\n")[0]
 

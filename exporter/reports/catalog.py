@@ -19,7 +19,7 @@ _INTRODUCTION = """# Rules
 
 `--skip` and `--only` take the name of a rule or of a family. A normalization also runs with `--normalize-only` and
 `--only`; `--skip` alone turns it off. A rule marked "rounds" may change float rounding, so it never fires upstream of
-a quantizer."""
+a quantizer, unless it is a lowering: those fire only on what the target or `--opset` lacks."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,10 @@ from progopt.optimizers.ir.graph import Block, Op, Value
 if TYPE_CHECKING:
     from progopt.optimizers.ir.program import Program
     from progopt.optimizers.ir.tensor import Tensor
+    from progopt.optimizers.registry import Step
+    from progopt.optimizers.rewriter import History, Settings
+    from progopt.optimizers.targets import Target
+    from progopt.optimizers.targets.gap import Gap
 
 
 class Sensitivity(NamedTuple):
@@ -126,6 +130,17 @@ class Dialect:
 
     def convert_opset(self, program: Program, opset: int) -> None:
         raise self._unsupported(program, "--opset")
+
+    def ops_beyond(self, program: Program, opset: int) -> frozenset[str] | None:
+        """The op types that an older opset lacks, or None if the program can be converted as it is."""
+        return None
+
+    def lower(self, program: Program, steps: Sequence[Step], settings: Settings, history: History) -> None:
+        """Write what the target lacks with what it has, as far as the lowerings among `steps` can."""
+
+    def gaps(self, program: Program, target: Target) -> list[Gap]:
+        """What the target cannot run."""
+        return []
 
     def follow_ops(self, program: Program, names: Sequence[str]) -> Callable[[Program], set[Op]]:
         """A function that finds the ops of these names or types, whatever the rules have made of them by then."""

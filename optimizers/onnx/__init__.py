@@ -1,5 +1,7 @@
 """The ONNX dialect: symbolic shapes, constant folding and the rule families."""
 
+from progopt.optimizers.onnx.lower import LOWERINGS
+
 FAMILIES = (
     "rules.normalize",
     "rules.control_flow",
@@ -26,4 +28,5 @@ FAMILIES = (
     "rules.norms",
     "rules.rotary",
     "rules.attention",
+    *LOWERINGS,
 )

@@ -9,6 +9,10 @@ from progopt.optimizers.ir.dialect import Sensitivity
 from progopt.optimizers.onnx.facts.rounding import QUANTIZERS, sensitivity
 from progopt.optimizers.onnx.model.semantics import OnnxSemantics
 from progopt.optimizers.onnx.model.tidy import tidy
+from progopt.optimizers.registry import Step
+from progopt.optimizers.rewriter import History, Settings
+from progopt.optimizers.targets import Target
+from progopt.optimizers.targets.gap import Gap
 
 
 class OnnxDialect(OnnxSemantics):
@@ -48,6 +52,21 @@ class OnnxDialect(OnnxSemantics):
         from progopt.optimizers.onnx.convert.opset import convert_opset
 
         convert_opset(program, opset)
+
+    def ops_beyond(self, program: Program, opset: int) -> frozenset[str] | None:
+        from progopt.optimizers.onnx.convert.opset import ops_beyond
+
+        return ops_beyond(program, opset)
+
+    def lower(self, program: Program, steps: Sequence[Step], settings: Settings, history: History) -> None:
+        from progopt.optimizers.onnx.lower.schedule import lower
+
+        lower(program, steps, settings, history)
+
+    def gaps(self, program: Program, target: Target) -> list[Gap]:
+        from progopt.optimizers.onnx.lower.gaps import gaps
+
+        return gaps(program, target)
 
     def follow_ops(self, program: Program, names: Sequence[str]) -> Callable[[Program], set[Op]]:
         from progopt.optimizers.onnx.convert.kept import KeptOps

@@ -3,9 +3,13 @@
 from progopt.optimizers.errors import UsageError, suggest
 from progopt.optimizers.targets.fewest_ops import FEWEST_OPS
 from progopt.optimizers.targets.forms import Form
+from progopt.optimizers.targets.ncnn import NCNN
 from progopt.optimizers.targets.onnxruntime import ONNXRUNTIME, ONNXRUNTIME_GPU
+from progopt.optimizers.targets.opencv import OPENCV, OPENCV4
+from progopt.optimizers.targets.openvino import OPENVINO
 from progopt.optimizers.targets.portable import PORTABLE
 from progopt.optimizers.targets.target import Kernel, Target
+from progopt.optimizers.targets.tract import TRACT
 
 __all__ = ["FEWEST_OPS", "NAMED", "PORTABLE", "Form", "Kernel", "Target", "find"]
 
@@ -16,6 +20,11 @@ NAMED = {
         FEWEST_OPS,
         ONNXRUNTIME,
         ONNXRUNTIME_GPU,
+        OPENVINO,
+        OPENCV,
+        OPENCV4,
+        NCNN,
+        TRACT,
     )
 }
 
