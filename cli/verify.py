@@ -6,10 +6,12 @@ from progopt.cli import flags
 from progopt.cli.diff import MODEL_PAIR
 
 _FP16 = flags.Flag("Verification", "--fp16", is_flag=True, help="NEW computes in float16: use its tolerance.")
+_BUDGET = flags.value("Verification", "--max-error", "X", "NEW is lossy: allow this error, and exit 1 above it.")
 
 
 @click.command(
-    cls=flags.SectionedCommand, params=[*MODEL_PAIR, *flags.VERIFICATION, _FP16, *flags.RESHAPING, *flags.REPORTS]
+    cls=flags.SectionedCommand,
+    params=[*MODEL_PAIR, *flags.VERIFICATION, _FP16, _BUDGET, *flags.RESHAPING, *flags.REPORTS],
 )
 def verify(old: str, new: str, **options: object) -> None:
     """Check that two models compute the same.

@@ -27,8 +27,8 @@ _PIR_NAMES = {"0": "builtin", "1": "pd_op", "2": "cf", "p": "parameter"}  # What
 class Gate:
     name: str
     passed: bool
-    value: int
-    limit: int
+    value: float
+    limit: float
     message: str
 
 
@@ -38,6 +38,7 @@ class Baseline:
 
     result: Summary
     target: str
+    error_l2: float | None = None
 
 
 def check_gate(changes: list[str]) -> Gate:
@@ -143,7 +144,12 @@ def read_baseline(path: Path) -> Baseline:
     try:
         if not isinstance(target := report.get("target") or FEWEST_OPS.name, str):  # 0.1.0 had no other.
             raise KeyError("target")
-        return Baseline(_recorded_result(report["after"]), target)
+        measured = report.get("lossy") or report.get("verification")
+        if not isinstance(
+            error_l2 := measured.get("error_l2") if isinstance(measured, dict) else None, int | float | None
+        ):
+            raise KeyError("error_l2")
+        return Baseline(_recorded_result(report["after"]), target, error_l2)
     except (KeyError, TypeError) as error:
         raise UsageError(f"the baseline {path} is damaged: its field {error} is missing or wrong", advice) from error
 

@@ -13,6 +13,7 @@ from progopt.exporter import formats, gates
 from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError, explain
 from progopt.exporter.formats.base import Layout, OutputFile
 from progopt.exporter.gates import Baseline
+from progopt.exporter.lossy.gates import apply_error_gates, refuse_if_broken
 from progopt.exporter.options.fields import Options
 from progopt.exporter.output import destination as destinations
 from progopt.exporter.output.destination import Destination
@@ -43,11 +44,15 @@ class _Result(NamedTuple):
 
 def export(run: Run, given: Mapping[str, object], config: Path | None) -> None:
     """Fill in `run.report`, and raise unless the export succeeds."""
-    with run.recording(given, config, run.report.source) as options:
+    with run.recording(given, config, run.report.source) as options, ExitStack() as stack:
         baseline = gates.read_baseline(options.baseline) if options.baseline else None
         run.report.target = options.target or (baseline.target if baseline else targets.PORTABLE.name)
         targets.find(run.report.target)
         run.options = replace(options, target=run.report.target)
+        if options.is_lossy or options.calibrate:
+            from progopt.exporter.lossy.conversion import Conversion
+
+            run.lossy = stack.enter_context(Conversion(run.options, run.watcher))
         if options.check:
             _check(run, baseline)
         else:
@@ -57,7 +62,7 @@ def export(run: Run, given: Mapping[str, object], config: Path | None) -> None:
 def _export(run: Run, baseline: Baseline | None) -> None:
     report, options = run.report, run.options
     with ExitStack() as stack:
-        verifier = None if options.verify is False else stack.enter_context(run.verifier())
+        verifier = None if options.verify is False or run.lossy else stack.enter_context(run.verifier())
         program = run.read(report.source)
         target = destinations.resolve(
             program,
@@ -69,6 +74,8 @@ def _export(run: Run, baseline: Baseline | None) -> None:
         run.report_files.keep_off([target.path])
         report.before = run.summarize(program)
         result = _for_the_gates(run, program, target.layout, baseline)
+        if run.lossy and options.verify is not False:  # Only now is it known which inputs were set aside.
+            verifier = stack.enter_context(run.verifier())
         run.report_files.keep_off(target.folder / file.name for file in result.files)
 
         staging = stack.enter_context(staged(target))
@@ -140,7 +147,7 @@ def _transform(run: Run, program: Program, layout: Layout) -> _Result:
     history = History()
     try:
         with run.stage("optimize"):
-            transform(program, run.options, history)
+            transform(program, run.options, history, run.lossy)
         with run.stage("encode"):
             return _Result(program, formats.get(program.format).plan(program, layout), history)
     except Exception as failure:
@@ -156,6 +163,7 @@ def _record(run: Run, program: Program, history: History) -> None:
     """The report tells of this attempt alone."""
     report, steps = run.report, {step.name: step for step in registry.steps(program.dialect.name)}
     report.notes, report.warnings, report.rules = list(program.notes), list(program.warnings), []
+    report.cost = run.lossy.costs.get(program) if run.lossy else None
     for name, tally in sorted(history.tallies.items(), key=lambda item: (-item[1].hits, item[0])):
         family, equation = (steps[name].family, steps[name].equation) if name in steps else ("", "")
         report.rules.append(RuleUse(name, family, equation, tally.hits, tally.seconds))
@@ -189,6 +197,7 @@ def _verify(
         return staging.write(formats.get(program.format).plan(program, target.layout))
 
     verification = run.verify(verifier, draft)
+    refuse_if_broken(run.report)
     if verification.status == "failed":
         with run.stage("blame"):
             rule = verification.blamed_rule = blame(verifier, build, history.edits)
@@ -235,6 +244,7 @@ def _mismatch_advice(run: Run, rule: str | None) -> list[str]:
 
 def _apply_gates(run: Run, result: Summary, baseline: Baseline | None) -> None:
     run.report.gates += gates.evaluate(result, run.options, baseline)
+    apply_error_gates(run.report, run.options, baseline)
     run.report.warnings += gates.misspelled_ops(result, run.options.forbid_op)
     if failed := [gate for gate in run.report.gates if not gate.passed]:
         raise GateError(
@@ -261,7 +271,7 @@ def _check(run: Run, baseline: Baseline | None) -> None:
 
 def _option_effects(run: Run, source: Path, files: list[OutputFile]) -> list[str]:
     """The flags that may change a model without a rule, if its bytes show that they did."""
-    names = ("dim", "input_shape", "inputs", "outputs", "opset", "fp16", "passes")
+    names = ("dim", "input_shape", "inputs", "outputs", "opset", "fp16", "quantize", "passes")
     flags = [f"--{name.replace('_', '-')}" for name in names if getattr(run.options, name)]
     if run.options.external_data is not None:
         flags.append("--external-data" if run.options.external_data else "--no-external-data")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 from progopt.exporter import formats
 from progopt.exporter.failures import RejectedError, UnverifiedError, explain
@@ -22,6 +24,9 @@ from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
 from progopt.optimizers.ir.files import SourceWatch
 
+if TYPE_CHECKING:
+    from progopt.exporter.lossy.conversion import Conversion
+
 
 def _early(options: Mapping[str, object]) -> dict[str, object]:
     """The options that are settled first, so that a mistake in any other still gets its report."""
@@ -33,6 +38,7 @@ class Run:
         self.report = Report(command, source)
         self.watcher = watcher or Watcher()
         self.options = Options()
+        self.lossy: Conversion | None = None
         self.report_files = ReportFiles()
         self.sources = SourceWatch()
         self.is_output_positional = False
@@ -110,7 +116,8 @@ class Run:
         except ModelError:  # Reading can recover a model that a killed export had set aside.
             model = self.read(self.report.source).files[0]
         self.sources.add(model)
-        return Verifier(model, detect.format_of(model), self.options)
+        options = replace(self.options, sample=self.lossy.samples) if self.lossy else self.options
+        return Verifier(model, detect.format_of(model), options)
 
     def verify(self, verifier: Verifier, result: Path) -> Verification:
         with self.stage("verify"):
@@ -121,4 +128,6 @@ class Run:
                 raise UnverifiedError(crash.message, *crash.hints) from crash
         self.sources.check()  # Or the verdict is about two different sources.
         self.report.verification = verification
+        if self.report.cost and verification.outputs:
+            self.report.cost.outputs = verification.outputs
         return verification

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from progopt.exporter.options.fields import Options
 from progopt.exporter.options.names import rejoin_names
 from progopt.optimizers import driver, registry, targets
@@ -13,6 +15,9 @@ from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import FEWEST_OPS, PORTABLE, Form, Target
 from progopt.optimizers.targets.onnxruntime import ONNXRUNTIME
 
+if TYPE_CHECKING:
+    from progopt.exporter.lossy.conversion import Conversion
+
 
 def adapt(program: Program, options: Options) -> None:
     """Cut the program and pin its sizes, if asked. The verifier does the same to its copy of the source."""
@@ -22,11 +27,14 @@ def adapt(program: Program, options: Options) -> None:
         program.dialect.pin(program, options.dim, options.input_shape)
 
 
-def transform(program: Program, options: Options, history: History) -> None:
+def transform(program: Program, options: Options, history: History, lossy: Conversion | None = None) -> None:
     dialect = program.dialect
     steps = registry.select(dialect.name, skip=options.skip, only=options.only)
     extra = _requested(dialect.name, options)
-    settings = Settings(options.keep_output_names, options.keep_stack_traces, _target_of_rules(program, options))
+    target, opset = _target_of_rules(program, options), options.opset
+    if lossy:
+        target, opset = lossy.prepare(program, target, opset)
+    settings = Settings(options.keep_output_names, options.keep_stack_traces, target)
 
     rules = [] if options.normalize_only else [step for step in steps if Phase.NORMALIZE < step.phase < Phase.LOWER]
     # `--only` and `--normalize-only` narrow the optimization, but the result must still run.
@@ -57,7 +65,9 @@ def transform(program: Program, options: Options, history: History) -> None:
         if not history.has_stopped or dialect.ops_beyond(program, opset) is None:
             dialect.convert_opset(program, opset)
     optimize()
-    if options.fp16:
+    if lossy:
+        lossy.apply(program, target, find_kept, optimize)
+    elif options.fp16:
         from progopt.exporter.verify.ranges import ranges_on_samples
 
         dialect.convert_to_fp16(program, find_kept(program), ranges_on_samples(program, options))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from progopt.exporter.failures import MismatchError, UnverifiedError
+from progopt.exporter.failures import GateError, MismatchError, UnverifiedError
+from progopt.exporter.lossy.gates import apply_error_gates
 from progopt.exporter.run import Run
 from progopt.exporter.verify import RUNTIME_NAMES, Verification, Verifier
 from progopt.exporter.verify.verdict import INTERFACE_DIFFERS
@@ -39,6 +40,9 @@ def verify(run: Run, new: str, given: Mapping[str, object]) -> None:
             raise MismatchError(f"{new} does not match {old}", verification.reason, *hints)
         if verification.status != "passed":
             raise UnverifiedError(f"cannot verify {new} against {old}", verification.reason)
+        apply_error_gates(run.report, run.options, None)
+        if missed := [gate.message for gate in run.report.gates if not gate.passed]:
+            raise GateError(f"{new} is too far from {old}", *missed)
         run.conclude()
 
 

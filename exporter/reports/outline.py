@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from progopt.exporter.lossy import wording
 from progopt.exporter.reports.text import change_text, count_text, percent_text, size_text
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ def subjects(report: Report) -> list[tuple[str, str]]:
 def verdict(report: Report) -> tuple[str, Tone]:
     if report.error:
         return f"failed (exit {report.exit_code})", "bad"
+    if report.cost and report.cost.error_l2 is not None:
+        return f"lossy, with an error of {report.cost.error_l2:.2g}", "warning"
     if report.verification.status == "passed":
         return "verified", "good"
     if report.written:
@@ -92,6 +95,7 @@ def facts(report: Report) -> list[Fact]:
         found.append(Fact("Interface", changes or ["unchanged"], "warning" if changes else ""))
         if report.command != "diff" and not report.options.get("check"):
             found.append(_verification_fact(report))
+        found += _cost_facts(report)
     if passed := [f"{gate.name}: {gate.message}" for gate in report.gates if gate.passed]:
         found.append(Fact("Gates met", passed, "good"))
     if report.written:
@@ -105,10 +109,21 @@ def _verification_fact(report: Report) -> Fact:
     verification = report.verification
     if verification.status == "passed":
         sizes = [_clipped(f"with {inputs}") for inputs in dict.fromkeys(verification.input_sets) if inputs]
-        return Fact("Verified", [verification.summary(), *sizes[:_INPUT_SETS], *verification.caveats], "good")
+        lines = [verification.summary(), *sizes[:_INPUT_SETS], *verification.caveats]
+        is_lossy = report.cost or report.options.get("max_error") is not None
+        return Fact("Compared", lines) if is_lossy else Fact("Verified", lines, "good")
     if verification.status == "failed":
         return Fact("Verification", [f"failed in {verification.runtime}"], "bad")
     return Fact("Verification", [f"not verified: {verification.summary()}"], "warning")
+
+
+def _cost_facts(report: Report) -> list[Fact]:
+    if cost := report.cost:
+        label = "Float16" if cost.mode == "fp16" else "Quantized"
+        return [Fact(label, wording.layer_lines(cost)), Fact("Cost", wording.cost_lines(cost), "warning")]
+    outputs = report.verification.outputs
+    is_telling = report.command == "verify" or report.options.get("fp16")
+    return [Fact("Outputs", wording.output_lines(outputs))] if outputs and is_telling else []
 
 
 def _clipped(listing: str) -> str:

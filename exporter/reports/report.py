@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from progopt import __version__
 from progopt.exporter.gates import SCHEMA, Gate
+from progopt.exporter.lossy.cost import Cost
 from progopt.exporter.reports.summary import Summary, interface_changes
 from progopt.exporter.verify import Verification
 
@@ -42,6 +43,7 @@ class Report:
     rules: list[RuleUse] = field(default_factory=list)  # All that were tried, the most hits first.
     skipped_rules: list[str] = field(default_factory=list)  # Left out because they failed verification.
     verification: Verification = field(default_factory=lambda: Verification("skipped", reason="the run ended early"))
+    cost: Cost | None = None  # Of a lossy export.
     gates: list[Gate] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
     stages: dict[str, float] = field(default_factory=dict)  # Seconds.
@@ -82,7 +84,8 @@ class Report:
             "warnings": self.warnings,
             "rules": [{"name": rule.name, "family": rule.family, "hits": rule.hits} for rule in self.fired],
             "skipped_rules": self.skipped_rules,
-            "verification": {name: _finite(value) for name, value in asdict(self.verification).items()},
+            "verification": _finite(asdict(self.verification)),
+            "lossy": self.cost and _finite(asdict(self.cost) | {"error_l2": self.cost.error_l2}),
             "gates": [asdict(gate) for gate in self.gates],
             "options": dict(self.options),
             "versions": _versions(),
@@ -98,6 +101,10 @@ class Report:
 
 def _finite(value: object) -> object:
     """JSON has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
     return None if isinstance(value, float) and value - value != 0 else value
 
 

@@ -1,8 +1,15 @@
 """onnxruntime's own providers, with its `com.microsoft` ops."""
 
 from progopt.optimizers.targets.fewest_ops import FEWEST_OPS
+from progopt.optimizers.targets.quantized import Reads
 
-ONNXRUNTIME = FEWEST_OPS._replace(name="onnxruntime", summary="what is measured fastest on its CPU provider")
+ONNXRUNTIME = FEWEST_OPS._replace(
+    name="onnxruntime",
+    summary="what is measured fastest on its CPU provider",
+    quantized=Reads.STANDARD | Reads.FUSED_OPS,
+)
 ONNXRUNTIME_GPU = FEWEST_OPS._replace(
-    name="onnxruntime-gpu", summary="the fused attention, norm and GELU ops that its GPU providers have kernels for"
+    name="onnxruntime-gpu",
+    summary="the fused attention, norm and GELU ops that its GPU providers have kernels for",
+    quantized=Reads.FUSED_OPS,
 )
