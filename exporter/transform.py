@@ -58,7 +58,7 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
         dialect.pin(program, options.dim, options.input_shape)
     for step in extra:
         driver.run_once(program, step, settings._replace(target=FEWEST_OPS), history)
-    if (opset := _opset(program, options, settings.target)) is not None:
+    if (opset := _opset(program, opset, settings.target)) is not None:
         if (newer := dialect.ops_beyond(program, opset)) is not None:  # What is in the way may fold, or be lowered.
             optimize(settings.target._replace(lacks=settings.target.lacks | newer))
             lower(settings.target._replace(lacks=newer, ops=None, falls_back=False))
@@ -77,17 +77,17 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
         _require_runnable(program, settings.target)
 
 
-def _opset(program: Program, options: Options, target: Target) -> int | None:
+def _opset(program: Program, asked: int | None, target: Target) -> int | None:
     """The one to convert to, if any."""
     own, known = program.dialect.opset, target.opsets
-    if options.opset is None:
+    if asked is None:
         return None if not own or own in known else min(max(own, known.start), known.stop - 1)
-    if options.opset not in known:
+    if asked not in known:
         raise UsageError(
-            f"the target {target.name} does not read opset {options.opset}",
+            f"the target {target.name} does not read opset {asked}",
             f"Choose one from {max(known.start, 7)} to {known.stop - 1}, or leave out --opset.",
         )
-    return options.opset
+    return asked
 
 
 def _require_runnable(program: Program, target: Target) -> None:

@@ -192,7 +192,7 @@ class Rewriter:
         self._require_leave_to_round(writer for old, _ in pairs for writer in old.writers)
         waiting = len(self.queue)
         placed = self._place([new for _, new in pairs], sites)
-        if not all(self.dialect.can_replace(old, new) for old, new in pairs):
+        if not all(self.dialect.can_replace(old, new) for old, new in pairs) or self._adds_avoided_form(pairs, placed):
             self._discard(placed, waiting)
             return False
         self.log_edit()
@@ -207,6 +207,17 @@ class Rewriter:
         holder.set_inputs(())
         self.release(news if len(news) > 1 or not news[0].uses else ())
         return True
+
+    def _adds_avoided_form(self, pairs: Sequence[tuple[Value, Value]], placed: list[Value]) -> bool:
+        if not self.target.avoids:
+            return False
+        dialect, news = self.dialect, dict(pairs)
+        readers = [user for old in news for user, _ in old.uses if user.kind in dialect.kinds_with_forms]
+        after = [Op(op.type, [news.get(value, value) for value in op.inputs], op.outputs, op.attrs) for op in readers]
+        forms = set(map(dialect.form_of, [*after, *(op for value in placed for op in value.writers)]))
+        if not (forms := forms & self.target.avoids):
+            return False
+        return not forms <= set(map(dialect.form_of, [*readers, *(op for old in news for op in old.writers)]))
 
     def _move_readers(self, old: Value, new: Value) -> None:
         for user, _ in old.uses:

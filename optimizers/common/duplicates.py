@@ -8,6 +8,7 @@ from progopt.optimizers.ir import ABSENT, Block, Dialect, Op, Tensor, Value
 from progopt.optimizers.ir.tensor import SMALL_BYTES
 from progopt.optimizers.registry import EVERY_DIALECT, Family
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 weights = Family("weights", EVERY_DIALECT)
 subexpressions = Family("subexpressions", EVERY_DIALECT)
@@ -36,6 +37,8 @@ def _share_weights(block: Block, seen: ChainMap[Hashable, Value], rw: Rewriter) 
 def _share_weight(value: Value, seen: ChainMap[Hashable, Value], rw: Rewriter) -> bool:
     tensor = value.constant
     if tensor is None or not value.uses:
+        return False
+    if not rw.target.allows(Form.SHARED_QUANTIZATION) and any(op.type in rw.dialect.quantizers for op in value.users):
         return False
     first = seen.setdefault(tensor.fingerprint(), value)
     if first is not value and not (first.constant and first.constant.same_bits(tensor)):

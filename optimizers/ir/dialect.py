@@ -31,6 +31,7 @@ class Dialect:
     data_ops: frozenset[str] = frozenset()  # Types that only hold data, and are not counted as ops.
     commutative_ops: frozenset[str] = frozenset()  # Kinds whose two operands may swap places.
     quantizers: frozenset[str] = frozenset()
+    kinds_with_forms: Collection[str] = ()
 
     @property
     def opset(self) -> int:
@@ -74,6 +75,10 @@ class Dialect:
 
     def fault_of(self, op: Op) -> str | None:
         """Why the format would not take an op that a rule has made."""
+        return None
+
+    def form_of(self, op: Op) -> str | None:
+        """The form, if any, that the op makes with its neighbours, of those that a target can avoid."""
         return None
 
     def check(self, program: Program) -> None:

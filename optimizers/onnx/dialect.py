@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from progopt.optimizers.ir import Op, Program
 from progopt.optimizers.ir.dialect import Sensitivity
 from progopt.optimizers.onnx.facts.rounding import QUANTIZERS, sensitivity
+from progopt.optimizers.onnx.match.forms import FORM_OF
 from progopt.optimizers.onnx.model.semantics import OnnxSemantics
 from progopt.optimizers.onnx.model.tidy import tidy
 from progopt.optimizers.registry import Step
@@ -19,9 +20,13 @@ class OnnxDialect(OnnxSemantics):
     """Its imports are late, so that a run pays only for what it uses."""
 
     quantizers = QUANTIZERS
+    kinds_with_forms = FORM_OF.keys()
 
     def sensitivity(self, program: Program) -> Sensitivity:
         return sensitivity(program)
+
+    def form_of(self, op: Op) -> str | None:
+        return FORM_OF[op.kind](op) if op.kind in FORM_OF else None
 
     def analyze(self, program: Program) -> None:
         from progopt.optimizers.onnx.facts.shapes.analysis import Analysis

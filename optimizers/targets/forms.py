@@ -1,10 +1,23 @@
-"""Spellings that some targets handle worse than the source's, though they have all the ops."""
+"""Spellings that some tool handles worse than the source's, though it has all the ops. Each comment says which."""
 
 import enum
 
 
 class Form(enum.StrEnum):
-    FUSED_ATTENTION = "an Attention op in place of MatMul, Softmax and MatMul"
+    FUSED_ATTENTION = "an Attention op in place of MatMul, Softmax and MatMul"  # onnxruntime refuses empty inputs.
+    BOOL_TABLE = "a constant of truth values"  # OpenCV 4 refuses it.
+    MULTI_AXIS_UNSQUEEZE = "an Unsqueeze of several axes"  # OpenCV 4 refuses it.
+    UNSQUEEZE_FOR_RESHAPE = "an Unsqueeze where a Reshape would do"  # Core ML's neural networks lack it.
+    GATHER_FOR_SLICE = "a Gather in place of a Slice"  # Core ML's programs lack it.
+    GATHERED_HEADS = "a Gather that repeats heads"  # ncnn computes it wrongly.
+    WIDE_BIAS = "a MatMul plus a constant that is no row"  # OpenCV 5 computes it wrongly.
+    RESHAPED_RECURRENCE = "a Reshape straight after a recurrent layer"  # ncnn refuses it.
+    LOPSIDED_GROUP_NORM = "a spelled-out group norm that changes the rank"  # OpenCV 5 and ncnn refuse it.
+    RESPELLED_ROTATION = "a rotary embedding without its Slices and Neg"  # OpenVINO no longer fuses it.
+    RESPELLED_RMS_NORM = "an RMS norm without its reciprocal and gain"  # onnxruntime's optimizer no longer fuses it.
+    RESPELLED_BERT = "BERT's attention or embedding in another spelling"  # The same.
+    TRANSPOSED_WEIGHT = "a MatMul with the Transpose of a weight"  # onnxruntime's quantizers skip it.
+    SHARED_QUANTIZATION = "one scale or zero point for several quantizers"  # OpenVINO fuses fewer of them.
 
 
 ON_REQUEST = frozenset([Form.FUSED_ATTENTION])  # As is every op outside the standard domain.

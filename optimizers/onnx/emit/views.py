@@ -7,6 +7,7 @@ from progopt.optimizers.ir.dims import Dims
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.shapes.reshape import constant_target
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 
 def extra_ones(longer: Dims, shorter: Dims) -> list[int] | None:
@@ -28,7 +29,8 @@ def view(rw: Rewriter, x: Value, dims: Dims | None) -> Value | None:
         return None
     if x.dims is not None:
         if (axes := extra_ones(dims, x.dims)) is not None:
-            return build.unsqueeze(rw, x, axes)
+            prefers_reshape = axes and not rw.target.allows(Form.UNSQUEEZE_FOR_RESHAPE)
+            return (reshape(rw, x, dims) if prefers_reshape else None) or build.unsqueeze(rw, x, axes)
         if (axes := extra_ones(x.dims, dims)) is not None:
             return build.squeeze(rw, x, axes)
     return reshape(rw, x, dims)

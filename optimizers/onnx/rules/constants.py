@@ -12,6 +12,7 @@ from progopt.optimizers.onnx.folding.evaluate import evaluate, is_foldable, most
 from progopt.optimizers.onnx.rules.weights import is_tied_transpose
 from progopt.optimizers.registry import Family, Phase, only_constants
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("constants", "onnx")
 
@@ -33,7 +34,18 @@ def fold_constants(op: Op, rw: Rewriter) -> list[Value] | None:
     results = evaluate(op, data, rw)
     if results is None or sum(tensor.nbytes for tensor in results.values()) > room:
         return None
+    if _makes_bool_table(data.values(), results.values(), rw):
+        return None
     return [rw.constant(results[value]) if value in results else value for value in op.outputs]
+
+
+def _makes_bool_table(sources: Iterable[Tensor], results: Iterable[Tensor], rw: Rewriter) -> bool:
+    """Where the target avoids those. One truth value throughout does not count, since other rules then drop it."""
+
+    def has_table(tensors: Iterable[Tensor]) -> bool:
+        return any(tensor.dtype.kind == "b" and tensor.size > 1 and tensor.uniform() is None for tensor in tensors)
+
+    return not rw.target.allows(Form.BOOL_TABLE) and has_table(results) and not has_table(sources)
 
 
 def _is_read_only_by(value: Value, ops: set[Op]) -> bool:
@@ -75,7 +87,8 @@ class _Group:
             if results is None or held > 4 * most_result_bytes(rw):
                 return False
             self.data.update(results)
-        return True
+        sources = (tensor for value, tensor in self.data.items() if value.constant)
+        return not _makes_bool_table(sources, (self.data[value] for value in self.results()), rw)
 
 
 @family.whole_pass(Phase.FUSE)

@@ -18,6 +18,7 @@ from progopt.optimizers.onnx.model.types import is_float
 from progopt.optimizers.pattern import Var
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("restructure", "onnx", Phase.RESTRUCTURE)
 
@@ -26,7 +27,7 @@ _MOST_WIDTH = 1024
 _MOST_READERS = 1024
 
 
-@family.rewrite(Reshape(Expand(View(X, ...).named("view"), ...), ...))
+@family.rewrite(Reshape(Expand(View(X, ...).named("view"), ...), ...), makes=Form.GATHERED_HEADS)
 def gather_repeated_heads(rw: Rewriter, op: Op, x: Value, view: Op) -> Value | None:
     """Reshape(Expand(Unsqueeze(kv))), which repeats each head -> Gather(kv, [0, 0, 1, 1])"""
     if (dims := x.dims) is None or not (repeated := op.inputs[0].dims):
@@ -43,7 +44,7 @@ def gather_repeated_heads(rw: Rewriter, op: Op, x: Value, view: Op) -> Value | N
     return None
 
 
-@family.rewrite(Concat(...).named("rotated") * Var("factor"))
+@family.rewrite(Concat(...).named("rotated") * Var("factor"), makes=Form.RESPELLED_ROTATION)
 def negate_shared_factor_once(rw: Rewriter, op: Op, rotated: Op, factor: Value) -> None:
     """Concat(-b, a) * sin -> Concat(b, a) * (sin * signs), where several products share sin"""
     signs = _signs(rotated.output, factor)

@@ -25,7 +25,7 @@ _MOST_VIEW_READERS = 4
 _SIZE_OPS = 2  # What it takes to read the leading sizes at run time.
 
 
-@family.whole_pass(exact=False)
+@family.whole_pass(makes="Gemm", exact=False)
 def flatten_residual_stream(rw: Rewriter) -> int:
     """Keep [B, S, C] as [B * S, C] through ops on the last axis, where the Gemms save more than the Reshapes cost."""
     flattened = 0

@@ -15,7 +15,10 @@ from progopt.optimizers.onnx.match.affine import (
     on_filter,
     vector_along_axis,
 )
-from progopt.optimizers.onnx.match.runtime_fusions import is_layer_norm_tail
+from progopt.optimizers.onnx.match.runtime_fusions import (
+    is_layer_norm_tail,
+    must_stay_whole,
+)
 from progopt.optimizers.onnx.model.operands import only_read_here
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -58,7 +61,7 @@ def _before_layers(op: Op, rw: Rewriter) -> Affine | None:
             return None
         if len(weight.shape) < 2 or (len(weight.shape) > 2 and layer.kind != "Conv"):
             return None
-    return None if is_layer_norm_tail(op) else affine_of(op)
+    return None if is_layer_norm_tail(op) or must_stay_whole(op, rw.target) else affine_of(op)
 
 
 def _fold_into_readers(op: Op, found: Affine, rw: Rewriter) -> bool:

@@ -30,6 +30,7 @@ from progopt.optimizers.onnx.model.types import INT64
 from progopt.optimizers.pattern import Ops
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("masks", "onnx")
 
@@ -183,7 +184,7 @@ def merge_wheres(op: Op, rw: Rewriter) -> Value | None:
     return None
 
 
-@family.rule("ScatterND")
+@family.rule("ScatterND", makes=Form.BOOL_TABLE)
 def where_instead_of_scatter(op: Op, rw: Rewriter) -> Value | None:
     """ScatterND that sets x[..., i] -> Where(constant mask, v, x)"""
     x, indices, updates = op.inputs

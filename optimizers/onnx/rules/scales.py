@@ -18,7 +18,10 @@ from progopt.optimizers.onnx.match.ops import (
     X,
     Y,
 )
-from progopt.optimizers.onnx.match.runtime_fusions import is_gelu_half
+from progopt.optimizers.onnx.match.runtime_fusions import (
+    is_gelu_half,
+    must_stay_whole,
+)
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import axis_of, other_input, rank
 from progopt.optimizers.onnx.model.types import is_float
@@ -53,7 +56,7 @@ def fold_scale_into_weights(op: Op, rw: Rewriter) -> Value | None:
     has_own_operand = any(len(value.uses) == 1 and value.producer for value in op.inputs)
     if not op.output.uses or not (has_own_operand or _only_product(op.output)):
         return None
-    found = affine_of(op)
+    found = None if must_stay_whole(op, rw.target) else affine_of(op)
     if found is None or not is_moderate(found.scale, op.output.dtype) or not rw.dialect.can_replace(op.output, found.x):
         return None
     scale = found.scale.reshape(()) if found.scale.size == 1 else found.scale
@@ -166,6 +169,6 @@ ROOT = Sqrt(Y).shared.named("root")  # A root is never so small that its recipro
 
 
 @family.rewrite(X * (Reciprocal(ROOT) | 1 / ROOT), exact=False)
-def divide_instead_of_reciprocal(rw: Rewriter, x: Value, root: Op) -> Value:
+def divide_instead_of_reciprocal(rw: Rewriter, op: Op, x: Value, root: Op) -> Value | None:
     """x * (1 / Sqrt(y)) -> x / Sqrt(y)"""
-    return rw.op("Div", x, root.output)
+    return None if must_stay_whole(op, rw.target) else rw.op("Div", x, root.output)

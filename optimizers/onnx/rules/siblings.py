@@ -9,11 +9,15 @@ from progopt.optimizers.ir import ArrayTensor, Op, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit import build, masks
 from progopt.optimizers.onnx.emit.growth import can_afford
 from progopt.optimizers.onnx.match.rows import is_long
+from progopt.optimizers.onnx.match.runtime_fusions import (
+    is_bert_projection,
+)
 from progopt.optimizers.onnx.model.operands import only_read_here, rank
 from progopt.optimizers.onnx.rules.split_branches import MOST_BRANCHES, bias_of
 from progopt.optimizers.pattern import CONSTANT
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("restructure", "onnx", Phase.RESTRUCTURE)
 
@@ -62,6 +66,8 @@ def _column_positions(op: Op) -> list[int]:
 
 def _can_merge(op: Op, rw: Rewriter) -> bool:
     if not op.output.uses or rw.dialect.is_needed(op.output) or (op.kind != "MatMulInteger" and not rw.may_round(op)):
+        return False
+    if not rw.target.allows(Form.RESPELLED_BERT) and is_bert_projection(op):
         return False
     weight, *extras = (op.inputs[position] for position in _column_positions(op))
     width = _width(op)

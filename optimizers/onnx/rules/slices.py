@@ -12,6 +12,9 @@ from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.match.ops import (
     Concat,
 )
+from progopt.optimizers.onnx.match.runtime_fusions import (
+    is_in_rotation,
+)
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import (
     INT64_MAX,
@@ -27,6 +30,7 @@ from progopt.optimizers.onnx.model.operands import (
 from progopt.optimizers.pattern import Ops
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("layout", "onnx")
 
@@ -98,6 +102,8 @@ def merge_reshape_into_pick(op: Op, rw: Rewriter) -> Value | None:
     inner, dims = only_read_here(op.inputs[0], "Slice", "Gather"), op.output.dims
     if inner is None or dims is None or (source := (x := inner.inputs[0]).dims) is None:
         return None
+    if inner.kind == "Slice" and op.output.content is None and not rw.target.allows(Form.GATHER_FOR_SLICE):
+        return None
     if inner.kind == "Gather":
         axis, indices = axis_of(inner, len(source)), ints(inner.inputs[1])
     else:
@@ -129,6 +135,8 @@ def split_instead_of_slices(op: Op, rw: Rewriter) -> Value | None:
         end = parts[end][0].stop
     members = [user for _, user in tiling]
     if end != x.dims[axis] or len(members) < 2 or op not in members:
+        return None
+    if not rw.target.allows(Form.RESPELLED_ROTATION) and len(members) == 2 and any(map(is_in_rotation, members)):
         return None
     pieces = build.split(rw, x, [len(taken) for taken, _ in tiling], axis)
     rw.replace_all([(member.output, piece) for member, piece in zip(members, pieces, strict=True)])
