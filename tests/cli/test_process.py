@@ -151,7 +151,9 @@ def test_closed_standard_streams(closed):
 def test_a_shortage_is_named(kind, limit, message):
     write_model(WASTEFUL)
     result = spawn(*EXPORT[:3], preexec_fn=lambda: resource.setrlimit(kind, (limit, limit)))
-    assert (result.returncode, f"error: {message}\n" in result.stderr) == (70 if "memory" in message else 6, True), result.stderr
+    assert (result.returncode, f"error: {message}\n" in result.stderr) == (70 if "memory" in message else 6, True), (
+        result.stderr
+    )
     assert "bug" not in result.stderr
     assert sorted(files_here()) == ["model.onnx"]
 

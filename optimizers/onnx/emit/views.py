@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from progopt.optimizers.ir import Value
 from progopt.optimizers.ir.dims import Dims
 from progopt.optimizers.onnx.emit import build
@@ -34,6 +36,16 @@ def view(rw: Rewriter, x: Value, dims: Dims | None) -> Value | None:
         if (axes := extra_ones(x.dims, dims)) is not None:
             return build.squeeze(rw, x, axes)
     return reshape(rw, x, dims)
+
+
+def views_to(rw: Rewriter, x: Value, dims: Dims | None) -> Value | None:
+    """As `view`, for a rule that saves enough to pay for an Unsqueeze for each axis, where the target needs that."""
+    axes = extra_ones(dims, x.dims) if dims is not None and x.dims is not None else None
+    if axes is None or rw.target.allows(Form.MULTI_AXIS_UNSQUEEZE):
+        return view(rw, x, dims)
+    return (reshape(rw, x, dims) if axes else None) or functools.reduce(
+        lambda value, axis: build.unsqueeze(rw, value, [axis]), axes, x
+    )
 
 
 def reshape(rw: Rewriter, x: Value, dims: Dims | None) -> Value | None:

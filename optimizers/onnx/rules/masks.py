@@ -53,7 +53,7 @@ def drop_gather_of_everything(op: Op, rw: Rewriter) -> Value | None:
     if formula is None or formula.offset != 0 or not _counts_up(formula, indices.dims):
         return None
     inner = made_by(x, *VIEWS)
-    return (inner and views.view(rw, inner.inputs[0], op.output.dims)) or views.view(rw, x, op.output.dims)
+    return (inner and views.views_to(rw, inner.inputs[0], op.output.dims)) or views.views_to(rw, x, op.output.dims)
 
 
 @family.rule("GatherND")
@@ -70,7 +70,7 @@ def drop_gather_nd_of_everything(op: Op, rw: Rewriter) -> Value | None:
             return None
         if part != Linear(0, tuple(int(place == axis) for place in range(len(outer)))):
             return None
-    return views.view(rw, x, op.output.dims) if next(long_axes, None) is None else None
+    return views.views_to(rw, x, op.output.dims) if next(long_axes, None) is None else None
 
 
 def coordinates(indices: Value) -> list[Linear] | None:
@@ -184,7 +184,7 @@ def merge_wheres(op: Op, rw: Rewriter) -> Value | None:
     return None
 
 
-@family.rule("ScatterND", makes=Form.BOOL_TABLE)
+@family.rule("ScatterND")
 def where_instead_of_scatter(op: Op, rw: Rewriter) -> Value | None:
     """ScatterND that sets x[..., i] -> Where(constant mask, v, x)"""
     x, indices, updates = op.inputs
@@ -201,4 +201,7 @@ def where_instead_of_scatter(op: Op, rw: Rewriter) -> Value | None:
             return None
     if not -width <= column < width:
         return None
-    return rw.op("Where", rw.constant(np.arange(width) == column % width), updates, x)
+    is_set = np.arange(width) == column % width
+    if rw.target.allows(Form.BOOL_TABLE):
+        return rw.op("Where", rw.constant(is_set), updates, x)
+    return rw.op("Where", rw.op("Greater", rw.constant(is_set, x.dtype), rw.constant(0, x.dtype)), updates, x)
