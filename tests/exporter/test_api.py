@@ -78,12 +78,26 @@ def test_edits_and_passes_reach_the_saved_file():
     assert [weight.name for weight in saved.graph.initializer] == ["spare", "fc.w"]
 
 
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("example", examples("migrating.md"), ids=lambda text: "torch" if "torch" in text else "onnx")
+def test_examples_of_the_migration(example):
+    if "torch" in example:
+        pytest.importorskip("torch")
+    write_model(WASTEFUL)
+    exec(example, names := {})
+    assert names["report"].verification.status == "passed"
+    assert len(op_types("model.opt.onnx")) == names["report"].after.ops
+
+
 def test_examples_of_the_manual():
     write_model(WASTEFUL.replace("N,", "batch,"))
     for path in (FIXTURES / "pd26_train_adam").glob("model.*"):
         shutil.copy(path, f"train{path.suffix}")
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
-        exec(example, {"progopt": progopt, "program": progopt.load("model.onnx")})
+    for example in examples("python.md"):
+        exec(example, {})
     edited = progopt.load("out")
     assert "adam" not in edited.op_counts()
     assert edited.blocks[0].vars["fc.w"].shape == (8, 1)
