@@ -20,7 +20,9 @@ def refuse_if_broken(report: Report) -> None:
         raise MismatchError(
             f"the {cost.mode} model is broken, so nothing was written",
             reason,
-            "That is on generated inputs, which the model may not be made for." if cost.inputs == "generated" else "",
+            "That is on generated inputs, which the model may not be made for."
+            if cost.inputs == "generated" and cost.outputs
+            else "",
             "Give real inputs with --calibrate and a budget with --max-error, or spare some ops with --keep-float.",
         )
 

@@ -11,6 +11,7 @@ Levels: TypeAlias = tuple[int, ...]  # The rung of each part.
 
 _WORST_LOSS = 1e6  # Stands for an infinite one, so that gains can still be subtracted.
 _LEAST_COST = 1e-9
+_SLACK_SHARES = (0.9, 0.4)
 _SHORTEST_STRIDE = 0.9  # Of the expected loss. After a miss, the next try is at least this much better.
 
 
@@ -59,7 +60,25 @@ class Search:
             missed, errors[len(path) - 1] = last, error_of(path[-1])
         between = range(missed + 1, len(path) - 1)
         first = bisect.bisect_left(between, True, key=lambda index: error_of(path[index]) <= limit)
-        return path[between[first] if first < len(between) else -1]
+        levels = path[between[first] if first < len(between) else -1]
+        slack = limit**2 - error_of(levels) ** 2
+        trimmed = (self._trimmed(levels, share * slack) for share in _SLACK_SHARES)
+        return next((cheaper for cheaper in trimmed if error_of(cheaper) <= limit), levels)
+
+    def _trimmed(self, levels: Levels, slack: float) -> Levels:
+        """A late, large step may have made early ones needless."""
+        lowered = list(levels)
+        while True:
+            steps = []
+            for part, level in self._losses:
+                saving = self._ladders[part][lowered[part]].cost - self._ladders[part][level].cost
+                loss = self._loss(part, level) - self._loss(part, lowered[part])
+                if level < lowered[part] and loss <= slack:
+                    steps.append((loss / max(saving, _LEAST_COST), loss, part, level))
+            if not steps:
+                return tuple(lowered)
+            _, loss, part, level = min(steps)
+            lowered[part], slack = level, slack - loss
 
     def _climb(self, allowance: float, least_yield: float) -> Iterator[Levels]:
         """Always the step with the most gain for its cost. A rung is measured only once it looks like the best."""

@@ -22,13 +22,6 @@ def pair(rw: Rewriter, x: Value, fixed: Range) -> Value:
     return rw.op("DequantizeLinear", rw.op("QuantizeLinear", x, step, zero), step, zero)
 
 
-def dequantized(rw: Rewriter, codes: Value, steps: Value, axis: int) -> Value:
-    assert steps.data
-    assert codes.data
-    zeros = rw.constant(np.zeros(steps.data.shape, codes.data.dtype))
-    return rw.op("DequantizeLinear", codes, steps, zeros, axis=axis)
-
-
 def range_source(value: Value) -> Value:
     """The tensor whose range it takes. A MaxPool stays integer only if the ranges on both of its sides are equal."""
     while value.producer and value.producer.kind == "MaxPool":
@@ -84,7 +77,8 @@ def _conv_operands(rw: Rewriter, conv: Op, encoded: Encoded) -> list[Value]:
     assert encoded.steps
     assert encoded.range
     assert encoded.bias is not None
-    weight = dequantized(rw, rw.constant(encoded.codes), rw.constant(encoded.steps), 0)
+    zeros = np.zeros(encoded.steps.shape, encoded.codes.dtype)
+    weight = rw.op("DequantizeLinear", *map(rw.constant, (encoded.codes, encoded.steps, zeros)), axis=0)
     stored = conv.optional(2)
     bias = encoded.bias + (stored.constant.array() if stored and stored.constant else 0)
     if encoded.range.is_symmetric:

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from progopt.optimizers.errors import UsageError
-from progopt.optimizers.ir import ABSENT, Array, DType, Op, Program, Tensor, Value, lazy
+from progopt.optimizers.ir import ABSENT, Array, ArrayTensor, DType, Op, Program, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit.build import transpose, with_axes
 from progopt.optimizers.onnx.model.types import DTYPES, FLOAT32, code_of, is_float
 from progopt.optimizers.onnx.quantize import pairs
@@ -103,7 +103,11 @@ class _Writer:
         rw, codes = self._rw, self._codes(layer, encoded)
         assert encoded.steps
         if Reads.INTEGER_OPS not in self._reads:
-            return self._cast(pairs.dequantized(rw, codes, self._steps(layer, encoded), encoded.axis), FLOAT32, dtype)
+            nothing = ArrayTensor(np.zeros(layer.channels, encoded.codes.dtype))
+            zeros = self._once((layer, "zeros"), lambda: self._stored(layer, nothing))
+            return self._cast(
+                self._dequantize(layer, codes, self._steps(layer, encoded), zeros, axis=encoded.axis), FLOAT32, dtype
+            )
         # A runtime folds these when it loads the model, whereas it would run a DequantizeLinear every time.
         steps = encoded.steps.array().reshape(-1, *[1] * (len(encoded.codes.shape) - 1 - encoded.axis))
         return rw.op("Mul", rw.op("Cast", codes, to=code_of(dtype)), rw.constant(steps, dtype))
@@ -128,10 +132,27 @@ class _Writer:
             sizes = {"K": layer.depth, "N": layer.channels, "bits": 4, "block_size": BLOCK}
             return rw.op(_BLOCK_PRODUCT, x, codes, steps, **sizes, accuracy_level=_INT8_ARITHMETIC)
         # As the reader gives a tensor whose elements share bytes.
-        encoded.codes.record = TensorProto(data_type=TensorProto.INT4, dims=(layer.depth, layer.channels))
+        inline = encoded.codes.array().tobytes() if isinstance(encoded.codes, ArrayTensor) else None
+        encoded.codes.record = TensorProto(
+            data_type=TensorProto.INT4, dims=(layer.depth, layer.channels), raw_data=inline
+        )
         codes.dtype, codes.is_mutable = DTYPES[TensorProto.INT4], True
         codes.shape = codes.dims = (layer.depth, layer.channels)
-        return rw.op("MatMul", x, rw.op("DequantizeLinear", codes, steps, axis=0, block_size=BLOCK))
+        return rw.op("MatMul", x, self._dequantize(layer, codes, steps, axis=0, block_size=BLOCK))
+
+    def _dequantize(self, layer: Layer, codes: Value, steps: Value, *zeros: Value, **attrs: int) -> Value:
+        """In the block of its codes: onnxruntime does not load a subgraph that dequantizes those of an outer one."""
+
+        def insert() -> Value:
+            if not self._rw.can_make("DequantizeLinear", codes.dtype):
+                raise Declined("DequantizeLinear is not available")
+            block = codes.block
+            result = block.declare(Value(block.program.fresh_name(layer.weight.name), steps.dtype))
+            op = block.insert(Op("DequantizeLinear", [codes, steps, *zeros], [result], attrs), block.exit.next)
+            self._rw.dialect.admit(op)
+            return result
+
+        return self._once((codes, steps), insert)
 
     def _smoothed(self, x: Value, smoothing: Smoothing, dtype: DType) -> Value:
         if smoothing.shift is not None:
@@ -153,10 +174,12 @@ class _Writer:
         return self._once((layer, "steps"), lambda: self._stored(layer, steps))
 
     def _stored(self, layer: Layer, data: Tensor) -> Value:
-        """Beside the weight, where all its readers see it."""
+        """Where all the weight's readers see it."""
+        blocks = {op.block for op in (*layer.products, *layer.lookups)}
+        block = blocks.pop() if len(blocks) == 1 and not layer.others else layer.weight.block
         value = Value(f"{layer.weight.name}_{'scale' if is_float(data.dtype) else 'quantized'}")
         value.store(data)
-        self._rw.dialect.declare_constant(value, layer.weight.block.exit)
+        self._rw.dialect.declare_constant(value, block.exit)
         return value
 
     def _cast(self, x: Value, source: DType, dtype: DType) -> Value:
