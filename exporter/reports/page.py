@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 from progopt import __version__
 from progopt.exporter.reports import outline
 from progopt.exporter.reports.outline import Fact, Row
-from progopt.exporter.reports.text import plain, size_text
+from progopt.exporter.reports.text import count_text, plain, size_text
 
 if TYPE_CHECKING:
+    from progopt.exporter.lossy.cost import LayerCost
     from progopt.exporter.reports.report import Report
     from progopt.exporter.reports.summary import Summary
 
+_LAYERS_SHOWN = 15
 _LEGEND = '<span class="legend"><i class="before"></i>before<i class="after"></i>after</span>'
 
 
@@ -28,6 +30,8 @@ def render(report: Report) -> str:
     sections = [f'<section id="summary"><dl>{"".join(map(_fact, facts))}</dl></section>']
     if report.before and report.after:
         sections = [_totals(report.before, report.after), *sections, _op_chart(report.before, report.after)]
+    if report.cost and (shares := [layer for layer in report.cost.layers if layer.share is not None]):
+        sections.append(_error_chart(shares))
     if report.fired:
         rows = [(rule.name, rule.hits, rule.equation) for rule in report.fired]
         sections.append(_section("rules", "Rules fired", _table(["Rule", "Hits", "What it does"], rows)))
@@ -103,6 +107,27 @@ def _op_chart(before: Summary, after: Summary) -> str:
 
     rest = f"<details><summary>{outline.unchanged_text(changed, unchanged)}</summary>{chart(unchanged)}</details>"
     return _section("op-types", "Ops by type", chart(changed) + (rest if unchanged else ""))
+
+
+def _error_chart(layers: list[LayerCost]) -> str:
+    layers = sorted(layers, key=lambda layer: -(layer.share or 0))
+    full = layers[0].share or 1
+
+    def chart(shown: list[LayerCost]) -> str:
+        body = "\n".join(
+            f"<tr><td>{_text(layer.name)}</td><td>{_text(layer.form)}</td><td>{layer.share or 0:.1%}</td>"
+            f'<td><div class="bars" aria-hidden="true">'
+            f'<div class="after" style="width:{100 * (layer.share or 0) / full:.2f}%"></div></div></td></tr>'
+            for layer in shown
+        )
+        head = "<tr><th>Layer</th><th>Form</th><th>Share</th><th></th></tr>"
+        return f'<table class="shares"><thead>{head}</thead><tbody>{body}</tbody></table>'
+
+    content = "<p><small>Each layer's share of the squared error, measured with it alone converted.</small></p>"
+    content += chart(layers[:_LAYERS_SHOWN])
+    if rest := layers[_LAYERS_SHOWN:]:
+        content += f"<details><summary>{count_text(len(rest), 'more layer')}</summary>{chart(rest)}</details>"
+    return _section("error-shares", "Error by layer", content)
 
 
 def _details(report: Report) -> list[str]:
