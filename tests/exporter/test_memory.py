@@ -162,3 +162,14 @@ def test_no_temporary_folder(temporary, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", f"{temporary}/missing")
     with pytest.raises(progopt.WriteError, match="TMPDIR"):
         progopt.optimize(linear())
+
+
+def test_a_lossy_export_learns_from_arrays():
+    model = parse_model("g (float[N,256] x) => (float[N,256] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(weight(size=256))
+    rows = np.random.default_rng(1).normal(size=(5, 16, 256)).astype(np.float32)
+    result, report = progopt.optimize(
+        model, target="onnxruntime", quantize="int8", calibrate=({"x": x} for x in rows[1:]), sample={"x": rows[0]}
+    )
+    assert result.ByteSize() < model.ByteSize() / 3
+    assert report.options["calibrate"] == tuple(f"<memory>/calibrate-{index}.npz" for index in range(4))
