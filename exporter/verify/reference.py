@@ -107,6 +107,10 @@ class Reference:
                 runs.append(case.run)
         return runs
 
+    def open_optimized(self) -> Session:
+        program, _ = self._read(self.options)
+        return self.runtime.open(program, replace(self.setup, is_edited=self._is_edited, is_optimized=True))
+
     def rerun_with_indices(self, indices: Mapping[int, Mapping[Probe, Array]], *, shares_seed: bool) -> dict[int, Run]:
         """By input set, the source's run with other indices for its selections, where those are near ties."""
         program, _ = self._read(self.options)

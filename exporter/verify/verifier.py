@@ -15,6 +15,7 @@ from progopt.optimizers.host.child import Child, ChildDied, ChildRaised
 REPAIR_STEP = "repair-weights"
 _PADDLE = "Paddle"
 RUNTIME_NAMES = {"onnx": "onnxruntime", "programdesc": _PADDLE, "pir": _PADDLE}  # By format.
+_OPTIONAL_STEPS = ("try_edges", "try_optimized")  # If the source dies in one, a new child does without it.
 _CHILD_ENVIRONMENT = {
     # Large tensors go back to the system when they are freed, and come in huge pages: less memory, fewer faults.
     "GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=4194304:glibc.malloc.trim_threshold=33554432:glibc.malloc.hugetlb=1",
@@ -35,7 +36,7 @@ class Verifier:
         self._options = options
         self._runtime = RUNTIME_NAMES.get(format, "")
         self._child: Child | None = None
-        self._tries_edges = True
+        self._fatal_steps: set[str] = set()
 
     def __enter__(self) -> Self:
         if self._runtime:
@@ -64,14 +65,15 @@ class Verifier:
     def _prepared_child(self) -> Child:
         child = self._child or self._start()
         child.call("await_source")
-        try:
-            child.call("try_edges", self._tries_edges)
-        except ChildDied:  # The source need not survive such inputs.
-            if not self._tries_edges:
-                raise
-            self._tries_edges = False
-            self._stop()
-            return self._prepared_child()
+        for step in _OPTIONAL_STEPS:
+            try:
+                child.call(step, step not in self._fatal_steps)
+            except ChildDied:
+                if step in self._fatal_steps:
+                    raise
+                self._fatal_steps.add(step)
+                self._stop()
+                return self._prepared_child()
         return child
 
     def feeds(self) -> list[dict[str, Any]]:

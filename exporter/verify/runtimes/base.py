@@ -45,6 +45,7 @@ class Setup:
     traces_branches: bool = False
     is_edited: bool = False  # The program differs from its files.
     shares_seed: bool = False  # One seed for all random ops, for models whose ops cannot be paired.
+    is_optimized: bool = False  # With the runtime's own graph passes, where it has an `optimized_title`.
     custom_ops: Sequence[Path] = ()  # Libraries that the user named.
 
 
@@ -66,6 +67,7 @@ class Session(ABC):
 
 class Runtime(ABC):
     names_outputs = True  # Whether the names of outputs are part of the interface.
+    optimized_title = ""  # What people call it with its own optimizations on, if every result is checked there too.
     can_watch_any_value = True  # Whether listing a value among the main block's outputs is enough to get it.
 
     def start(self) -> None:

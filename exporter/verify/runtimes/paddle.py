@@ -25,6 +25,7 @@ _SIDES = {"conditional_block": {True: "taken"}, "if": {True: "then", False: "els
 
 class PaddleRuntime(Runtime):
     names_outputs = False  # Dropping a fetch shim renames its output.
+    optimized_title = "Paddle's default predictor"
     can_watch_any_value = False
     paddle: Any = None
 
@@ -93,7 +94,7 @@ class _Predictor:
         is_misnamed |= self._is_folder and self._files[0].name != "__model__"
         self._plan = formats.get(program.format).plan(program, Layout(name)) if is_edited or is_misnamed else []
         self._uses_onednn = False
-        self._may_retry = program.format == "pir"
+        self._may_retry = program.format == "pir" and not setup.is_optimized
         self.restart()
 
     def restart(self) -> None:
@@ -117,9 +118,10 @@ class _Predictor:
         with self._on_disk() as paths, self._runtime.guarded(self._setup.budget):
             config = inference.Config(*map(os.fsencode, paths))
             config.disable_glog_info()
-            config.switch_ir_optim(False)
-            if not uses_onednn:
-                config.disable_onednn()
+            if not self._setup.is_optimized:
+                config.switch_ir_optim(False)
+                if not uses_onednn:
+                    config.disable_onednn()
             return inference.create_predictor(config)
 
     def _run(self, predictor: Any, feed: Feed) -> list[Array]:
