@@ -151,5 +151,6 @@ def test_a_read_only_download_cache(tmp_path):
 def test_only_the_format_in_use_is_imported(tmp_path):
     script = "import sys; from progopt.exporter import formats; formats.load(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, put(tmp_path / "m.onnx")], text=True)
+    loaded = loaded.replace("targets.onnxruntime", "")  # A declaration, not the runtime.
     assert "formats.onnx" in loaded
     assert not any(word in loaded for word in ("paddle", "graphengine", "onnxruntime"))

@@ -81,6 +81,7 @@ INVALID = {
     "input of rank 65": (with_input_of_rank(65), "the input 'x' of m.onnx has rank 65"),
     "vast sparse weight": (with_sparse([1 << 21, 1 << 21]), "past the limit"),
     "sparse weight of rank 33": (with_sparse([2] * 33), "Its rank is 33"),
+    "negative opset": (model_of([], opset_imports=[helper.make_opsetid("", -1)]), "names the opset -1"),
     "no type": (with_weight(data_type=0), "no element type"),
     "two kinds of data": (with_weight(raw_data=bytes(4096), float_data=[0.0] * 1024), "stored twice"),
     "too deep": (nested(limits.NESTING_DEPTH + 1), "deeper than the limit"),

@@ -76,6 +76,9 @@ def _parse(file: SourceFile) -> tuple[ModelProto, list[tuple[int, int]]]:
         raise ModelError(f"{name} is not an ONNX model, or is truncated: it holds no graph", _DAMAGED)
     if not model.opset_import and model.ir_version >= 3 and model.graph.node:
         raise ModelError(f"{name} is truncated or damaged: it names no opset", "Copy or export it again, in full.")
+    for entry in model.opset_import:
+        if not 0 <= entry.version < 1 << 31:
+            raise ModelError(f"{name} names the opset {entry.version}, which cannot exist", _DAMAGED)
     return model, ranges
 
 
