@@ -14,7 +14,7 @@ from progopt.exporter.lossy.halving import Halving
 from progopt.exporter.lossy.inputs import divide
 from progopt.exporter.lossy.quantization import Quantization
 from progopt.exporter.lossy.shelf import Shelf
-from progopt.exporter.lossy.trials import Trials
+from progopt.exporter.lossy.trials import Trials, name_apart
 from progopt.exporter.options.fields import Options
 from progopt.exporter.reports.watcher import Watcher
 from progopt.exporter.verify.ranges import ranges_on_samples
@@ -80,6 +80,7 @@ class Conversion:
         must_measure = limit is not None or bool(inputs.learned)
         wants_chart = options.verify is not False and any(path.suffix.lower() == ".html" for path in options.report)
         reads = target.quantized
+        name_apart(program)
         with ExitStack() as stack:
             trials = None
             if must_measure or wants_chart:

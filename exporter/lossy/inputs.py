@@ -17,10 +17,12 @@ from progopt.exporter.verify.runtimes import runtime_for
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Program
 
+_MOST_HELD_OUT = 8  # Their outputs stay in memory.
+
 
 class Inputs(NamedTuple):
     learned: Sequence[Path]
-    judged: Sequence[Path]  # What the choices go by. None stands for generated inputs.
+    judged: Sequence[Path]  # What the choices go by. Empty for generated inputs.
     origin: Origin  # Of those.
 
 
@@ -36,6 +38,7 @@ def divide(program: Program, options: Options, shelf: Shelf) -> Inputs:
         return Inputs(paths, paths, "calibration")
     # A budget is a promise, so it rests on more than one set where there are that many.
     count = max(len(paths) // 4, 1 if options.max_error is None else min(2, len(paths) // 2))
+    count = min(count, _MOST_HELD_OUT)
     return Inputs(paths[:-count], paths[-count:], "held-out")
 
 

@@ -15,7 +15,7 @@ from progopt.optimizers.onnx.quantize.smoothing import telling_rows
 
 _MOST_ROWS = 8192
 _MOST_VALUES = 1 << 13
-_FEWEST_PER_SET = 64
+_FEWEST_ROWS, _FEWEST_VALUES = 4, 64  # Of one input set.
 
 
 class Tap(NamedTuple):
@@ -50,11 +50,11 @@ class Observer:
 
     def _gist(self, tap: Tap, array: Array) -> Array:
         if tap.kind == "rows":
-            return telling_rows(array.reshape(-1, tap.width), max(_MOST_ROWS // self._set_count, _FEWEST_PER_SET))
+            return telling_rows(array.reshape(-1, tap.width), max(_MOST_ROWS // self._set_count, _FEWEST_ROWS))
         if tap.kind == "channels":
             planes = array.reshape(len(array), tap.width, -1)
             return np.stack([planes.mean(axis=(0, 2)), np.abs(planes).max(axis=(0, 2))])
-        return _quantiles(array, max(_MOST_VALUES // self._set_count, _FEWEST_PER_SET))
+        return _quantiles(array, max(_MOST_VALUES // self._set_count, _FEWEST_VALUES))
 
 
 def _quantiles(array: Array, count: int) -> Array:

@@ -130,11 +130,16 @@ class Quantization:
         costs, total = [], sum(self._losses)
         for part, (layer, choice) in enumerate(chosen.items()):
             reason = "the outputs are sensitive to it" if self._levels[part] else ""
+            if self._bits == 8 and not reason and choice.form is Form.WEIGHTS and self._needs_ranges(layer):
+                reason = "no --calibrate inputs gave it a range"
             costs.append(
                 LayerCost(layer.name, choice.form.value, reason, self._losses[part] / total if total else None)
             )
         self._apply(chosen, self._program)
         return costs + [LayerCost(kept.name, Form.EXACT.value, kept.reason) for kept in self._kept]
+
+    def _needs_ranges(self, layer: Layer) -> bool:
+        return ladder(layer, self._bits, self._reads, is_calibrated=True)[0] is Form.PAIRS
 
     def _find(self, program: Program) -> tuple[list[Layer], list[Kept]]:
         return find_layers(program, lambda op: bool(op.outputs) and op.output.name in self._kept_ops)
@@ -180,9 +185,9 @@ class Quantization:
         time = sum(work[layer] * time_per_row(layer, rungs[0].form) for layer, rungs in pairs)
 
         def rung(layer: Layer, form: Form, first: Form) -> Rung:
-            cost = _SIZE_WEIGHT * stored_bytes(layer, form) / size
-            if self._bits == 8 and time:  # Four bits are for size alone.
-                cost += work[layer] * time_per_row(layer, form) / time
+            cost = _SIZE_WEIGHT * stored_bytes(layer, form) / size + work[layer] * time_per_row(layer, form) / (
+                time or 1
+            )
             return Rung(cost, _HOPES.get(form, 0) / _HOPES[first])
 
         return [[rung(layer, choice.form, rungs[0].form) for choice in rungs] for layer, rungs in pairs]

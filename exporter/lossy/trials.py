@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -31,7 +32,7 @@ _PROBED_SETS = 2  # One layer is tried on so many input sets, and a whole model 
 
 
 class Trials:
-    """Copies know the program's values by name, so it gives each a name of its own."""
+    """Copies know the program's values by name, so each needs a name of its own."""
 
     def __init__(self, program: Program, options: Options, inputs: Inputs, shelf: Shelf) -> None:
         self._shelf = shelf
@@ -45,7 +46,6 @@ class Trials:
 
     def start_from(self, program: Program) -> None:
         """Later edits apply to the program as it is now. They are still compared with the first."""
-        _name_apart(program)
         self._base = self._shelf.new_path(".onnx")
         for file in formats.get(program.format).plan(program, Layout(self._base.name)):
             self._shelf.write(self._shelf.folder / file.name, file.stream())
@@ -54,6 +54,7 @@ class Trials:
         if not self._is_ready:
             self._call("remember", formats.load(self._exact))
             self._is_ready = True
+        gc.collect()  # The command turns the collector off, and each copy leaves a whole graph behind.
         edit(copy := formats.load(self._base))
         outputs: list[OutputCost] = self._call("compare", copy, set_count)
         return outputs
@@ -109,7 +110,8 @@ class Trials:
         return encode(program, store).SerializeToString()
 
 
-def _name_apart(program: Program) -> None:
+def name_apart(program: Program) -> None:
+    """Sibling subgraphs may use one name for two values."""
     seen: set[str] = set()
     for block in program.blocks:
         for value in list(block.vars.values()) if block.root is program.main else ():

@@ -11,6 +11,7 @@ from onnx import TensorProto
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import ABSENT, Array, ArrayTensor, DType, Op, Program, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit.build import transpose, with_axes
+from progopt.optimizers.onnx.model.op_sets import QUANTIZATION_PAIR
 from progopt.optimizers.onnx.model.types import DTYPES, FLOAT32, code_of, is_float
 from progopt.optimizers.onnx.quantize import pairs
 from progopt.optimizers.onnx.quantize.encode import Encoded
@@ -30,8 +31,10 @@ _T = TypeVar("_T")
 
 def rewrite(program: Program, target: Target, plan: Mapping[Layer, Encoded], ranges: Mapping[Value, Range]) -> None:
     fused = (_INTEGER_PRODUCT, _BLOCK_PRODUCT) if Reads.FUSED_OPS in target.quantized else ()
-    try:  # What a target merely avoids is allowed, since the user has asked for this.
-        _rewrite(Rewriter(program, Settings(target=target._replace(avoids=frozenset()).wanting(*fused))), plan, ranges)
+    # The user has asked for this, so it may use what the target avoids, and pairs that it would lower for exactness.
+    allowed = target._replace(avoids=frozenset(), lacks=target.lacks.difference(QUANTIZATION_PAIR)).wanting(*fused)
+    try:
+        _rewrite(Rewriter(program, Settings(target=allowed)), plan, ranges)
     except Declined as refusal:
         raise UsageError(
             f"cannot quantize for the target {target.name}: {refusal}",

@@ -103,7 +103,7 @@ def telling_rows(rows: Array, count: int) -> Array:
     """At most `count` rows, evenly spread, and with them the few that set the range."""
     if len(rows) <= count:
         return rows
-    peaks = np.argsort(-np.abs(rows).max(axis=1), kind="stable")[: count // 32]
+    peaks = np.argsort(-np.abs(rows).max(axis=1), kind="stable")[: max(1, count // 32)]
     chosen: Array = rows[np.union1d(peaks, np.linspace(0, len(rows) - 1, count - len(peaks), dtype=int))]
     return chosen
 
