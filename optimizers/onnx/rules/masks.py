@@ -116,7 +116,7 @@ def _end_of(indices: Value, start: Dim, rows: int, rw: Rewriter) -> Value | None
             if limit and at_least(limit[0], 0) and not rank(run.inputs[1])
             else None
         )
-    cut = only_read_here(indices, "Slice")
+    cut = only_read_here(indices, "Slice") if rw.target.allows(Form.RESPELLED_BERT) else None
     windows, stored = (windows_of(cut), cut.inputs[0].constant) if cut and len(cut.inputs) > 2 else (None, None)
     if (
         not cut
