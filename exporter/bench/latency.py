@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from progopt.exporter.reports.text import count_text, size_text
 
-SITTINGS = 5
-_STUDENT_T = 4.604  # For 99%, two-sided, with SITTINGS - 1 degrees of freedom.
+SITTINGS = 7
+_STUDENT_T = 4.604  # For 99%, two-sided, with SITTINGS - 3 degrees of freedom.
 _LEAST_SPREAD = 0.02  # Where a model's files and buffers happen to lie moves its time this much, in every sitting.
 
 
@@ -47,9 +47,11 @@ class Latency:
     def compare(self, ratios: Sequence[float]) -> None:
         """Take one ratio from each sitting. Runs within a process share its luck, so they count as one sample."""
         assert len(ratios) == SITTINGS
-        logs = [math.log(ratio) for ratio in ratios]
-        middle = statistics.fmean(logs)
-        spread = max(_STUDENT_T * statistics.stdev(logs) / math.sqrt(SITTINGS), _LEAST_SPREAD)
+        # Yuen's interval for a trimmed mean: one disturbed sitting on either side does not widen it.
+        kept = sorted(map(math.log, ratios))[1:-1]
+        middle = statistics.fmean(kept)
+        error = statistics.stdev([kept[0], *kept, kept[-1]]) * math.sqrt(SITTINGS) / len(kept)
+        spread = max(_STUDENT_T * error, _LEAST_SPREAD)
         self.ratio, self.ratio_low, self.ratio_high = (
             round(math.exp(middle + side * spread), 4) for side in (0, -1, 1)
         )

@@ -17,7 +17,7 @@ from progopt.exporter.verify.on_target.worker import Refusal, Unavailable
 
 _WARM_UP_SECONDS = 0.03
 _TURN_SECONDS = 0.01
-_SITTING_SECONDS = 0.4
+_SITTING_SECONDS = 0.3
 _FEWEST_TURNS = 3
 
 
