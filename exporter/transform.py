@@ -65,9 +65,7 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
         if not history.has_stopped or dialect.ops_beyond(program, opset) is None:
             dialect.convert_opset(program, opset)
     optimize()
-    if lossy:
-        lossy.apply(program, target, find_kept, optimize)
-    elif options.fp16:
+    if options.fp16 and not lossy:
         from progopt.exporter.verify.ranges import ranges_on_samples
 
         dialect.convert_to_fp16(program, find_kept(program), ranges_on_samples(program, options))
@@ -75,6 +73,8 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
     lower()
     if history.stop_after is None:
         _require_runnable(program, settings.target)
+    if lossy:  # Last, since rules would fold or lower what it writes.
+        lossy.apply(program, target, find_kept, optimize)
 
 
 def _opset(program: Program, asked: int | None, target: Target) -> int | None:
