@@ -39,9 +39,11 @@ _FLAGS: list[click.Parameter] = [
     switch("Gates", "--check", "Write nothing, and fail if an export would change the model."),
     value("Gates", "--max-ops", "N", "Fail on more ops."),
     value("Gates", "--max-size", "50MB", "Fail on larger files."),
+    value("Gates", "--max-latency", "RATIO", "Fail if the result's time over the source's is more, beyond noise."),
     values("Gates", "--forbid-op", "OP", "Fail if the result has this op type."),
     value("Gates", "--baseline", "FILE", "Fail on a regression from this JSON report.", type=PATH),
     *flags.REPORTS,
+    switch("Reports", "--bench", "Time the source and the result in the target's runtime."),
     switch("Reports", "--profile", "Print time and hits for each stage and rule."),
     value("Other", "--config", "FILE", "Options from TOML. Default: progopt.toml or [tool.progopt].", type=PATH),
 ]

@@ -42,8 +42,8 @@ def _print(report: Report, *, as_json: bool) -> None:
     try:
         if as_json:
             terminal.print_text(report.to_json())
-        elif report.before and report.after and isinstance(report.error, RejectedError | None):
-            terminal.print_lines(_lines(report, report.before, report.after))
+        elif (report.latency or (report.before and report.after)) and isinstance(report.error, RejectedError | None):
+            terminal.print_lines(_lines(report))
     except WriteError as error:
         if not (report.written or report.error):  # Otherwise the exit code has more to tell than this.
             raise
@@ -51,10 +51,10 @@ def _print(report: Report, *, as_json: bool) -> None:
     terminal.print_warnings(report.warnings)
 
 
-def _lines(report: Report, before: Summary, after: Summary) -> list[Line]:
+def _lines(report: Report) -> list[Line]:
     lines: list[Line] = [[(path, "bold"), (f"  {kind}", "")] for path, kind in outline.subjects(report)]
-    if report.command != "verify":
-        lines += [[], *_op_diff(before, after)]
+    if report.before and report.after and report.command not in ("verify", "bench"):
+        lines += [[], *_op_diff(report.before, report.after)]
     facts = [((fact.label, _STYLES[fact.tone]), fact.lines) for fact in outline.facts(report)]
     lines += [[], *terminal.labelled(facts)]
     return lines + (_profile(report) if report.options.get("profile") else [])

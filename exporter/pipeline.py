@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +29,7 @@ from progopt.optimizers.driver import History
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
 from progopt.optimizers.targets import FEWEST_OPS
+from progopt.optimizers.targets.requirements import layout_for
 
 _OUR_FAULT = "This is a bug in progopt; please report it."
 _SKIP_ADVICE = "To export without that rule, add: --skip {}"
@@ -47,8 +48,8 @@ def export(run: Run, given: Mapping[str, object], config: Path | None) -> None:
     with run.recording(given, config, run.report.source) as options, ExitStack() as stack:
         baseline = gates.read_baseline(options.baseline) if options.baseline else None
         run.report.target = options.target or (baseline.target if baseline else targets.PORTABLE.name)
-        targets.find(run.report.target)
-        run.options = replace(options, target=run.report.target)
+        external_data = layout_for(targets.find(run.report.target), options.external_data)
+        run.options = replace(options, target=run.report.target, external_data=external_data)
         if options.is_lossy or options.calibrate:
             from progopt.exporter.lossy.conversion import Conversion
 
@@ -92,6 +93,10 @@ def _export(run: Run, baseline: Baseline | None) -> None:
             run.options = replace(run.options, skip=(*run.options.skip, faulty))
             result = _for_the_gates(run, _reread(run), target.layout, baseline)
         report.warnings += [_skip_warning(run, rule) for rule in report.skipped_rules]
+        if options.bench or options.max_latency is not None:
+            from progopt.exporter.bench.stage import time_export
+
+            time_export(run, verifier or stack.enter_context(run.verifier()), target.source_files[0], draft)
         _apply_gates(run, report.after, baseline)
         with run.stage("commit"):
             run.sources.end()
@@ -191,16 +196,23 @@ def _verify(
     """Raises unless the draft may be written, or a built-in rule is at fault. Then it returns that rule."""
     source = target.source_files[0]
 
-    def build(stop_after: int) -> Path:
+    def build(stop_after: int | None = None, without: Sequence[str] = ()) -> Path:
         program = _reread(run)
-        transform(program, run.options, History(stop_after))
+        options = replace(run.options, skip=(*run.options.skip, *without))
+        transform(program, options, History(stop_after, lowers_after_stop=bool(run.failed_trial)))
         return staging.write(formats.get(program.format).plan(program, target.layout))
 
     verification = run.verify(verifier, draft)
     refuse_if_broken(run.report)
     if verification.status == "failed":
         with run.stage("blame"):
-            rule = verification.blamed_rule = blame(verifier, build, history.edits)
+            if trial := run.failed_trial:
+                from progopt.exporter.verify.on_target.stage import blame_on_target
+
+                verification.blamed_rule = blame_on_target(trial, build, history.edits, source, verification.reason)
+            else:
+                verification.blamed_rule = blame(verifier, build, history.edits)
+        rule = verification.blamed_rule
         may_skip = rule not in run.options.passes and len(run.report.skipped_rules) < _MOST_SKIPPED_RULES
         if may_skip and _is_built_in(rule):
             return rule

@@ -20,12 +20,15 @@ from progopt.exporter.reports.report import Report
 from progopt.exporter.reports.summary import Summary, summarize_stored
 from progopt.exporter.reports.watcher import Watcher
 from progopt.exporter.verify import RuntimeCrash, Verification, Verifier
+from progopt.exporter.verify.verdict import RuntimeCheck
+from progopt.optimizers import targets
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
 from progopt.optimizers.ir.files import SourceWatch
 
 if TYPE_CHECKING:
     from progopt.exporter.lossy.conversion import Conversion
+    from progopt.exporter.verify.on_target.trial import Trial
 
 
 def _early(options: Mapping[str, object]) -> dict[str, object]:
@@ -42,6 +45,7 @@ class Run:
         self.report_files = ReportFiles()
         self.sources = SourceWatch()
         self.is_output_positional = False
+        self.failed_trial: Trial | None = None  # Set if the last result failed only in its target's runtime.
 
     @contextmanager
     def recording(self, given: Mapping[str, object], config: Path | None, *models: str) -> Iterator[Options]:
@@ -96,6 +100,10 @@ class Run:
             self.report.stages[name] = self.report.stages.get(name, 0.0) + perf_counter() - began
 
     @property
+    def target(self) -> targets.Target:
+        return targets.find(self.options.target)
+
+    @property
     def wants_hashes(self) -> bool:
         return self.options.json or bool(self.options.report)
 
@@ -126,8 +134,26 @@ class Run:
             except RuntimeCrash as crash:
                 self.report.verification = Verification("unavailable", reason=crash.message)
                 raise UnverifiedError(crash.message, *crash.hints) from crash
+            self._verify_on_target(verification, verifier, result)
         self.sources.check()  # Or the verdict is about two different sources.
         self.report.verification = verification
         if self.report.cost and verification.outputs:
             self.report.cost.outputs = verification.outputs
         return verification
+
+    def _verify_on_target(self, verification: Verification, verifier: Verifier, result: Path) -> None:
+        target, self.failed_trial = self.target, None
+        if verification.runtime:
+            verification.runtimes = [RuntimeCheck(verification.runtime.lower(), verification.status)]
+        if target.runtime and verification.status == "passed":
+            from progopt.exporter.verify.on_target import catalog, stage
+            from progopt.exporter.verify.on_target.trial import Trial
+
+            trial = Trial(catalog.RUNTIMES[target.runtime], verifier.feeds(), self.options)
+            is_required = bool(self.options.verify) or self.report.command == "verify"
+            stage.confirm(verification, trial, result, is_required=is_required)
+            self.failed_trial = trial if verification.runtimes[-1].status == "failed" else None
+        if target.device:
+            basis = f"; the ops follow {target.table}" if target.table else ""
+            reason = f"{target.device} itself was not run{basis}"
+            verification.runtimes.append(RuntimeCheck(target.name, "skipped", reason))

@@ -14,6 +14,7 @@ from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import FEWEST_OPS, PORTABLE, Form, Target
 from progopt.optimizers.targets.onnxruntime import ONNXRUNTIME
+from progopt.optimizers.targets.requirements import free_inputs, require_fixed_sizes, require_format
 
 if TYPE_CHECKING:
     from progopt.exporter.lossy.conversion import Conversion
@@ -56,6 +57,7 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
     driver.normalize(program, steps, settings, history)
     if options.dim or options.input_shape:
         dialect.pin(program, options.dim, options.input_shape)
+    require_fixed_sizes(program, settings.target)
     for step in extra:
         driver.run_once(program, step, settings._replace(target=FEWEST_OPS), history)
     if (opset := _opset(program, opset, settings.target)) is not None:
@@ -101,23 +103,14 @@ def _require_runnable(program: Program, target: Target) -> None:
         f"the target {target.name} cannot run these ops, so nothing was written: {listed}",
         f"One of them is {gaps[0].ops[0].label}.",
         "Cut them off with --inputs or --outputs, or choose another target.",
-        "Fixed sizes (--input-shape) let more ops fold or be rewritten." if _has_free_sizes(program) else "",
+        "Fixed sizes (--input-shape) let more ops fold or be rewritten." if free_inputs(program) else "",
     )
-
-
-def _has_free_sizes(program: Program) -> bool:
-    shapes = (value.shape for _, value in program.dialect.inputs(program))
-    return any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes)
 
 
 def _target_of_rules(program: Program, options: Options) -> Target:
     """The target, with what other options ask of the rules."""
     target = targets.find(options.target)
-    if program.dialect.name != "onnx" and target not in (PORTABLE, FEWEST_OPS):
-        raise UsageError(
-            f"--target {target.name} cannot be used on this model ({program.dialect.describe(program)})",
-            "It is for ONNX models. Leave out --target, or convert the model first.",
-        )
+    require_format(program, target)
     avoids = frozenset[str]() if options.only else target.avoids  # A rule that is named does run.
     if options.opset is not None and target in (PORTABLE, FEWEST_OPS, ONNXRUNTIME):  # It asks for that opset's ops.
         avoids = frozenset(form for form in avoids if isinstance(form, Form))

@@ -40,12 +40,14 @@ class Options:
     check: bool = False
     max_ops: int | None = None
     max_size: int | None = None  # In bytes.
+    max_latency: float | None = None  # The result's time over the source's.
     forbid_op: Sequence[str] = ()
     baseline: Path | None = None
 
     output: str | None = None  # Text, because a trailing slash names a folder.
     report: Sequence[Path] = ()
     json: bool = False
+    bench: bool = False
     profile: bool = False
 
     @property

@@ -50,6 +50,12 @@ def _precision(value: object) -> str:
     return name
 
 
+def _ratio(value: object) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text := str(value).strip().lower().removesuffix("x")) or not float(text):
+        raise ValueError("Give the most that the new time may be over the old, such as 1.05 for 5% slower.")
+    return float(text)
+
+
 def _byte_count(value: object) -> int:
     if not (match := _SIZE.fullmatch(str(value).strip().replace("_", ""))):
         raise ValueError("Give a size such as 50MB, 1.5GB, 200MiB or a number of bytes.")
@@ -148,7 +154,7 @@ def _shape(value: object) -> tuple[int, ...]:
 
 PARSERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["verify", "normalize_only", "keep_output_names", "keep_stack_traces"], _switch),
-    **dict.fromkeys(["fp16", "external_data", "check", "json", "profile"], _switch),
+    **dict.fromkeys(["fp16", "external_data", "check", "json", "bench", "profile"], _switch),
     **dict.fromkeys(["skip", "only", "passes", "forbid_op"], _names),
     **dict.fromkeys(["inputs", "outputs", "keep_float"], _name_parts),
     **dict.fromkeys(["sample", "calibrate", "report", "custom_ops"], _paths),
@@ -159,6 +165,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "input_shape": lambda value: _named(value, _split_shapes, _shape),
     "target": _target,
     "quantize": _precision,
+    "max_latency": _ratio,
     "max_size": _byte_count,
     "baseline": _path,
     "output": _path_text,
@@ -191,4 +198,6 @@ def parse_options(given: Mapping[str, object], defaults: Mapping[str, Any]) -> O
     options = Options(**values)
     if options.normalize_only and options.only:
         raise UsageError("--normalize-only and --only exclude each other", "Leave out one of them.")
+    if options.check and options.max_latency is not None:
+        raise UsageError("--check writes no result that --max-latency could time", "Leave out one of them.")
     return options

@@ -11,6 +11,7 @@ from progopt.exporter.reports.text import change_text, count_text, percent_text,
 if TYPE_CHECKING:
     from progopt.exporter.reports.report import Report
     from progopt.exporter.reports.summary import Summary
+    from progopt.exporter.verify.verdict import RuntimeCheck
     from progopt.optimizers.ir import Note
 
 Tone = Literal["", "good", "warning", "bad"]
@@ -80,6 +81,8 @@ def verdict(report: Report) -> tuple[str, Tone]:
         return f"lossy, with an error of {report.cost.error_l2:.2g}", "warning"
     if report.verification.status == "passed":
         return "verified", "good"
+    if report.command == "bench":
+        return "timed", ""
     if report.written:
         return "written, not verified", "warning"
     return ("check passed", "good") if report.gates else ("compared", "")
@@ -90,12 +93,14 @@ def facts(report: Report) -> list[Fact]:
     found = _note_facts(report.notes)
     if report.target not in (None, "portable"):
         found.append(Fact("Target", [str(report.target)]))
-    if report.before and report.after:
+    if report.before and report.after and report.command != "bench":
         changes = report.interface_changes
         found.append(Fact("Interface", changes or ["unchanged"], "warning" if changes else ""))
         if report.command != "diff" and not report.options.get("check"):
             found.append(_verification_fact(report))
         found += _cost_facts(report)
+    if report.latency and (lines := report.latency.lines()):
+        found.append(Fact("Latency", lines, "warning" if report.latency.reason else ""))
     if passed := [f"{gate.name}: {gate.message}" for gate in report.gates if gate.passed]:
         found.append(Fact("Gates met", passed, "good"))
     if report.written:
@@ -109,9 +114,11 @@ def _verification_fact(report: Report) -> Fact:
     verification = report.verification
     if verification.status == "passed":
         sizes = [_clipped(f"with {inputs}") for inputs in dict.fromkeys(verification.input_sets) if inputs]
-        lines = [verification.summary(), *sizes[:_INPUT_SETS], *verification.caveats]
-        is_lossy = report.cost or report.options.get("max_error") is not None
-        return Fact("Compared", lines) if is_lossy else Fact("Verified", lines, "good")
+        others = verification.runtimes[1:]
+        lines = [verification.summary(), *sizes[:_INPUT_SETS], *map(_runtime_line, others), *verification.caveats]
+        if report.cost or report.options.get("max_error") is not None:
+            return Fact("Compared", lines)
+        return Fact("Verified", lines, "warning" if any(each.status == "unavailable" for each in others) else "good")
     if verification.status == "failed":
         return Fact("Verification", [f"failed in {verification.runtime}"], "bad")
     return Fact("Verification", [f"not verified: {verification.summary()}"], "warning")
@@ -124,6 +131,12 @@ def _cost_facts(report: Report) -> list[Fact]:
     outputs = report.verification.outputs
     is_telling = report.command == "verify" or report.options.get("fp16")
     return [Fact("Outputs", wording.output_lines(outputs))] if outputs and is_telling else []
+
+
+def _runtime_line(check: RuntimeCheck) -> str:
+    if check.status == "passed":
+        return f"also in {check.name} {check.version}; largest error {check.largest_error or 0:.2g}"
+    return check.reason if check.status == "skipped" else f"but not in the target: {check.reason}"
 
 
 def _clipped(listing: str) -> str:

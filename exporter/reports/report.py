@@ -15,6 +15,7 @@ from progopt.exporter.reports.summary import Summary, interface_changes
 from progopt.exporter.verify import Verification
 
 if TYPE_CHECKING:
+    from progopt.exporter.bench.latency import Latency
     from progopt.optimizers.errors import ProgoptError
     from progopt.optimizers.ir import Note
 
@@ -44,6 +45,7 @@ class Report:
     skipped_rules: list[str] = field(default_factory=list)  # Left out because they failed verification.
     verification: Verification = field(default_factory=lambda: Verification("skipped", reason="the run ended early"))
     cost: Cost | None = None  # Of a lossy export.
+    latency: Latency | None = None
     gates: list[Gate] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
     stages: dict[str, float] = field(default_factory=dict)  # Seconds.
@@ -86,6 +88,7 @@ class Report:
             "skipped_rules": self.skipped_rules,
             "verification": _finite(asdict(self.verification)),
             "lossy": self.cost and _finite(asdict(self.cost) | {"error_l2": self.cost.error_l2}),
+            "latency": self.latency and asdict(self.latency),
             "gates": [asdict(gate) for gate in self.gates],
             "options": dict(self.options),
             "versions": _versions(),

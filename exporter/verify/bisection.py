@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Protocol
 
-from progopt.exporter.verify.verifier import REPAIR_STEP, Verifier
+from progopt.exporter.verify.verdict import Verification
+from progopt.exporter.verify.verifier import REPAIR_STEP
 from progopt.optimizers.errors import ProgoptError
 
 
-def blame(verifier: Verifier, build: Callable[[int], Path], edits: Sequence[str]) -> str | None:
+class Checks(Protocol):
+    def check(self, result: Path) -> Verification: ...
+
+
+def blame(verifier: Checks, build: Callable[[int], Path], edits: Sequence[str]) -> str | None:
     """The first rule whose edits change the outputs, given that the result with all `edits` fails.
 
     `build(n)` writes the result with only the first n edits. None means that it fails without any of them.

@@ -32,8 +32,10 @@ class Target(NamedTuple):
     opsets: range = range(1 << 31)  # A model outside of these is converted to the nearest.
     falls_back: bool = False  # What it lacks runs elsewhere, so that is a warning and no error.
     needs_fixed_sizes: bool = False
-    table: str = ""  # The source and version of `ops`. Such a target is not run itself.
+    reads_external_data: bool = True
     quantized: Reads = Reads.STANDARD  # The forms that --quantize may write.
+    table: str = ""  # The source and version of `ops`.
+    device: str = ""  # What the target stands for, if progopt cannot run that.
 
     def allows(self, form: str) -> bool:
         if form in self.avoids or form in self.lacks:
