@@ -11,63 +11,37 @@ from progopt.optimizers.ir import Array, Op, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
+from progopt.optimizers.onnx.match.norms import (
+    DISTRIBUTED_LAYER_NORM,
+    GAIN,
+    LAYER_NORM,
+    RMS_NORM,
+    averaged_axes,
+    square,
+)
 from progopt.optimizers.onnx.match.ops import (
     Abs,
     Cast,
     Log,
     Norm,
-    Pow,
-    Reciprocal,
     ReduceSum,
     Sqrt,
     Transpose,
     X,
-    Y,
 )
-from progopt.optimizers.onnx.model.operands import perm_of, rank, reduced_axes
+from progopt.optimizers.onnx.model.operands import perm_of, reduced_axes
 from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, same_dtype
-from progopt.optimizers.pattern import Constant, Number, Ops, Pattern
+from progopt.optimizers.pattern import Constant, Number, Ops
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("norms", "onnx", Phase.FUSE)
 
 
-Mean = Ops("ReduceMean", "GlobalAveragePool")
-MEAN = Mean(X, ...).shared.named("mean")
-CENTERED = (X - MEAN).shared.named("centering")
-GAIN = Constant("gain")
-
-
-def _square(x: Pattern) -> Pattern:
-    return x * x | Pow(x, 2)
-
-
-def _radicand(x: Pattern) -> Pattern:
-    variance = Mean(_square(x).shared, ...).named("variance")
-    return variance + Number("epsilon") | variance
-
-
-def _inverse_spread(x: Pattern) -> Pattern:
-    inverse = Reciprocal(Sqrt(_radicand(x))) | 1 / Sqrt(_radicand(x)) | Pow(_radicand(x), -0.5)
-    return inverse | inverse.shared * GAIN
-
-
-def _normalized(x: Pattern) -> Pattern:
-    return x / Sqrt(_radicand(x)) | x * _inverse_spread(x)
-
-
-def _averaged_axes(mean: Op) -> tuple[int, ...] | None:
-    """The axes of a mean that keeps the rank."""
-    if not mean.attrs.get("keepdims", 1):
-        return None
-    return reduced_axes(mean) if mean.kind == "ReduceMean" else tuple(range(2, rank(mean.output) or 0))
-
-
 def _norm(rw: Rewriter, x: Value, mean: Op | None, variance: Op, epsilon: float, gain: Value | None) -> Value | None:
     """The norm, with a gain of ones for `absorb_norm_gain` to fill, and its axes moved last if they are not."""
-    axes = _averaged_axes(variance)
-    if not axes or (mean and _averaged_axes(mean) != axes) or epsilon < 0 or not same_dtype(x.dtype, FLOAT32):
+    axes = averaged_axes(variance)
+    if not axes or (mean and averaged_axes(mean) != axes) or epsilon < 0 or not same_dtype(x.dtype, FLOAT32):
         return None
     shape = static(x.dims[axis] for axis in axes) if x.dims else None
     if not x.dims or not shape or 0 in shape:
@@ -84,7 +58,7 @@ def _norm(rw: Rewriter, x: Value, mean: Op | None, variance: Op, epsilon: float,
     return rw.op("Mul", result, gain) if gain else result
 
 
-@family.rewrite(_normalized(CENTERED), makes="LayerNormalization", exact=False)
+@family.rewrite(LAYER_NORM, makes="LayerNormalization", exact=False)
 def fuse_layer_norm(
     rw: Rewriter, x: Value, mean: Op, variance: Op, epsilon: float = 0.0, gain: Value | None = None
 ) -> Value | None:
@@ -92,10 +66,7 @@ def fuse_layer_norm(
     return _norm(rw, x, mean, variance, epsilon, gain)
 
 
-FACTOR = _inverse_spread(CENTERED).shared.where(lambda factor: len(factor.uses) == 2).named("factor")
-
-
-@family.rewrite(X * FACTOR + (Y - MEAN * FACTOR), makes="LayerNormalization", exact=False)
+@family.rewrite(DISTRIBUTED_LAYER_NORM, makes="LayerNormalization", exact=False)
 def fuse_distributed_layer_norm(
     rw: Rewriter, x: Value, y: Value, mean: Op, variance: Op, epsilon: float = 0.0, gain: Value | None = None
 ) -> Value | None:
@@ -104,7 +75,7 @@ def fuse_distributed_layer_norm(
     return result and rw.op("Add", result, y)
 
 
-@family.rewrite(_normalized(X), makes="RMSNormalization", exact=False)
+@family.rewrite(RMS_NORM, makes="RMSNormalization", exact=False)
 def fuse_rms_norm(
     rw: Rewriter, x: Value, variance: Op, epsilon: float = 0.0, gain: Value | None = None
 ) -> Value | None:
@@ -165,7 +136,7 @@ def _reduce_like(rw: Rewriter, op_type: str, x: Value, like: Op) -> Value | None
     return build.with_axes(rw, op_type, x, axes, keepdims=like.attrs.get("keepdims", 1))
 
 
-@family.rewrite(ReduceSum((Abs(X) | _square(X)).named("term"), ...), exact=False)
+@family.rewrite(ReduceSum((Abs(X) | square(X)).named("term"), ...), exact=False)
 def fuse_summed_terms(rw: Rewriter, op: Op, term: Op, x: Value) -> Value | None:
     """ReduceSum(x * x) -> ReduceSumSquare(x), and ReduceSum(Abs(x)) -> ReduceL1(x)"""
     return _reduce_like(rw, "ReduceL1" if term.kind == "Abs" else "ReduceSumSquare", x, op)
