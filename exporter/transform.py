@@ -14,6 +14,7 @@ from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import FEWEST_OPS, PORTABLE, Form, Target
 from progopt.optimizers.targets.onnxruntime import ONNXRUNTIME
+from progopt.optimizers.targets.portable import RECENT_OPS
 from progopt.optimizers.targets.requirements import free_inputs, require_fixed_sizes, require_format
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ def _target_of_rules(program: Program, options: Options) -> Target:
     require_format(program, target)
     avoids = frozenset[str]() if options.only else target.avoids  # A rule that is named does run.
     if options.opset is not None and target in (PORTABLE, FEWEST_OPS, ONNXRUNTIME):  # It asks for that opset's ops.
-        avoids = frozenset(form for form in avoids if isinstance(form, Form))
+        avoids -= RECENT_OPS
         target = target.wanting(Form.FUSED_ATTENTION)
     return target._replace(avoids=avoids.union(options.avoid_op))
 

@@ -5,9 +5,12 @@ import enum
 
 class Form(enum.StrEnum):
     FUSED_ATTENTION = "an Attention op in place of MatMul, Softmax and MatMul"  # onnxruntime refuses empty inputs.
+    # onnxruntime's int4 quantizer skips it, and ncnn misreads one whose rows were a batch of sequences.
+    GEMM_FOR_MATMUL = "a Gemm in place of a MatMul"
     BOOL_TABLE = "a constant of truth values"  # OpenCV 4 refuses it.
     MULTI_AXIS_UNSQUEEZE = "an Unsqueeze of several axes"  # OpenCV 4 refuses it.
-    UNSQUEEZE_FOR_RESHAPE = "an Unsqueeze where a Reshape would do"  # Core ML's neural networks lack it.
+    # Core ML's neural networks have only one of the two, so either way its partitions can multiply.
+    SWAPPED_VIEW = "an Unsqueeze in place of a Reshape, or the reverse"
     GATHER_FOR_SLICE = "a Gather in place of a Slice"  # Core ML's programs lack it.
     GATHERED_HEADS = "a Gather that repeats heads"  # ncnn computes it wrongly.
     WIDE_BIAS = "a MatMul plus a constant that is no row"  # OpenCV 5 computes it wrongly.
@@ -16,7 +19,7 @@ class Form(enum.StrEnum):
     RESPELLED_ROTATION = "a rotary embedding without its Slices and Neg"  # OpenVINO no longer fuses it.
     RESPELLED_RMS_NORM = "an RMS norm without its reciprocal and gain"  # onnxruntime's optimizer no longer fuses it.
     RESPELLED_BERT = "BERT's attention or embedding in another spelling"  # The same.
-    TRANSPOSED_WEIGHT = "a MatMul with the Transpose of a weight"  # onnxruntime's quantizers skip it.
+    TRANSPOSED_WEIGHT = "a MatMul with the Transpose of a weight"  # onnxruntime's int8 quantizer skips it.
     SHARED_QUANTIZATION = "one scale or zero point for several quantizers"  # OpenVINO fuses fewer of them.
 
 

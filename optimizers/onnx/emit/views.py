@@ -31,7 +31,7 @@ def view(rw: Rewriter, x: Value, dims: Dims | None) -> Value | None:
         return None
     if x.dims is not None:
         if (axes := extra_ones(dims, x.dims)) is not None:
-            prefers_reshape = axes and not rw.target.allows(Form.UNSQUEEZE_FOR_RESHAPE)
+            prefers_reshape = axes and not rw.target.allows(Form.SWAPPED_VIEW)
             return (reshape(rw, x, dims) if prefers_reshape else None) or build.unsqueeze(rw, x, axes)
         if (axes := extra_ones(x.dims, dims)) is not None:
             return build.squeeze(rw, x, axes)

@@ -18,6 +18,7 @@ from progopt.optimizers.onnx.model.op_sets import REDUCTIONS, VIEWS
 from progopt.optimizers.onnx.model.operands import axes_of, made_by, only_read_here, rank
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("restructure", "onnx", Phase.FLATTEN)
 
@@ -25,7 +26,7 @@ _MOST_VIEW_READERS = 4
 _SIZE_OPS = 2  # What it takes to read the leading sizes at run time.
 
 
-@family.whole_pass(makes="Gemm", exact=False)
+@family.whole_pass(makes=("Gemm", Form.GEMM_FOR_MATMUL), exact=False)
 def flatten_residual_stream(rw: Rewriter) -> int:
     """Keep [B, S, C] as [B * S, C] through ops on the last axis, where the Gemms save more than the Reshapes cost."""
     flattened = 0

@@ -16,7 +16,8 @@ from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import made_by, only_read_here, perm_of, rank
 from progopt.optimizers.pattern import Constant, Ops
 from progopt.optimizers.registry import Family, Phase
-from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.rewriter import Declined, Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("matrices", "onnx", Phase.FOLD)
 
@@ -26,6 +27,8 @@ def _is_matrix_product(op: Op) -> bool:
 
 
 def _in_place_of(product: Op, op_type: str, operands: list[Value], attrs: dict[str, Any], rw: Rewriter) -> Value:
+    if (product.kind, op_type) == ("MatMul", "Gemm") and not rw.target.allows(Form.GEMM_FOR_MATMUL):
+        raise Declined(Form.GEMM_FOR_MATMUL)
     result = rw.op(op_type, *operands, **attrs)
     result.writers[0].name = product.name
     return result

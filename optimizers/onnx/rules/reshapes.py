@@ -28,6 +28,7 @@ from progopt.optimizers.onnx.model.types import is_float, is_plain_number
 from progopt.optimizers.pattern import Constant, Ops
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("layout", "onnx")
 
@@ -58,6 +59,8 @@ def merge_reshapes(op: Op, rw: Rewriter) -> Value | None:
     x = inner.inputs[0]
     if dims is not None and x.dims == dims:
         return x
+    if op.kind == inner.kind == "Unsqueeze" and not rw.target.allows(Form.SWAPPED_VIEW):
+        return None
     if len(middle.uses) > 4 or not all(user.kind in VIEWS or user is op for user in middle.users):
         return None
     return views.view(rw, x, dims) or (rw.rebuild(op, x, op.inputs[1]) if _has_portable_target(op, x) else None)

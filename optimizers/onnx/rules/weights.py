@@ -7,14 +7,19 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Tensor, Value
 from progopt.optimizers.ir.dialect import is_visible
+from progopt.optimizers.ir.dims import static
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.model.operands import rank
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("weights", "onnx")
 
 _WORTH_AN_OP_BYTES = 1 << 15
 _COMPARED_BYTES = 8 << 20
 _MOST_CANDIDATES = 4
+_EMPTY_RESHAPE_OPSET = 14  # Before it, Reshape cannot give back a batch of empty sequences.
 
 
 def is_tied_transpose(op: Op) -> bool:
@@ -25,9 +30,9 @@ def is_tied_transpose(op: Op) -> bool:
     return weight is not None and weight.nbytes >= _WORTH_AN_OP_BYTES
 
 
-@family.whole_pass(makes="Transpose", exact=False)
+@family.whole_pass(exact=False)
 def share_transposed_weights(rw: Rewriter) -> int:
-    """W and a stored copy of its transpose -> W and Transpose(W)"""
+    """W and a stored copy of its transpose -> W and Transpose(W), or a Gemm that transposes it"""
     alike: dict[Hashable, list[Value]] = defaultdict(list)
     for block in rw.program.blocks:
         for value in block.vars.values():
@@ -60,13 +65,39 @@ def _tie(copy: Value, original: Value, rw: Rewriter) -> bool:
         return False
     if not all(is_visible(original, user.block) for user in copy.users):
         return False
+    as_gemm = not rw.target.allows(Form.TRANSPOSED_WEIGHT)
+    if as_gemm and not all(_can_be_gemm(user, copy, rw) for user in copy.users):
+        return False
     if not _is_transpose(stored, weight):
         return False
     if original.producer:  # A Constant op, which must now come before the copy's readers too.
         rw.move_to_front(original.producer)
     for user, index in list(copy.uses):
-        rw.set_input(user, index, rw.op("Transpose", original, perm=(1, 0)))
+        if as_gemm:
+            rw.replace(user.output, _product_with_transpose(user, original, rw))
+        else:
+            rw.set_input(user, index, rw.op("Transpose", original, perm=(1, 0)))
     return True
+
+
+def _can_be_gemm(product: Op, weight: Value, rw: Rewriter) -> bool:
+    if product.inputs.count(weight) > 1 or product.inputs[1] is not weight or not rw.can_make("Gemm", weight.dtype):
+        return False
+    return product.kind == "Gemm" or (build.opset(rw) >= _EMPTY_RESHAPE_OPSET and rank(product.inputs[0]) is not None)
+
+
+def _product_with_transpose(product: Op, original: Value, rw: Rewriter) -> Value:
+    """As a Gemm, for which onnxruntime's int8 quantizer makes the transposed copy again."""
+    x, dims = product.inputs[0], product.output.dims
+    if product.kind == "Gemm":
+        return rw.rebuild(product, x, original, *product.inputs[2:], transB=int(not product.attrs.get("transB")))
+    if rank(x) == 2:
+        return rw.op("Gemm", x, original, transB=1)
+    columns, depth = static(original.dims) or ()
+    rows = rw.op("Gemm", rw.op("Reshape", x, rw.ints([-1, depth])), original, transB=1)
+    lead = rw.op("Slice", rw.op("Shape", x), rw.ints([0]), rw.ints([-1]))
+    target = rw.op("Concat", lead, rw.ints([columns]), axis=0)
+    return views.reshape(rw, rows, dims) or rw.op("Reshape", rows, target, allowzero=1)
 
 
 def _is_transpose(first: Tensor, second: Tensor) -> bool:
