@@ -81,11 +81,11 @@ def diff(old: Model, new: Model, **options: Any) -> Report:
 
 
 @public
-def inspect(model: Model, *, program: bool = False, json: bool = False) -> Inspection:
+def inspect(model: Model, *, program: bool = False, json: bool = False, **options: Any) -> Inspection:
     """Do what `progopt inspect` does."""
     with Workspace() as workspace:
         path = workspace.model("model", model)
-        return workspace.relabelled(inspect_model(path, with_program=program, with_hashes=json))
+        return workspace.relabelled(inspect_model(path, with_program=program, with_hashes=json, **options))
 
 
 def _export(run: Run, options: dict[str, Any], config: StrPath | None) -> None:

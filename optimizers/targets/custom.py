@@ -16,7 +16,7 @@ _OLDEST_OPSET = 7
 def read_target(path: Path, bases: Mapping[str, Target]) -> Target:
     """Only onnxruntime checks its results: the device is not the base's runtime."""
     settings = _Settings(path)
-    name = settings.get("base", str, "the name of a target") or "portable"
+    name = (settings.get("base", str, "the name of a target") or "portable").strip().lower().replace("_", "-")
     if name not in bases:
         raise UsageError(f"unknown base '{name}' in {path}", suggest(name, bases))
     base = bases[name]
@@ -35,6 +35,7 @@ def read_target(path: Path, bases: Mapping[str, Target]) -> Target:
         runtime="",
         device="the device",
         table=path.name,
+        avoids=base.avoids - present,
         lacks=(base.lacks - present) | (removed or frozenset()),
         ops=None if ops is None else ops | present,
         dtypes=dtypes,
