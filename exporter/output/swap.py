@@ -32,13 +32,16 @@ def locked(folder: Path, *, wait: bool = True) -> AbstractContextManager[bool]:
 
 
 def remove_tree(folder: Path) -> None:
+    """On Windows, read-only files resist, and on some of its file systems so do those that this process has open."""
+    inodes = set()
+    for path in () if system.CAN_REPLACE_OPEN_FILES else folder.rglob("*"):
+        with suppress(OSError):
+            if not path.is_symlink():
+                inodes.add(path.stat().st_ino)
+                path.chmod(0o700)
     shutil.rmtree(folder, ignore_errors=True)
-    if not system.CAN_REPLACE_OPEN_FILES and folder.exists():  # Open and read-only files have held it up.
-        SourceFile.close_all()
-        for path in folder.rglob("*"):
-            with suppress(OSError):
-                if not path.is_symlink():
-                    path.chmod(0o700)
+    if inodes and folder.exists():
+        SourceFile.close_files(inodes)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import stat
+import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -76,22 +77,32 @@ class SourceWatch:
 class SourceFile:
     """A file that stays open, so that its data outlives an export onto its own path."""
 
-    _open: OrderedDict[int, weakref.finalize[[int], SourceFile]] = OrderedDict()  # noqa: RUF012
+    _open: OrderedDict[int, weakref.ref[SourceFile]] = OrderedDict()  # noqa: RUF012 - by descriptor.
+    _open_lock = threading.Lock()
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._absolute = path.absolute()
-        self._identity: Stamp | None = None
+        self._identity: Stamp = ()
+        self._in_use = threading.RLock()  # Another thread must not close the descriptor during a read.
         if (opened := _opened.get(None)) is not None:
             opened.setdefault(path, _stamp(path))
-        self._reopen()
-        self.size = os.fstat(self._descriptor).st_size
+        with self._in_use:
+            self._reopen()
+            self.size = os.fstat(self._descriptor).st_size
 
     @classmethod
-    def close_all(cls) -> None:
-        """Each opens again when it is next read."""
-        while cls._open:
-            cls._open.popitem()[1]()
+    def close_files(cls, inodes: Collection[int]) -> None:
+        """For a system on which a file's name stays while it is open."""
+        with cls._open_lock:
+            for reference in cls._open.values():
+                if (file := reference()) and file._identity and file._identity[0] in inodes:
+                    file._close_if_idle()
+
+    def _close_if_idle(self) -> None:
+        if self._in_use.acquire(blocking=False):
+            self._close()
+            self._in_use.release()
 
     def _reopen(self) -> None:
         try:
@@ -99,10 +110,13 @@ class SourceFile:
         except OSError as error:
             problem = f"cannot read {self.path}: {error.strerror}"
             raise shortage(error) or ModelError(problem, "Check the path and its permissions.") from error
-        self._close = self._open[self._descriptor] = weakref.finalize(self, os.close, self._descriptor)
-        self._open.move_to_end(self._descriptor)
-        if len(self._open) > _MOST_OPEN_FILES:  # Some models have a file for each weight.
-            self._open.popitem(last=False)[1]()
+        self._close = weakref.finalize(self, os.close, self._descriptor)
+        with self._open_lock:
+            self._open[self._descriptor] = weakref.ref(self)
+            self._open.move_to_end(self._descriptor)
+            # Some models have a file for each weight.
+            if len(self._open) > _MOST_OPEN_FILES and (oldest := self._open.popitem(last=False)[1]()):
+                oldest._close_if_idle()
         status = os.fstat(self._descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise ModelError(f"cannot read {self.path}: it is not a regular file", "Save the data to a file first.")
@@ -111,22 +125,24 @@ class SourceFile:
 
     def check_unchanged(self) -> None:
         """What was read so far is of one version of the file."""
-        if self._close.alive and _identity(os.fstat(self._descriptor)) != self._identity:
-            self._close()
-            raise _changed(self.path)
+        with self._in_use:
+            if self._close.alive and _identity(os.fstat(self._descriptor)) != self._identity:
+                self._close()
+                raise _changed(self.path)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        if not self._close.alive:
-            self._reopen()
-        while len(buffer):
-            try:
-                count = system.read_at(self._descriptor, offset, buffer)
-            except OSError as error:
-                raise ModelError(f"cannot read {self.path}: {error.strerror}") from error
-            if not count:
-                raise _changed(self.path)
-            offset += count
-            buffer = buffer[count:]
+        with self._in_use:
+            if not self._close.alive:
+                self._reopen()
+            while len(buffer):
+                try:
+                    count = system.read_at(self._descriptor, offset, buffer)
+                except OSError as error:
+                    raise ModelError(f"cannot read {self.path}: {error.strerror}") from error
+                if not count:
+                    raise _changed(self.path)
+                offset += count
+                buffer = buffer[count:]
 
     def read(self, offset: int, length: int) -> bytes:
         buffer = bytearray(length)
@@ -145,14 +161,16 @@ class SourceFile:
     def copy_to(self, target: BinaryIO, offset: int, length: int) -> Iterator[int]:
         """Write a range to a file, and yield the size of each step. As in `cp`, the kernel does it where it can."""
         end = offset + length
-        if length >= PIECE_BYTES and self._close.alive:
+        if length >= PIECE_BYTES:
             target.flush()
-            while count := system.copy_in_kernel(
-                self._descriptor, offset, min(end - offset, _COPY_BYTES), target.fileno()
-            ):
+            while count := self._copy_in_kernel(target, offset, min(end - offset, _COPY_BYTES)):
                 offset += count
                 yield count
         yield from map(target.write, self.stream(offset, end - offset))
+
+    def _copy_in_kernel(self, target: BinaryIO, offset: int, length: int) -> int:
+        with self._in_use:
+            return system.copy_in_kernel(self._descriptor, offset, length, target.fileno()) if self._close.alive else 0
 
 
 class FileTensor(FlatTensor):
