@@ -9,6 +9,7 @@ import click
 
 from progopt import __version__
 from progopt.cli import flags, process
+from progopt.cli.bench import bench
 from progopt.cli.completion import completion
 from progopt.cli.diff import diff
 from progopt.cli.export import export
@@ -16,6 +17,7 @@ from progopt.cli.inspect import inspect
 from progopt.cli.peers import refuse_unknown_command, usage_error
 from progopt.cli.refusal import refuse
 from progopt.cli.rules import rules
+from progopt.cli.targets import targets
 from progopt.cli.verify import verify
 
 _EXIT_CODES = """\b
@@ -71,7 +73,7 @@ class _Commands(flags.Command, click.Group):
 @click.group(
     "progopt",
     cls=_Commands,
-    commands=[export, inspect, diff, verify, rules, completion],
+    commands=[export, inspect, diff, verify, bench, targets, rules, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=_EXIT_CODES,
 )
