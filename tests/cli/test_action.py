@@ -110,3 +110,9 @@ def test_the_gitlab_release_uploads_every_file():
     uploads = subprocess.check_output(job, env=env | {"STATUS": "0"}, text=True).split()
     assert sorted(uploads) == sorted(f"/projects/7/packages/generic/model/v1/{name}" for name in names)
     assert subprocess.call(job, env=env | {"STATUS": "22"}) == 1
+
+
+def test_a_target():
+    write_model(WASTEFUL, "my model.onnx")
+    assert run_step(target="fewest-ops", args="--no-verify")[0].returncode == 0
+    assert read_report("reports/report.json")["target"] == "fewest-ops"
