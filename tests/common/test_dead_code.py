@@ -1,8 +1,8 @@
 import pytest
 
 import progopt
-from tests.onnx.harness import KEEPS, check_rule, load, optimize, parse
-from tests.onnx.variants import Row, table
+from tests.onnx.harness import KEEPS, load, optimize, parse
+from tests.onnx.tables import Row, table
 
 BRANCHES = "If(c) <then_branch = a () => (float[] p) { p = Abs(d) }, else_branch = b () => (float[] q) { q = Neg(d) }>"
 
@@ -19,8 +19,8 @@ REMOVE_DEAD_OPS_ROWS = {
 
 
 @table(REMOVE_DEAD_OPS, REMOVE_DEAD_OPS_ROWS)
-def test_remove_dead_ops(model, expected):
-    check_rule("remove-dead-ops", model, expected)
+def test_remove_dead_ops(row):
+    row.check("remove-dead-ops")
 
 
 def test_an_unknown_op_may_have_effects():
@@ -40,8 +40,8 @@ REMOVE_UNUSED_VARS_ROWS = {
 
 
 @table(REMOVE_UNUSED_VARS, REMOVE_UNUSED_VARS_ROWS)
-def test_remove_unused_vars(model, expected):
-    check_rule("remove-unused-vars", model, expected)
+def test_remove_unused_vars(row):
+    row.check("remove-unused-vars")
 
 
 @pytest.mark.parametrize("keep", [["kept"], "kept"])

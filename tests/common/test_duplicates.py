@@ -2,7 +2,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from tests.onnx.harness import KEEPS, check_rule, parse
-from tests.onnx.variants import Row, table
+from tests.onnx.tables import Row, table
 
 SHARE_EQUAL_WEIGHTS = """
 g (float[N,2] x) => (float[] y) <float[2] a = {0, 2}, float[2] b = {0, 2}> {
@@ -29,8 +29,8 @@ SHARE_EQUAL_WEIGHTS_ROWS = {
 
 
 @table(SHARE_EQUAL_WEIGHTS, SHARE_EQUAL_WEIGHTS_ROWS)
-def test_share_equal_weights(model, expected):
-    check_rule("share-equal-weights", model, expected)
+def test_share_equal_weights(row):
+    row.check("share-equal-weights")
 
 
 def test_large_weights_that_begin_alike_are_compared_in_full():
@@ -79,8 +79,8 @@ SHARE_EQUAL_OPS_ROWS = {
 
 
 @table(SHARE_EQUAL_OPS, SHARE_EQUAL_OPS_ROWS)
-def test_share_equal_ops(model, expected):
-    check_rule("share-equal-ops", model, expected)
+def test_share_equal_ops(row):
+    row.check("share-equal-ops")
 
 
 def test_ops_of_two_branches_are_not_shared():

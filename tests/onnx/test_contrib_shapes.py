@@ -7,7 +7,7 @@ import pytest
 
 from tests.onnx.harness import feeds, load, parse
 from tests.onnx.inferred import assert_inferred_as_run
-from tests.onnx.rules.tables import model_text
+from tests.onnx.tables import model_text
 from tests.onnx.test_shapes import shown
 
 X, BYTES, IMAGE = "float[N,M,8] x", "uint8[N,M,8] x", "uint8[N,2,M,4] x"

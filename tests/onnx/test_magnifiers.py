@@ -1,7 +1,7 @@
 import pytest
 
 from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.rules.tables import model_text
+from tests.onnx.tables import model_text
 
 LAYER = "p = MatMul(x, w)  f = Mul(p, two)"
 CASES = {

@@ -11,14 +11,13 @@ from tests.onnx.harness import (
     KEEPS,
     assert_same_outputs,
     assert_valid,
-    check_rule,
     load,
     op_types,
     optimize,
     parse,
     serialize,
 )
-from tests.onnx.variants import Row, table
+from tests.onnx.tables import Row, table
 
 
 def normalized(model, **settings):
@@ -50,8 +49,8 @@ DROP_FETCH_SHIMS_ROWS = {
 
 
 @table(DROP_FETCH_SHIMS, DROP_FETCH_SHIMS_ROWS)
-def test_drop_fetch_shims(model, expected):
-    check_rule("drop-fetch-shims", model, expected)
+def test_drop_fetch_shims(row):
+    row.check("drop-fetch-shims")
 
 
 DROP_SHIMS_THROUGH_FLOATS = """
@@ -70,8 +69,8 @@ DROP_SHIMS_THROUGH_FLOATS_ROWS = {
 
 
 @table(DROP_SHIMS_THROUGH_FLOATS, DROP_SHIMS_THROUGH_FLOATS_ROWS)
-def test_drop_shims_through_floats(model, expected):
-    check_rule("drop-fetch-shims", model, expected)
+def test_drop_shims_through_floats(row):
+    row.check("drop-fetch-shims")
 
 
 @pytest.mark.parametrize(

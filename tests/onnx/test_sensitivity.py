@@ -1,5 +1,5 @@
-from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.variants import Row, table
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Row, table
 
 FUNCTION = """
 <domain: "local", opset_import: ["" : 17]>
@@ -32,5 +32,5 @@ ROUNDING_STAYS_BEFORE_STEPS_ROWS = {
 
 
 @table(ROUNDING_STAYS_BEFORE_STEPS, ROUNDING_STAYS_BEFORE_STEPS_ROWS)
-def test_rounding_stays_before_steps(model, expected):
-    check_rule("merge-affine-ops", model, expected)
+def test_rounding_stays_before_steps(row):
+    row.check("merge-affine-ops")

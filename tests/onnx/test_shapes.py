@@ -6,7 +6,7 @@ from progopt.optimizers.ir.dims import atoms_of
 from progopt.optimizers.onnx.facts.shapes.control import taken_branch
 from tests.onnx.harness import load, parse
 from tests.onnx.inferred import assert_inferred_as_run
-from tests.onnx.rules.tables import model_text
+from tests.onnx.tables import model_text
 
 X, IMAGE = "float[N,M,4] x", "float[N,2,M] x"
 FILTER = "float[3,2,3] w = {...}"

@@ -11,7 +11,7 @@ import pytest
 from progopt.optimizers.onnx.facts.shapes.fallback import TRUSTED_SHAPES
 from tests.onnx.harness import assert_same_outputs, load, op_types, optimize, parse, session
 from tests.onnx.inferred import assert_claim
-from tests.onnx.rules.tables import model_text
+from tests.onnx.tables import model_text
 
 SIZES = (0, 1, 2, 4, 67)
 MOST_TRIES = 400

@@ -1,5 +1,5 @@
-from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.variants import Row, table
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Row, table
 
 FOLD_BATCH_NORM = """
 g (float[N,4,5] x) => (float[] y) <
@@ -43,8 +43,8 @@ FOLD_BATCH_NORM_ROWS = {
 
 
 @table(FOLD_BATCH_NORM, FOLD_BATCH_NORM_ROWS)
-def test_fold_batch_norm(model, expected):
-    check_rule("fold-batch-norm", model, expected)
+def test_fold_batch_norm(row):
+    row.check("fold-batch-norm")
 
 
 FOLD_INTO_LAYER_BEFORE = """
@@ -82,8 +82,8 @@ FOLD_INTO_LAYER_BEFORE_ROWS = {
 
 
 @table(FOLD_INTO_LAYER_BEFORE, FOLD_INTO_LAYER_BEFORE_ROWS)
-def test_fold_into_layer_before(model, expected):
-    check_rule("fold-into-layer-before", model, expected)
+def test_fold_into_layer_before(row):
+    row.check("fold-into-layer-before")
 
 
 FOLD_INTO_OLD_BATCH_NORM = """
@@ -99,8 +99,8 @@ FOLD_INTO_OLD_BATCH_NORM_ROWS = {
 
 
 @table(FOLD_INTO_OLD_BATCH_NORM, FOLD_INTO_OLD_BATCH_NORM_ROWS)
-def test_fold_into_old_batch_norm(model, expected):
-    check_rule("fold-into-layer-before", model, expected)
+def test_fold_into_old_batch_norm(row):
+    row.check("fold-into-layer-before")
 
 
 MERGE_AFFINE_OPS = """
@@ -133,5 +133,5 @@ MERGE_AFFINE_OPS_ROWS = {
 
 
 @table(MERGE_AFFINE_OPS, MERGE_AFFINE_OPS_ROWS)
-def test_merge_affine_ops(model, expected):
-    check_rule("merge-affine-ops", model, expected)
+def test_merge_affine_ops(row):
+    row.check("merge-affine-ops")

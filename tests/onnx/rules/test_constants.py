@@ -1,7 +1,7 @@
 import pytest
 
-from tests.onnx.harness import KEEPS, assert_same_outputs, assert_valid, check_rule, op_types, optimize, parse
-from tests.onnx.variants import Row, table
+from tests.onnx.harness import KEEPS, assert_same_outputs, assert_valid, op_types, optimize, parse
+from tests.onnx.tables import Row, table
 
 FOLD_CONSTANTS = "g (float[N,1] x) => (float[] y) <float[40] a = {...}, float b = {2}> { t = Mul(a, b)  y = Add(x, t) }"
 FOLD_CONSTANTS_ROWS = {
@@ -26,8 +26,8 @@ FOLD_CONSTANTS_ROWS = {
 
 
 @table(FOLD_CONSTANTS, FOLD_CONSTANTS_ROWS)
-def test_fold_constants(model, expected):
-    check_rule("fold-constants", model, expected)
+def test_fold_constants(row):
+    row.check("fold-constants")
 
 
 FOLD_CONSTANT_GROUPS = """
@@ -50,8 +50,8 @@ FOLD_CONSTANT_GROUPS_ROWS = {
 
 
 @table(FOLD_CONSTANT_GROUPS, FOLD_CONSTANT_GROUPS_ROWS)
-def test_fold_constant_groups(model, expected):
-    check_rule("fold-constant-groups", model, expected)
+def test_fold_constant_groups(row):
+    row.check("fold-constant-groups")
 
 
 WHOLE = {
@@ -66,7 +66,7 @@ WHOLE = {
 @pytest.mark.parametrize(("text", "nodes"), WHOLE.values(), ids=list(WHOLE))
 @pytest.mark.parametrize(("opset", "ir_version"), [(9, 3), (17, 10)])
 def test_a_model_that_folds_away_is_not_empty(text, nodes, opset, ir_version):
-    source = Row("", opset=opset, ir_version=ir_version).model(text)
+    source = Row("", opset=opset, ir_version=ir_version, base=text).model()
     result, _ = optimize(source)
     assert [node.op_type for node in result.graph.node] == nodes
     assert_valid(result)

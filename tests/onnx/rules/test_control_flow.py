@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS, assert_same_outputs, check_rule, optimize, parse
-from tests.onnx.variants import Row, table
+from tests.onnx.tables import Row, table
 
 INLINE_DECIDED_IF = """
 g (float[N,3] x) => (float[] y, float[] z) <bool c = {1}> {
@@ -21,8 +21,8 @@ INLINE_DECIDED_IF_ROWS = {
 
 
 @table(INLINE_DECIDED_IF, INLINE_DECIDED_IF_ROWS)
-def test_inline_decided_if(model, expected):
-    check_rule("inline-decided-if", model, expected)
+def test_inline_decided_if(row):
+    row.check("inline-decided-if")
 
 
 def test_an_inlined_name_does_not_clash_with_another_branch():
@@ -62,8 +62,8 @@ SWAP_IF_BRANCHES_ROWS = {
 
 
 @table(SWAP_IF_BRANCHES, SWAP_IF_BRANCHES_ROWS)
-def test_swap_if_branches(model, expected):
-    check_rule("swap-if-branches", model, expected)
+def test_swap_if_branches(row):
+    row.check("swap-if-branches")
 
 
 INLINE_ONLY_VIABLE_BRANCH = """
@@ -84,8 +84,8 @@ INLINE_ONLY_VIABLE_BRANCH_ROWS = {
 
 
 @table(INLINE_ONLY_VIABLE_BRANCH, INLINE_ONLY_VIABLE_BRANCH_ROWS)
-def test_inline_only_viable_branch(model, expected):
-    check_rule("inline-only-viable-branch", model, expected)
+def test_inline_only_viable_branch(row):
+    row.check("inline-only-viable-branch")
 
 
 def test_trying_a_branch_does_not_fit_a_function_to_it():
@@ -110,5 +110,5 @@ DROP_UNREAD_IF_RESULTS_ROWS = {
 
 
 @table(INLINE_DECIDED_IF, DROP_UNREAD_IF_RESULTS_ROWS)
-def test_drop_unread_if_results(model, expected):
-    check_rule("drop-unread-if-results", model, expected)
+def test_drop_unread_if_results(row):
+    row.check("drop-unread-if-results")

@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.variants import Row, table
+from tests.onnx.tables import Row, table
 
 
 def stream(layers=6):
@@ -49,8 +49,8 @@ ROWS = {
 
 
 @table(stream(), ROWS)
-def test_flatten_residual_stream(model, expected):
-    check_rule("flatten-residual-stream", model, expected)
+def test_flatten_residual_stream(row):
+    row.check("flatten-residual-stream")
 
 
 def test_a_short_stream_saves_less_than_its_reshapes_cost():

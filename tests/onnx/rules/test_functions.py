@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS, assert_same_outputs, check_rule, op_types, optimize, parse
-from tests.onnx.variants import Row, table
+from tests.onnx.tables import Row, table
 
 INLINE_FUNCTIONS = """
 g (float[N,3] x) => (float[] y) { t = Neg(x)  y = local.f<slope = 0.5>(t) }
@@ -40,8 +40,8 @@ INLINE_FUNCTIONS_ROWS = {
 
 
 @table(INLINE_FUNCTIONS, INLINE_FUNCTIONS_ROWS)
-def test_inline_functions(model, expected):
-    check_rule("inline-functions", model, expected)
+def test_inline_functions(row):
+    row.check("inline-functions")
 
 
 INLINE_NESTED_CALLS = """
@@ -63,12 +63,12 @@ INLINE_NESTED_CALLS_ROWS = {
 
 
 @table(INLINE_NESTED_CALLS, INLINE_NESTED_CALLS_ROWS)
-def test_inline_nested_calls(model, expected):
-    check_rule("inline-functions", model, expected)
+def test_inline_nested_calls(row):
+    row.check("inline-functions")
 
 
 def test_an_absent_attribute_still_gets_the_inner_default():
-    model = Row("", {"<a = 0.5>": "", "inner <b>": "inner <b: float = 0.25>"}).model(INLINE_NESTED_CALLS)
+    model = Row("", {"<a = 0.5>": "", "inner <b>": "inner <b: float = 0.25>"}, base=INLINE_NESTED_CALLS).model()
     result, _ = optimize(model, "inline-functions")
     assert [attribute.f for node in result.graph.node for attribute in node.attribute] == [0.25]
 
@@ -102,12 +102,16 @@ def test_a_function_that_stays_is_not_fitted_to_the_call_that_was_inlined_last()
 
 
 def test_inlined_ops_stay_exact_before_a_quantizer():
-    source = Row("", quantized=True).model("""g (float[2,S,4] x, float[4,4] w) => (float[] y) { y = local.f(x, w) }
+    source = Row(
+        "",
+        quantized=True,
+        base="""g (float[2,S,4] x, float[4,4] w) => (float[] y) { y = local.f(x, w) }
     <domain: "local", opset_import: ["" : 17]>
     f (x, w) => (y) {
         flat = Constant<value_ints = [-1, 4]>()  back = Constant<value_ints = [2, -1, 4]>()
         m = Reshape(x, flat)  p = Gemm(m, w)  y = Reshape(p, back)
-    }""")
+    }""",
+    ).model()
     result, _ = optimize(source)
     assert not result.functions
     assert "Gemm" in op_types(result)

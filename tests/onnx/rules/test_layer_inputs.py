@@ -1,5 +1,5 @@
-from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.variants import Row, table
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Row, table
 
 FOLD_INTO_LAYER_AFTER = """
 g (float[N,4,4] x) => (float[] y) <float[2,4,3] w = {...}, float[2] b = {...}, float[4,1] c = {...}> {
@@ -35,8 +35,8 @@ FOLD_INTO_LAYER_AFTER_ROWS = {
 
 
 @table(FOLD_INTO_LAYER_AFTER, FOLD_INTO_LAYER_AFTER_ROWS)
-def test_fold_into_layer_after(model, expected):
-    check_rule("fold-into-layer-after", model, expected)
+def test_fold_into_layer_after(row):
+    row.check("fold-into-layer-after")
 
 
 FOLD_INTO_SEVERAL_PRODUCTS = """
@@ -68,8 +68,8 @@ FOLD_INTO_SEVERAL_PRODUCTS_ROWS = {
 
 
 @table(FOLD_INTO_SEVERAL_PRODUCTS, FOLD_INTO_SEVERAL_PRODUCTS_ROWS)
-def test_fold_into_several_products(model, expected):
-    check_rule("fold-into-layer-after", model, expected)
+def test_fold_into_several_products(row):
+    row.check("fold-into-layer-after")
 
 
 FOLD_SCALE_PAST_SHIFT = """
@@ -89,5 +89,5 @@ FOLD_SCALE_PAST_SHIFT_ROWS = {
 
 
 @table(FOLD_SCALE_PAST_SHIFT, FOLD_SCALE_PAST_SHIFT_ROWS)
-def test_fold_scale_past_shift(model, expected):
-    check_rule("fold-scale-past-shift", model, expected)
+def test_fold_scale_past_shift(row):
+    row.check("fold-scale-past-shift")

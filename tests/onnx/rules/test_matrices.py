@@ -1,5 +1,5 @@
-from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.variants import Row, table
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Row, table
 
 FUSE_GEMM = "g (float[N,K] a, float[K,3] b, float[3] c) => (float[] y) { t = MatMul(a, b)  y = Add(t, c) }"
 FUSE_GEMM_ROWS = {
@@ -21,8 +21,8 @@ FUSE_GEMM_ROWS = {
 
 
 @table(FUSE_GEMM, FUSE_GEMM_ROWS)
-def test_fuse_gemm(model, expected):
-    check_rule("fuse-gemm", model, expected)
+def test_fuse_gemm(row):
+    row.check("fuse-gemm")
 
 
 FOLD_TRANSPOSE_INTO_GEMM = "g (float[N,3] a, float[M,3] b) => (float[] y) { t = Transpose(b)  y = MatMul(a, t) }"
@@ -38,8 +38,8 @@ FOLD_TRANSPOSE_INTO_GEMM_ROWS = {
 
 
 @table(FOLD_TRANSPOSE_INTO_GEMM, FOLD_TRANSPOSE_INTO_GEMM_ROWS)
-def test_fold_transpose_into_gemm(model, expected):
-    check_rule("fold-transpose-into-gemm", model, expected)
+def test_fold_transpose_into_gemm(row):
+    row.check("fold-transpose-into-gemm")
 
 
 UNFLATTEN_GEMM = """
@@ -66,8 +66,8 @@ UNFLATTEN_GEMM_ROWS = {
 
 
 @table(UNFLATTEN_GEMM, UNFLATTEN_GEMM_ROWS)
-def test_unflatten_gemm(model, expected):
-    check_rule("unflatten-gemm", model, expected)
+def test_unflatten_gemm(row):
+    row.check("unflatten-gemm")
 
 
 GEMM_BEFORE_BATCH_NORM = """
@@ -85,5 +85,5 @@ GEMM_BEFORE_BATCH_NORM_ROWS = {
 
 
 @table(GEMM_BEFORE_BATCH_NORM, GEMM_BEFORE_BATCH_NORM_ROWS)
-def test_gemm_before_batch_norm(model, expected):
-    check_rule("gemm-before-batch-norm", model, expected)
+def test_gemm_before_batch_norm(row):
+    row.check("gemm-before-batch-norm")

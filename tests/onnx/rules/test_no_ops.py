@@ -1,5 +1,5 @@
-from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.variants import Row, table
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Row, table
 
 DROP_IDENTITY = "g (float[N,3] x) => (float[] y) { t = Relu(x)  y = Identity(t) }"
 DROP_IDENTITY_ROWS = {
@@ -13,8 +13,8 @@ DROP_IDENTITY_ROWS = {
 
 
 @table(DROP_IDENTITY, DROP_IDENTITY_ROWS)
-def test_drop_identity(model, expected):
-    check_rule("drop-identity", model, expected)
+def test_drop_identity(row):
+    row.check("drop-identity")
 
 
 DROP_DROPOUT = (
@@ -30,8 +30,8 @@ DROP_DROPOUT_ROWS = {
 
 
 @table(DROP_DROPOUT, DROP_DROPOUT_ROWS)
-def test_drop_dropout(model, expected):
-    check_rule("drop-dropout", model, expected)
+def test_drop_dropout(row):
+    row.check("drop-dropout")
 
 
 DROP_NEUTRAL_OPERAND = "g (float[N,3] x) => (float[] y) <float c = {1}> { t = Mul(x, c)  y = Relu(t) }"
@@ -57,8 +57,8 @@ DROP_NEUTRAL_OPERAND_ROWS = {
 
 
 @table(DROP_NEUTRAL_OPERAND, DROP_NEUTRAL_OPERAND_ROWS)
-def test_drop_neutral_operand(model, expected):
-    check_rule("drop-neutral-operand", model, expected)
+def test_drop_neutral_operand(row):
+    row.check("drop-neutral-operand")
 
 
 DROP_SINGLE_OPERAND = "g (float[N,3] x) => (float[] y) { t = Sum(x)  y = Relu(t) }"
@@ -73,8 +73,8 @@ DROP_SINGLE_OPERAND_ROWS = {
 
 
 @table(DROP_SINGLE_OPERAND, DROP_SINGLE_OPERAND_ROWS)
-def test_drop_single_operand(model, expected):
-    check_rule("drop-single-operand", model, expected)
+def test_drop_single_operand(row):
+    row.check("drop-single-operand")
 
 
 DROP_SAME_TYPE_CAST = "g (float[N] x, float[2] z) => (float[] y) { t = Cast<to = 1>(x)  y = Relu(t) }"
@@ -86,8 +86,8 @@ DROP_SAME_TYPE_CAST_ROWS = {
 
 
 @table(DROP_SAME_TYPE_CAST, DROP_SAME_TYPE_CAST_ROWS)
-def test_drop_same_type_cast(model, expected):
-    check_rule("drop-same-type-cast", model, expected)
+def test_drop_same_type_cast(row):
+    row.check("drop-same-type-cast")
 
 
 NAME_CAST_TYPE = "g (double[N] x, float[2] z) => (float[] y) { y = CastLike(x, z) }"
@@ -98,8 +98,8 @@ NAME_CAST_TYPE_ROWS = {
 
 
 @table(NAME_CAST_TYPE, NAME_CAST_TYPE_ROWS)
-def test_name_cast_type(model, expected):
-    check_rule("name-cast-type", model, expected)
+def test_name_cast_type(row):
+    row.check("name-cast-type")
 
 
 MERGE_CASTS = "g (int32[N] x) => (float[] y) { t = Cast<to = 7>(x)  y = Cast<to = 1>(t) }"
@@ -117,8 +117,8 @@ MERGE_CASTS_ROWS = {
 
 
 @table(MERGE_CASTS, MERGE_CASTS_ROWS)
-def test_merge_casts(model, expected):
-    check_rule("merge-casts", model, expected)
+def test_merge_casts(row):
+    row.check("merge-casts")
 
 
 DROP_DOUBLE_NEGATION = "g (float[N] x) => (float[] y) { a = Neg(x)  b = Neg(a)  y = Abs(b) }"
@@ -131,8 +131,8 @@ DROP_DOUBLE_NEGATION_ROWS = {
 
 
 @table(DROP_DOUBLE_NEGATION, DROP_DOUBLE_NEGATION_ROWS)
-def test_drop_double_negation(model, expected):
-    check_rule("drop-double-negation", model, expected)
+def test_drop_double_negation(row):
+    row.check("drop-double-negation")
 
 
 DROP_REPEATED_OP = "g (float[N] x) => (float[] y) { t = Floor(x)  y = Floor(t) }"
@@ -146,8 +146,8 @@ DROP_REPEATED_OP_ROWS = {
 
 
 @table(DROP_REPEATED_OP, DROP_REPEATED_OP_ROWS)
-def test_drop_repeated_op(model, expected):
-    check_rule("drop-repeated-op", model, expected)
+def test_drop_repeated_op(row):
+    row.check("drop-repeated-op")
 
 
 DROP_REPEATED_MASK = """
@@ -166,8 +166,8 @@ DROP_REPEATED_MASK_ROWS = {
 
 
 @table(DROP_REPEATED_MASK, DROP_REPEATED_MASK_ROWS)
-def test_drop_repeated_mask(model, expected):
-    check_rule("drop-repeated-mask", model, expected)
+def test_drop_repeated_mask(row):
+    row.check("drop-repeated-mask")
 
 
 DROP_DECIDED_WHERE = "g (float[N,3] a, float[3] b) => (float[] y) <bool[1] c = {1}> { t = Where(c, a, b)  y = Neg(t) }"
@@ -182,8 +182,8 @@ DROP_DECIDED_WHERE_ROWS = {
 
 
 @table(DROP_DECIDED_WHERE, DROP_DECIDED_WHERE_ROWS)
-def test_drop_decided_where(model, expected):
-    check_rule("drop-decided-where", model, expected)
+def test_drop_decided_where(row):
+    row.check("drop-decided-where")
 
 
 SWAP_WHERE_BRANCHES = "g (bool[N] c, float[N] a, float[N] b) => (float[] y) { n = Not(c)  y = Where(n, a, b) }"
@@ -194,8 +194,8 @@ SWAP_WHERE_BRANCHES_ROWS = {
 
 
 @table(SWAP_WHERE_BRANCHES, SWAP_WHERE_BRANCHES_ROWS)
-def test_swap_where_branches(model, expected):
-    check_rule("swap-where-branches", model, expected)
+def test_swap_where_branches(row):
+    row.check("swap-where-branches")
 
 
 ABSORB_NEGATION = "g (float[N,3] x, float[3] z) => (float[] y) { t = Neg(z)  y = Add(x, t) }"
@@ -209,8 +209,8 @@ ABSORB_NEGATION_ROWS = {
 
 
 @table(ABSORB_NEGATION, ABSORB_NEGATION_ROWS)
-def test_absorb_negation(model, expected):
-    check_rule("absorb-negation", model, expected)
+def test_absorb_negation(row):
+    row.check("absorb-negation")
 
 
 MERGE_CLIPS = """
@@ -235,8 +235,8 @@ MERGE_CLIPS_ROWS = {
 
 
 @table(MERGE_CLIPS, MERGE_CLIPS_ROWS)
-def test_merge_clips(model, expected):
-    check_rule("merge-clips", model, expected)
+def test_merge_clips(row):
+    row.check("merge-clips")
 
 
 DROP_UNREAD_RESULTS = """
@@ -256,5 +256,5 @@ DROP_UNREAD_RESULTS_ROWS = {
 
 
 @table(DROP_UNREAD_RESULTS, DROP_UNREAD_RESULTS_ROWS)
-def test_drop_unread_results(model, expected):
-    check_rule("drop-unread-results", model, expected)
+def test_drop_unread_results(row):
+    row.check("drop-unread-results")

@@ -1,41 +1,51 @@
-import pytest
-
 from tests.onnx.harness import KEEPS
-from tests.onnx.rules.tables import check_row, rows
+from tests.onnx.tables import Graph, Row, table
 
 X, W = "float[N,2,5] x", "float[2,2,3] w = {...}"
 POOL = "AveragePool<kernel_shape=[3]"
 RING = "p = Pad(x, [0, 0, 1, 0, 0, 2])"
 
-CASES = {
-    "fold-pad-into-conv": {
-        "zeros": ("Conv", X, W, f"{RING}  y = Conv<pads=[1,0]>(p, w)"),
-        "valid": ("Conv", X, W, f'{RING}  y = Conv<auto_pad="VALID">(p, w)'),
-        "attributes": ("Conv", X, W, "p = Pad<pads=[0,0,1,0,0,1]>(x)  y = Conv(p, w)", 9),
-        "axes": ("Conv", X, W, "p = Pad(x, [1, 2], , [-1])  y = Conv(p, w)", 18),
-        "same": (KEEPS, X, W, f'{RING}  y = Conv<auto_pad="SAME_UPPER">(p, w)'),
-        "another value": (KEEPS, X, f"{W}, float v = {{1}}", "p = Pad(x, [0, 0, 1, 0, 0, 1], v)  y = Conv(p, w)"),
-        "reflect": (KEEPS, X, W, 'p = Pad<mode="reflect">(x, [0, 0, 1, 0, 0, 1])  y = Conv(p, w)'),
-        "crop": (KEEPS, X, W, "p = Pad(x, [0, 0, -1, 0, 0, 1])  y = Conv(p, w)"),
-        "channels": (KEEPS, "float[N,1,5] x", W, "p = Pad(x, [0, 1, 0, 0, 0, 0])  y = Conv(p, w)"),
-        "another reader": (KEEPS, X, W, f"{RING}  y = Conv(p, w)  y2 = Relu(p)"),
-    },
-    "fold-pad-into-average-pool": {
-        "zeros": ("AveragePool", X, "", f"{RING}  y = AveragePool<kernel_shape=[3]>(p)"),
-        "own pads that count": ("AveragePool", X, "", f"{RING}  y = {POOL},pads=[1,0],count_include_pad=1>(p)"),
-        "own pads that do not": (KEEPS, X, "", f"{RING}  y = {POOL},pads=[1,0]>(p)"),
-        "rounds up": (KEEPS, X, "", f"{RING}  y = {POOL},strides=[2],ceil_mode=1>(p)"),
-        "as wide as the window": (KEEPS, X, "", f"{RING}  y = AveragePool<kernel_shape=[2]>(p)"),
-        "the image may be empty": (KEEPS, "float[N,2,M] x", "", f"{RING}  y = {POOL}>(p)"),
-    },
-    "merge-pads": {
-        "zeros": ("Pad", X, "", f"{RING}  y = Pad(p, [0, 1, 1, 0, 0, 0])"),
-        "crop first": (KEEPS, X, "", "p = Pad(x, [0, 0, -1, 0, 0, 0])  y = Pad(p, [0, 0, 1, 0, 0, 0])"),
-        "edge": (KEEPS, X, "", f'{RING}  y = Pad<mode="edge">(p, [0, 0, 1, 0, 0, 0])'),
-    },
+FOLD_PAD_INTO_CONV_ROWS = {
+    "zeros": Row("Conv", f"{RING}  y = Conv<pads=[1,0]>(p, w)"),
+    "valid": Row("Conv", f'{RING}  y = Conv<auto_pad="VALID">(p, w)'),
+    "attributes": Row("Conv", "p = Pad<pads=[0,0,1,0,0,1]>(x)  y = Conv(p, w)", opset=9),
+    "axes": Row("Conv", "p = Pad(x, [1, 2], , [-1])  y = Conv(p, w)", opset=18),
+    "same": Row(KEEPS, f'{RING}  y = Conv<auto_pad="SAME_UPPER">(p, w)'),
+    "another value": Row(KEEPS, "p = Pad(x, [0, 0, 1, 0, 0, 1], v)  y = Conv(p, w)", constants=f"{W}, float v = {{1}}"),
+    "reflect": Row(KEEPS, 'p = Pad<mode="reflect">(x, [0, 0, 1, 0, 0, 1])  y = Conv(p, w)'),
+    "crop": Row(KEEPS, "p = Pad(x, [0, 0, -1, 0, 0, 1])  y = Conv(p, w)"),
+    "channels": Row(KEEPS, "p = Pad(x, [0, 1, 0, 0, 0, 0])  y = Conv(p, w)", inputs="float[N,1,5] x"),
+    "another reader": Row(KEEPS, f"{RING}  y = Conv(p, w)  y2 = Relu(p)"),
 }
 
 
-@pytest.mark.parametrize(("rule", "case"), rows(CASES))
-def test_rule(rule, case):
-    check_row(rule, case)
+@table(Graph(X, W), FOLD_PAD_INTO_CONV_ROWS)
+def test_fold_pad_into_conv(row):
+    row.check("fold-pad-into-conv")
+
+
+FOLD_PAD_INTO_AVERAGE_POOL_ROWS = {
+    "zeros": Row("AveragePool", f"{RING}  y = AveragePool<kernel_shape=[3]>(p)"),
+    "own pads that count": Row("AveragePool", f"{RING}  y = {POOL},pads=[1,0],count_include_pad=1>(p)"),
+    "own pads that do not": Row(KEEPS, f"{RING}  y = {POOL},pads=[1,0]>(p)"),
+    "rounds up": Row(KEEPS, f"{RING}  y = {POOL},strides=[2],ceil_mode=1>(p)"),
+    "as wide as the window": Row(KEEPS, f"{RING}  y = AveragePool<kernel_shape=[2]>(p)"),
+    "the image may be empty": Row(KEEPS, f"{RING}  y = {POOL}>(p)", inputs="float[N,2,M] x"),
+}
+
+
+@table(Graph(X), FOLD_PAD_INTO_AVERAGE_POOL_ROWS)
+def test_fold_pad_into_average_pool(row):
+    row.check("fold-pad-into-average-pool")
+
+
+MERGE_PADS_ROWS = {
+    "zeros": Row("Pad", f"{RING}  y = Pad(p, [0, 1, 1, 0, 0, 0])"),
+    "crop first": Row(KEEPS, "p = Pad(x, [0, 0, -1, 0, 0, 0])  y = Pad(p, [0, 0, 1, 0, 0, 0])"),
+    "edge": Row(KEEPS, f'{RING}  y = Pad<mode="edge">(p, [0, 0, 1, 0, 0, 0])'),
+}
+
+
+@table(Graph(X), MERGE_PADS_ROWS)
+def test_merge_pads(row):
+    row.check("merge-pads")

@@ -1,7 +1,5 @@
-import pytest
-
 from tests.onnx.harness import KEEPS
-from tests.onnx.rules.tables import check_row, rows
+from tests.onnx.tables import Graph, Row, table
 
 X, COLUMN = "float[N,3,4] x", "float[N,1] x"
 WIDE = "float[N,1] x, float[N,4] z"
@@ -9,86 +7,132 @@ TALL, FILTER = "float[N,2,3,1] x", "float[3,2,1,1] w = {...}"
 SQUEEZED = "c = Conv(x, w)  t = Squeeze(c, [3])"
 SWAP = "s = Shape(x)  t = Gather(s, [1, 0])"
 
-CASES = {
-    "drop-same-shape": {
-        "reshape": ("Relu", X, "", "t = Reshape(x, [0, 3, 4])  y = Relu(t)"),
-        "expand": ("Relu", X, "", "t = Expand(x, [1, 3, 1])  y = Relu(t)"),
-        "tile": ("Relu", X, "", "t = Tile(x, [1, 1, 1])  y = Relu(t)"),
-        "slice": ("Relu", X, "", "t = Slice(x, [0], [END], [0])  y = Relu(t)"),
-        "pad": ("Relu", X, "", "t = Pad(x, [0, 0, 0, 0, 0, 0])  y = Relu(t)"),
-        "other shape": (KEEPS, X, "", "t = Reshape(x, [0, 4, 3])  y = Relu(t)"),
-        "swapped dynamic dims": (KEEPS, "float[N,M] x", "", f"{SWAP}  r = Reshape(x, t)  y = Relu(r)"),
-        "reversed": (KEEPS, X, "", "t = Slice(x, [-1], [-END], [1], [-1])  y = Relu(t)"),
-        "a dynamic dim may be longer": (KEEPS, X, "", "t = Slice(x, [0], [2], [0])  y = Relu(t)"),
-        "pad that shifts": (KEEPS, X, "", "t = Pad(x, [0, 1, 0, 0, -1, 0])  y = Relu(t)"),
-    },
-    "merge-reshapes": {
-        "two reshapes": ("Reshape", X, "", "t = Reshape(x, [0, 12])  y = Reshape(t, [0, 6, 2])"),
-        "there and back": ("Relu", X, "", "t = Unsqueeze(x, [1])  u = Squeeze(t, [1])  y = Relu(u)"),
-        "unsqueezes": ("Unsqueeze", X, "", "t = Unsqueeze(x, [-1])  y = Unsqueeze(t, [-1])"),
-        "axes as attributes": ("Unsqueeze", X, "", "t = Unsqueeze<axes=[0]>(x)  y = Unsqueeze<axes=[2]>(t)", 11),
-        "transpose of a size-1 axis": ("Unsqueeze", X, "", "t = Unsqueeze(x, [0])  y = Transpose<perm=[1,0,2,3]>(t)"),
-        "0 copies from the middle": (
-            "Reshape",
-            "float[2,3,4] x",
-            "",
-            "t = Reshape(x, [4, 6])  y = Reshape(t, [0, 2, 3])",
-        ),
-        "a real transpose": (KEEPS, X, "", "t = Transpose<perm=[0,2,1]>(x)  y = Reshape(t, [0, 12])"),
-        "the middle is needed": (KEEPS, X, "", "t = Reshape(x, [0, 12])  y = Reshape(t, [0, 6, 2])  y2 = Relu(t)"),
-        "squeeze without axes": (KEEPS, X, "", "t = Unsqueeze(x, [0])  y = Squeeze(t)"),
-        "no target fits": (KEEPS, "float[N,M,4] x", "", "t = Unsqueeze(x, [0])  y = Reshape(t, [0, 0, 0, 2, 2])"),
-    },
-    "merge-reshapes-around-pointwise": {
-        "relu": ("Reshape Relu", X, "", "t = Reshape(x, [0, 12])  r = Relu(t)  y = Reshape(r, [0, 6, 2])"),
-        "softmax": (KEEPS, X, "", "t = Reshape(x, [0, 12])  r = Softmax(t)  y = Reshape(r, [0, 6, 2])"),
-        "shared": (KEEPS, X, "", "t = Reshape(x, [0, 12])  y2 = Relu(t)  y = Reshape(y2, [0, 6, 2])"),
-    },
-    "squeeze-after-channel-op": {
-        "bias": ("Conv Add Squeeze", TALL, f"{FILTER}, float[3,1] b = {{...}}", f"{SQUEEZED}  y = Add(b, t)"),
-        "along the length": (KEEPS, TALL, f"{FILTER}, float[3] b = {{...}}", f"{SQUEEZED}  y = Add(t, b)"),
-        "shared": (KEEPS, TALL, f"{FILTER}, float[3,1] b = {{...}}", f"{SQUEEZED}  y = Add(t, b)  y2 = Neg(c)"),
-        "channels move": (
-            KEEPS,
-            TALL,
-            f"{FILTER}, float[3,1] b = {{...}}",
-            "c = Conv(x, w)  t = Reshape(c, [-1, 3, 1])  y = Add(t, b)",
-        ),
-    },
-    "merge-expands": {
-        "second covers the first": ("Expand", COLUMN, "", "t = Expand(x, [1, 3])  y = Expand(t, [2, 1, 3])"),
-        "only new axes": ("Unsqueeze", COLUMN, "", "y = Expand(x, [1, 1, 1])"),
-        "each widens another axis": (KEEPS, COLUMN, "", "t = Expand(x, [1, 3])  y = Expand(t, [2, 1, 1])"),
-    },
-    "drop-broadcast-operand-expand": {
-        "expand": ("Add", WIDE, "", "t = Expand(x, [1, 4])  y = Add(t, z)"),
-        "leading axis": ("Add", "float[4] x, float[N,4] z", "", "t = Unsqueeze(x, [0])  y = Add(t, z)"),
-        "filled": ("Add", WIDE, "", "s = Shape(z)  t = ConstantOfShape<value=float[1]{2}>(s)  y = Add(t, z)"),
-        "nothing else is as wide": (KEEPS, COLUMN, "", "t = Expand(x, [1, 4])  y = Add(t, x)"),
-        "trailing axis": (KEEPS, "float[4] x, float[4,4] z", "", "t = Unsqueeze(x, [1])  y = Add(t, z)"),
-        "M may be 1": (KEEPS, "float[N,1] x, float[N,M] z", "", "t = Expand(x, [1, 3])  y = Add(t, z)"),
-    },
-    "expand-last": {
-        "scalar": ("Mul Expand", COLUMN, "float c = {2}", "t = Expand(x, [1, 4])  y = Mul(t, c)"),
-        "wide constant": (KEEPS, COLUMN, "float[4] c = {...}", "t = Expand(x, [1, 4])  y = Mul(t, c)"),
-        "shared": (KEEPS, COLUMN, "", "y2 = Expand(x, [1, 4])  y = Relu(y2)"),
-    },
-    "drop-reduction-of-one": {
-        "kept": ("Relu", COLUMN, "", "t = ReduceMean<axes=[1]>(x)  y = Relu(t)"),
-        "dropped": ("Squeeze", COLUMN, "", "y = ReduceSum<keepdims=0>(x, [1])"),
-        "dynamic axis": (KEEPS, COLUMN, "", "t = ReduceMean<axes=[0]>(x)  y = Relu(t)"),
-        "no axes means all": (KEEPS, COLUMN, "", "t = ReduceSum(x)  y = Relu(t)"),
-        "integers": (KEEPS, "int64[N,1] x", "", "t = ReduceSum(x, [1])  y = Cast<to=1>(t)"),
-    },
-    "merge-reshape-into-reduction": {
-        "unsqueeze": ("ReduceSum", X, "", "t = ReduceSum<keepdims=0>(x, [1])  y = Unsqueeze(t, [1])"),
-        "squeeze": ("ReduceMax", X, "", "t = ReduceMax<axes=[1]>(x)  y = Squeeze(t, [1])"),
-        "another axis": (KEEPS, X, "", "t = ReduceSum<keepdims=0>(x, [1])  y = Unsqueeze(t, [2])"),
-        "shared": (KEEPS, X, "", "y2 = ReduceSum<keepdims=0>(x, [1])  y = Unsqueeze(y2, [1])"),
-    },
+DROP_SAME_SHAPE_ROWS = {
+    "reshape": Row("Relu", "t = Reshape(x, [0, 3, 4])  y = Relu(t)"),
+    "expand": Row("Relu", "t = Expand(x, [1, 3, 1])  y = Relu(t)"),
+    "tile": Row("Relu", "t = Tile(x, [1, 1, 1])  y = Relu(t)"),
+    "slice": Row("Relu", "t = Slice(x, [0], [END], [0])  y = Relu(t)"),
+    "pad": Row("Relu", "t = Pad(x, [0, 0, 0, 0, 0, 0])  y = Relu(t)"),
+    "other shape": Row(KEEPS, "t = Reshape(x, [0, 4, 3])  y = Relu(t)"),
+    "swapped dynamic dims": Row(KEEPS, f"{SWAP}  r = Reshape(x, t)  y = Relu(r)", inputs="float[N,M] x"),
+    "reversed": Row(KEEPS, "t = Slice(x, [-1], [-END], [1], [-1])  y = Relu(t)"),
+    "a dynamic dim may be longer": Row(KEEPS, "t = Slice(x, [0], [2], [0])  y = Relu(t)"),
+    "pad that shifts": Row(KEEPS, "t = Pad(x, [0, 1, 0, 0, -1, 0])  y = Relu(t)"),
 }
 
 
-@pytest.mark.parametrize(("rule", "case"), rows(CASES))
-def test_rule(rule, case):
-    check_row(rule, case)
+@table(Graph(X), DROP_SAME_SHAPE_ROWS)
+def test_drop_same_shape(row):
+    row.check("drop-same-shape")
+
+
+MERGE_RESHAPES_ROWS = {
+    "two reshapes": Row("Reshape", "t = Reshape(x, [0, 12])  y = Reshape(t, [0, 6, 2])"),
+    "there and back": Row("Relu", "t = Unsqueeze(x, [1])  u = Squeeze(t, [1])  y = Relu(u)"),
+    "unsqueezes": Row("Unsqueeze", "t = Unsqueeze(x, [-1])  y = Unsqueeze(t, [-1])"),
+    "axes as attributes": Row("Unsqueeze", "t = Unsqueeze<axes=[0]>(x)  y = Unsqueeze<axes=[2]>(t)", opset=11),
+    "transpose of a size-1 axis": Row("Unsqueeze", "t = Unsqueeze(x, [0])  y = Transpose<perm=[1,0,2,3]>(t)"),
+    "0 copies from the middle": Row(
+        "Reshape", "t = Reshape(x, [4, 6])  y = Reshape(t, [0, 2, 3])", inputs="float[2,3,4] x"
+    ),
+    "a real transpose": Row(KEEPS, "t = Transpose<perm=[0,2,1]>(x)  y = Reshape(t, [0, 12])"),
+    "the middle is needed": Row(KEEPS, "t = Reshape(x, [0, 12])  y = Reshape(t, [0, 6, 2])  y2 = Relu(t)"),
+    "squeeze without axes": Row(KEEPS, "t = Unsqueeze(x, [0])  y = Squeeze(t)"),
+    "no target fits": Row(KEEPS, "t = Unsqueeze(x, [0])  y = Reshape(t, [0, 0, 0, 2, 2])", inputs="float[N,M,4] x"),
+}
+
+
+@table(Graph(X), MERGE_RESHAPES_ROWS)
+def test_merge_reshapes(row):
+    row.check("merge-reshapes")
+
+
+MERGE_RESHAPES_AROUND_POINTWISE_ROWS = {
+    "relu": Row("Reshape Relu", "t = Reshape(x, [0, 12])  r = Relu(t)  y = Reshape(r, [0, 6, 2])"),
+    "softmax": Row(KEEPS, "t = Reshape(x, [0, 12])  r = Softmax(t)  y = Reshape(r, [0, 6, 2])"),
+    "shared": Row(KEEPS, "t = Reshape(x, [0, 12])  y2 = Relu(t)  y = Reshape(y2, [0, 6, 2])"),
+}
+
+
+@table(Graph(X), MERGE_RESHAPES_AROUND_POINTWISE_ROWS)
+def test_merge_reshapes_around_pointwise(row):
+    row.check("merge-reshapes-around-pointwise")
+
+
+SQUEEZE_AFTER_CHANNEL_OP_ROWS = {
+    "bias": Row("Conv Add Squeeze", f"{SQUEEZED}  y = Add(b, t)"),
+    "along the length": Row(KEEPS, f"{SQUEEZED}  y = Add(t, b)", constants=f"{FILTER}, float[3] b = {{...}}"),
+    "shared": Row(KEEPS, f"{SQUEEZED}  y = Add(t, b)  y2 = Neg(c)"),
+    "channels move": Row(KEEPS, "c = Conv(x, w)  t = Reshape(c, [-1, 3, 1])  y = Add(t, b)"),
+}
+
+
+@table(Graph(TALL, f"{FILTER}, float[3,1] b = {{...}}"), SQUEEZE_AFTER_CHANNEL_OP_ROWS)
+def test_squeeze_after_channel_op(row):
+    row.check("squeeze-after-channel-op")
+
+
+MERGE_EXPANDS_ROWS = {
+    "second covers the first": Row("Expand", "t = Expand(x, [1, 3])  y = Expand(t, [2, 1, 3])"),
+    "only new axes": Row("Unsqueeze", "y = Expand(x, [1, 1, 1])"),
+    "each widens another axis": Row(KEEPS, "t = Expand(x, [1, 3])  y = Expand(t, [2, 1, 1])"),
+}
+
+
+@table(Graph(COLUMN), MERGE_EXPANDS_ROWS)
+def test_merge_expands(row):
+    row.check("merge-expands")
+
+
+DROP_BROADCAST_OPERAND_EXPAND_ROWS = {
+    "expand": Row("Add", "t = Expand(x, [1, 4])  y = Add(t, z)"),
+    "leading axis": Row("Add", "t = Unsqueeze(x, [0])  y = Add(t, z)", inputs="float[4] x, float[N,4] z"),
+    "filled": Row("Add", "s = Shape(z)  t = ConstantOfShape<value=float[1]{2}>(s)  y = Add(t, z)"),
+    "nothing else is as wide": Row(KEEPS, "t = Expand(x, [1, 4])  y = Add(t, x)", inputs=COLUMN),
+    "trailing axis": Row(KEEPS, "t = Unsqueeze(x, [1])  y = Add(t, z)", inputs="float[4] x, float[4,4] z"),
+    "M may be 1": Row(KEEPS, "t = Expand(x, [1, 3])  y = Add(t, z)", inputs="float[N,1] x, float[N,M] z"),
+}
+
+
+@table(Graph(WIDE), DROP_BROADCAST_OPERAND_EXPAND_ROWS)
+def test_drop_broadcast_operand_expand(row):
+    row.check("drop-broadcast-operand-expand")
+
+
+EXPAND_LAST_ROWS = {
+    "scalar": Row("Mul Expand", "t = Expand(x, [1, 4])  y = Mul(t, c)"),
+    "wide constant": Row(KEEPS, "t = Expand(x, [1, 4])  y = Mul(t, c)", constants="float[4] c = {...}"),
+    "shared": Row(KEEPS, "y2 = Expand(x, [1, 4])  y = Relu(y2)", constants=""),
+}
+
+
+@table(Graph(COLUMN, "float c = {2}"), EXPAND_LAST_ROWS)
+def test_expand_last(row):
+    row.check("expand-last")
+
+
+DROP_REDUCTION_OF_ONE_ROWS = {
+    "kept": Row("Relu", "t = ReduceMean<axes=[1]>(x)  y = Relu(t)"),
+    "dropped": Row("Squeeze", "y = ReduceSum<keepdims=0>(x, [1])"),
+    "dynamic axis": Row(KEEPS, "t = ReduceMean<axes=[0]>(x)  y = Relu(t)"),
+    "no axes means all": Row(KEEPS, "t = ReduceSum(x)  y = Relu(t)"),
+    "integers": Row(KEEPS, "t = ReduceSum(x, [1])  y = Cast<to=1>(t)", inputs="int64[N,1] x"),
+}
+
+
+@table(Graph(COLUMN), DROP_REDUCTION_OF_ONE_ROWS)
+def test_drop_reduction_of_one(row):
+    row.check("drop-reduction-of-one")
+
+
+MERGE_RESHAPE_INTO_REDUCTION_ROWS = {
+    "unsqueeze": Row("ReduceSum", "t = ReduceSum<keepdims=0>(x, [1])  y = Unsqueeze(t, [1])"),
+    "squeeze": Row("ReduceMax", "t = ReduceMax<axes=[1]>(x)  y = Squeeze(t, [1])"),
+    "another axis": Row(KEEPS, "t = ReduceSum<keepdims=0>(x, [1])  y = Unsqueeze(t, [2])"),
+    "shared": Row(KEEPS, "y2 = ReduceSum<keepdims=0>(x, [1])  y = Unsqueeze(y2, [1])"),
+}
+
+
+@table(Graph(X), MERGE_RESHAPE_INTO_REDUCTION_ROWS)
+def test_merge_reshape_into_reduction(row):
+    row.check("merge-reshape-into-reduction")

@@ -1,5 +1,5 @@
-from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.variants import Row, table
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Row, table
 
 FOLD_SCALE_INTO_WEIGHTS = """
 g (float[N,4] x) => (float[] y) <float[4,4] w = {...}, float[4] b = {...}, float s = {0.25}> {
@@ -57,8 +57,8 @@ FOLD_SCALE_INTO_WEIGHTS_ROWS = {
 
 
 @table(FOLD_SCALE_INTO_WEIGHTS, FOLD_SCALE_INTO_WEIGHTS_ROWS)
-def test_fold_scale_into_weights(model, expected):
-    check_rule("fold-scale-into-weights", model, expected)
+def test_fold_scale_into_weights(row):
+    row.check("fold-scale-into-weights")
 
 
 DIVIDE_INSTEAD_OF_RECIPROCAL = """
@@ -78,5 +78,5 @@ DIVIDE_INSTEAD_OF_RECIPROCAL_ROWS = {
 
 
 @table(DIVIDE_INSTEAD_OF_RECIPROCAL, DIVIDE_INSTEAD_OF_RECIPROCAL_ROWS)
-def test_divide_instead_of_reciprocal(model, expected):
-    check_rule("divide-instead-of-reciprocal", model, expected)
+def test_divide_instead_of_reciprocal(row):
+    row.check("divide-instead-of-reciprocal")

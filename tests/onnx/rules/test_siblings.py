@@ -1,5 +1,5 @@
-from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.variants import Row, table
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Row, table
 
 MERGE_SIBLING_MATMULS = """
 g (float[B,S,4] x) => (float[] q, float[] k, float[] v) <
@@ -32,8 +32,8 @@ MERGE_SIBLING_MATMULS_ROWS = {
 
 
 @table(MERGE_SIBLING_MATMULS, MERGE_SIBLING_MATMULS_ROWS)
-def test_merge_sibling_matmuls(model, expected):
-    check_rule("merge-sibling-matmuls", model, expected)
+def test_merge_sibling_matmuls(row):
+    row.check("merge-sibling-matmuls")
 
 
 MERGE_SIBLING_GEMMS = """
@@ -54,8 +54,8 @@ MERGE_SIBLING_GEMMS_ROWS = {
 
 
 @table(MERGE_SIBLING_GEMMS, MERGE_SIBLING_GEMMS_ROWS)
-def test_merge_sibling_gemms(model, expected):
-    check_rule("merge-sibling-matmuls", model, expected)
+def test_merge_sibling_gemms(row):
+    row.check("merge-sibling-matmuls")
 
 
 MERGE_SIBLING_INTEGER_MATMULS = """
@@ -75,8 +75,8 @@ MERGE_SIBLING_INTEGER_MATMULS_ROWS = {
 
 
 @table(MERGE_SIBLING_INTEGER_MATMULS, MERGE_SIBLING_INTEGER_MATMULS_ROWS)
-def test_merge_sibling_integer_matmuls(model, expected):
-    check_rule("merge-sibling-integer-matmuls", model, expected)
+def test_merge_sibling_integer_matmuls(row):
+    row.check("merge-sibling-integer-matmuls")
 
 
 SUM_SHARED_TERMS_ONCE = """
@@ -96,5 +96,5 @@ SUM_SHARED_TERMS_ONCE_ROWS = {
 
 
 @table(SUM_SHARED_TERMS_ONCE, SUM_SHARED_TERMS_ONCE_ROWS)
-def test_sum_shared_terms_once(model, expected):
-    check_rule("sum-shared-terms-once", model, expected)
+def test_sum_shared_terms_once(row):
+    row.check("sum-shared-terms-once")

@@ -1,7 +1,7 @@
 import numpy as np
 
 from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.variants import Row, table
+from tests.onnx.tables import Row, table
 
 ADD_BIASES_BEFORE_SPLIT = """
 g (float[N,6] x) => (float[] q, float[] k, float[] v) <
@@ -28,12 +28,12 @@ ADD_BIASES_BEFORE_SPLIT_ROWS = {
 
 
 @table(ADD_BIASES_BEFORE_SPLIT, ADD_BIASES_BEFORE_SPLIT_ROWS)
-def test_add_biases_before_split(model, expected):
-    check_rule("add-biases-before-split", model, expected)
+def test_add_biases_before_split(row):
+    row.check("add-biases-before-split")
 
 
 def test_a_missing_bias_keeps_the_sign_of_zero():
-    model = Row("", {"Add(c, bv)": "Reciprocal(c)"}).model(ADD_BIASES_BEFORE_SPLIT)
+    model = Row("", {"Add(c, bv)": "Reciprocal(c)"}, base=ADD_BIASES_BEFORE_SPLIT).model()
     zeros = {"x": np.full((1, 6), -0.0, np.float32)}
     check_rule("add-biases-before-split", model, "Add Split Reciprocal", inputs=[zeros])
 
@@ -57,8 +57,8 @@ DEQUANTIZE_BEFORE_SPLIT_ROWS = {
 
 
 @table(DEQUANTIZE_BEFORE_SPLIT, DEQUANTIZE_BEFORE_SPLIT_ROWS)
-def test_dequantize_before_split(model, expected):
-    check_rule("dequantize-before-split", model, expected)
+def test_dequantize_before_split(row):
+    row.check("dequantize-before-split")
 
 
 RESHAPE_BEFORE_SPLIT = """
@@ -79,8 +79,8 @@ RESHAPE_BEFORE_SPLIT_ROWS = {
 
 
 @table(RESHAPE_BEFORE_SPLIT, RESHAPE_BEFORE_SPLIT_ROWS)
-def test_reshape_before_split(model, expected):
-    check_rule("reshape-before-split", model, expected)
+def test_reshape_before_split(row):
+    row.check("reshape-before-split")
 
 
 TRANSPOSE_BEFORE_SPLIT = """
@@ -100,5 +100,5 @@ TRANSPOSE_BEFORE_SPLIT_ROWS = {
 
 
 @table(TRANSPOSE_BEFORE_SPLIT, TRANSPOSE_BEFORE_SPLIT_ROWS)
-def test_transpose_before_split(model, expected):
-    check_rule("transpose-before-split", model, expected)
+def test_transpose_before_split(row):
+    row.check("transpose-before-split")

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
 from tests.onnx.harness import KEEPS, check_rule, optimize
-from tests.onnx.variants import Row
+from tests.onnx.tables import Row
 
 TIED = "g (int64[N] x) => (float[] y) { e = Gather(table, x)  y = MatMul(e, head) }"
 
@@ -12,7 +14,7 @@ def tied(row, rows=128, change=0):
     table = np.random.default_rng(0).integers(-9, 9, (rows, 64)).astype(np.float32)  # Their sums are exact.
     head = table.T.copy()
     head[3, 100] += change
-    model = row.model(TIED)
+    model = replace(row, base=TIED).model()
     model.graph.initializer.extend([numpy_helper.from_array(table, "table"), numpy_helper.from_array(head, "head")])
     return model
 
