@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -116,3 +117,16 @@ def test_a_target():
     write_model(WASTEFUL, "my model.onnx")
     assert run_step(target="fewest-ops", args="--no-verify")[0].returncode == 0
     assert read_report("reports/report.json")["target"] == "fewest-ops"
+
+
+def test_the_outputs_of_a_folder_are_sums_and_the_worst_status(monkeypatch, capsys):
+    monkeypatch.setenv("GITHUB_OUTPUT", "outputs")
+    monkeypatch.setenv("INPUT_OUTPUT", "dist/")
+    models = {
+        "a.onnx": {"after": {"ops": 3, "bytes": 10}, "verification": {"status": "passed"}},
+        "sub/b.onnx": {"after": {"ops": 4, "bytes": 20}, "verification": {"status": "unavailable", "reason": "why"}},
+    }
+    runpy.run_path(ROOT / "action/run.py")["publish"]({"models": models}, 0)
+    outputs = Path("outputs").read_text().split()
+    assert outputs == ["exit-code=0", "model=dist/", "ops=7", "bytes=30", "verification=unavailable"]
+    assert capsys.readouterr().out == "::warning title=progopt::sub/b.onnx: not verified: why\n"
