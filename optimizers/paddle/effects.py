@@ -32,7 +32,7 @@ def only_computes(op: Op) -> bool:
     if op.kind or op.type in _LIST_OPS:
         return True
     if signature := SIGNATURES.get(op.type):
-        return signature.kind not in ("batch_norm", "dropout") and not op.blocks
+        return signature.kind not in ("batch_norm", "dropout", "rnn") and not op.blocks
     return op.type.removeprefix("1.") in _COMPUTING and not op.blocks
 
 

@@ -2,7 +2,7 @@
 
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.paddle import constants, dtypes, shapes
+from progopt.optimizers.paddle import constants, dtypes, predictor, shapes
 from progopt.optimizers.paddle.family import PaddleFamily
 from progopt.optimizers.paddle.programdesc import Declaration
 from progopt.optimizers.paddle.rules.no_ops import is_identity_scale
@@ -63,6 +63,8 @@ def drop_fetch_shims(rw: Rewriter) -> int:
         reader = _shim_before(fetch.inputs[0], dialect) if keeps_last else fetch
         while reader and (shim := _shim_before(reader.inputs[0] if reader is fetch else operand(reader), dialect)):
             if keeps_last and dialect.is_fetched(shim.output):
+                break
+            if predictor.shares_wrongly(shim.output, operand(shim), shim.output.users):
                 break
             rw.set_inputs([(user, index, operand(shim)) for user, index in shim.output.uses])
             if shim.is_alive:

@@ -60,4 +60,4 @@ def _declare_results(op: Op) -> None:
             continue
         if not any(user.type in ("1.while", "2.yield") for user in value.users):  # Their types must stay equal.
             pairs = zip(value.shape, shapes.declared(value.dims), strict=True)
-            value.shape = tuple(new if old == -1 else old for old, new in pairs)
+            value.shape = tuple(old if new == -1 else new for old, new in pairs)

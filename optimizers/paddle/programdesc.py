@@ -13,7 +13,7 @@ from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import ABSENT, Array, Block, Op, Program, Value
 from progopt.optimizers.paddle import dtypes
 from progopt.optimizers.paddle.dialect import PaddleDialect
-from progopt.optimizers.paddle.signatures import LEGACY_TYPES, SIGNATURES, operand, set_attribute
+from progopt.optimizers.paddle.signatures import LEGACY_TYPES, SIGNATURES, operand, spelled
 
 if TYPE_CHECKING:
     from progopt.optimizers.rewriter import Rewriter
@@ -128,10 +128,8 @@ class ProgramDescDialect(PaddleDialect):
     def _build(
         self, rw: Rewriter, kind: str, operands: Sequence[Value], count: int, attrs: dict[str, Any]
     ) -> list[Value]:
-        op = Op(LEGACY_TYPES[kind], operands, (), {"op_role": 0})
+        op = Op(LEGACY_TYPES[kind], operands, (), {"op_role": 0} | spelled(LEGACY_TYPES[kind], **attrs))
         signature = SIGNATURES[op.type]
-        for name, value in attrs.items():
-            set_attribute(op, name, value)
         op.input_slots = tuple((role, 1) for role in signature.roles[: len(operands)])
         has_spare = kind in ("reshape", "transpose")  # Releases before 2.5 insist on it.
         op.output_slots = ((signature.result, count), *[("XShape", 1)] * has_spare)

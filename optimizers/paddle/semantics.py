@@ -6,26 +6,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from progopt.optimizers.common.rounding import ops_upstream
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import ABSENT, Array, Dialect, Op, Program, Value
 from progopt.optimizers.ir.dialect import Sensitivity
-from progopt.optimizers.paddle import effects, shapes, signatures
+from progopt.optimizers.paddle import effects, predictor, rounding, shapes, signatures
 from progopt.optimizers.paddle.writes import Writes
 
 if TYPE_CHECKING:
     from progopt.optimizers.rewriter import Rewriter
 
-_QUANTIZERS = [
-    "quantize", "quantize_linear", "fake_quantize_abs_max", "fake_quantize_range_abs_max",
-    "fake_quantize_moving_average_abs_max", "fake_quantize_dequantize_abs_max",
-    "fake_quantize_dequantize_moving_average_abs_max", "fake_channel_wise_quantize_abs_max",
-    "fake_channel_wise_quantize_dequantize_abs_max",
-]  # fmt: skip
-
 
 class PaddleSemantics(Dialect, ABC):
-    quantizers = frozenset(spelling for name in _QUANTIZERS for spelling in (name, f"1.{name}", f"1.{name}_"))
+    quantizers = frozenset(each for name in signatures.QUANTIZERS for each in (name, f"1.{name}", f"1.{name}_"))
     feed_types: ClassVar[tuple[str, ...]]
     fetch_type: ClassVar[str]
     names_outputs_by_variable: ClassVar[bool]
@@ -33,6 +25,7 @@ class PaddleSemantics(Dialect, ABC):
     def __init__(self) -> None:
         self.pinned: set[Value] = set()  # Tied to others by name, in ways that the IR does not show.
         self.has_parameters = False
+        self.has_channels_last = False
         self.writes: Writes
 
     def feeds(self, program: Program) -> list[Op]:
@@ -52,6 +45,7 @@ class PaddleSemantics(Dialect, ABC):
         """Work out each op's kind, and which values are overwritten."""
         for op in program.walk():
             self.classify(op)
+        self.has_channels_last = any(map(predictor.works_channels_last, program.walk()))
         self.writes = Writes(program, self.pinned)
 
     def classify(self, op: Op) -> None:
@@ -71,12 +65,7 @@ class PaddleSemantics(Dialect, ABC):
         self.writes.add(op)
 
     def sensitivity(self, program: Program) -> Sensitivity:
-        ops = list(program.walk())
-        quantized = [value for op in ops if op.type in self.quantizers for value in op.inputs]
-        handovers = {value: op.reads() for op in ops if op.blocks for value in op.outputs}
-        upstream = ops_upstream(quantized, lambda _: False, handovers)
-        inner = {each for op in upstream for block in op.blocks for each in block.walk()}
-        return Sensitivity(upstream | inner, set())
+        return rounding.sensitivity(program)
 
     def check(self, program: Program) -> None:
         if not self.fetches(program):
@@ -123,7 +112,9 @@ class PaddleSemantics(Dialect, ABC):
         # Weights are never merged: Paddle's predictor edits them in place when it fuses ops.
         if not old.producer or not self.is_editable(old.producer) or not self.writes.is_final_at(new, old.producer):
             return False
-        return not self._is_exposed(old) or self._can_take_over(new, old)
+        if self._is_exposed(old) and not self._can_take_over(new, old):
+            return False
+        return not predictor.trips_on_replacement(old, new)
 
     def _is_exposed(self, value: Value) -> bool:
         """Whether it is handed to the caller or to control flow, where it must be a tensor of its own."""

@@ -51,8 +51,11 @@ _BINARY = """
     add=elementwise_add subtract=elementwise_sub multiply=elementwise_mul divide=elementwise_div
     maximum=elementwise_max minimum=elementwise_min elementwise_pow floor_divide=elementwise_floordiv
     remainder=elementwise_mod equal not_equal less_than less_equal greater_than greater_equal logical_and logical_or
+    logical_xor bitwise_and bitwise_or bitwise_xor
 """
-_REDUCTIONS = "mean=reduce_mean sum=reduce_sum max=reduce_max min=reduce_min"
+_REDUCTIONS = """
+    mean=reduce_mean sum=reduce_sum max=reduce_max min=reduce_min prod=reduce_prod all=reduce_all any=reduce_any
+"""
 _RESIZES = "nearest_interp=nearest_interp_v2 bilinear_interp=bilinear_interp_v2 bicubic_interp=bicubic_interp_v2"
 _WINDOW: dict[str, Any] = {
     "strides": (1, 1),
@@ -65,6 +68,12 @@ _FILTER: dict[str, Any] = {**_WINDOW, "dilations": (1, 1), "groups": 1}
 UNARY, BINARY, REDUCTIONS, RESIZES = map(_kinds, (_UNARY, _BINARY, _REDUCTIONS, _RESIZES))
 CONVOLUTIONS = ["conv2d", "depthwise_conv2d"]
 TRANSPOSED_CONVOLUTIONS = ["conv2d_transpose", "depthwise_conv2d_transpose"]
+QUANTIZERS = [
+    "quantize", "quantize_linear", "fake_quantize_abs_max", "fake_quantize_range_abs_max",
+    "fake_quantize_moving_average_abs_max", "fake_quantize_dequantize_abs_max",
+    "fake_quantize_dequantize_moving_average_abs_max", "fake_channel_wise_quantize_abs_max",
+    "fake_channel_wise_quantize_dequantize_abs_max",
+]  # fmt: skip
 
 # fmt: off
 _define(_UNARY, "X")
@@ -99,10 +108,46 @@ _define("stack unstack", "X", "Y", axis=0)
 _define("slice", "Input / StartsTensor EndsTensor StartsTensorList EndsTensorList",
         axes=(), starts=(), ends=(), decrease_axis=())
 _define("shape", "Input")
-_define("full=fill_constant", "", shape=(), value=0.0, str_value="")
+_define("full=fill_constant", "/ ValueTensor ShapeTensor ShapeTensorList", shape=(), value=0.0, str_value="")
 _define("full_int_array", "", value=())
+_define("pow", "X / FactorTensor", renamed="y=factor", y=1.0)
+_define("bmm", "X Y", transpose_x=False, transpose_y=False)
+_define("old_matmul=matmul", "X Y", renamed="transpose_x=transpose_X transpose_y=transpose_Y",
+        transpose_x=False, transpose_y=False)
+_define("split", "X / Sections AxisTensor SectionsTensorList", axis=0, num=0, sections=())
+_define("split_with_num", "X / AxisTensor", axis=0, num=0)
+_define("unbind flatten2", "X", axis=0)
+_define("topk=top_k_v2", "X / K", k=1, axis=-1)
+_define("argsort meshgrid add_n=sum", "X")
+_define("argmax=arg_max argmin=arg_min", "X / Axis", axis=-1, keepdims=False, flatten=False)
+_define("p_norm", "X", axis=-1, keepdim=False, asvector=False)
+_define("expand=expand_v2", "X / Shape expand_shapes_tensor", shape=())
+_define("expand_as=expand_as_v2", "X Y")
+_define("tile", "X / RepeatTimes repeat_times_tensor", repeat_times=())
+_define("gather gather_nd", "X Index / Axis", axis=0)
+_define("index_select", "X Index / Axis", renamed="axis=dim", axis=0)
+_define("take_along_axis", "Input Index", "Result")
+_define("one_hot=one_hot_v2", "X / depth_tensor", depth=-1)
+_define("cumsum", "X / Axis", flatten=False)
+_define("where", "Condition X Y")
+_define("strided_slice",
+        "Input / StartsTensor EndsTensor StridesTensor StartsTensorList EndsTensorList StridesTensorList",
+        axes=(), starts=(), ends=(), strides=(), decrease_axis=())
+_define("pad", "X / PadValue", paddings=())
+_define("pad3d", "X / Paddings", paddings=(), data_format="NCDHW")
+_define("pixel_shuffle pixel_unshuffle", "X", upscale_factor=1, downscale_factor=1, data_format="NCHW")
+_define("unfold", "X", "Y", kernel_sizes=(), **_FILTER)
+_define("grid_sample=grid_sampler", "X Grid", "Output")
+_define("roi_align", "X ROIs / RoisNum", pooled_height=1, pooled_width=1)
+_define("arange=range", "Start End Step")
+_define("full_with_tensor", "/ ValueTensor ShapeTensor ShapeTensorList", shape=())
+_define("full_batch_size_like=fill_constant_batch_size_like", "Input", shape=(), input_dim_idx=0, output_dim_idx=0)
+_define("einsum", "Operands", equation="")
+_define("assign_value", "", shape=())
+_define("rnn", "Input / PreState WeightList SequenceLength State", hidden_size=0, is_bidirec=False, is_test=False)
 # fmt: on
 SIGNATURES["1.batch_norm_"] = SIGNATURES["1.batch_norm"]
+SIGNATURES["1.rnn_"] = SIGNATURES["1.rnn"]
 SIGNATURES["1.shape64"] = SIGNATURES["1.shape"]
 
 
@@ -111,8 +156,15 @@ def attribute(op: Op, name: str) -> Any:
     return op.attrs.get(signature.renamed.get(name, name), signature.defaults[name])
 
 
-def set_attribute(op: Op, name: str, value: Any) -> None:
-    op.attrs[SIGNATURES[op.type].renamed.get(name, name)] = value
+def spelled(op_type: str, **attrs: Any) -> dict[str, Any]:
+    """The attributes under the names that this type of op gives them."""
+    return {SIGNATURES[op_type].renamed.get(name, name): value for name, value in attrs.items()}
+
+
+def plain_name(op: Op) -> str:
+    """What the op is called in both formats, whether or not rules can rely on it."""
+    signature = SIGNATURES.get(op.type)
+    return signature.kind if signature else op.type.removeprefix("1.")
 
 
 def position(op: Op, role: str) -> int | None:
@@ -149,15 +201,21 @@ def operand_list(op: Op, role: str) -> list[Value] | None:
 
 def classify(op: Op) -> str:
     """The op's kind, which is empty unless rules can rely on its meaning."""
+    kind = shape_kind(op)
+    if not kind or kind == "rnn" or is_training(op, kind):  # That one has state.
+        return ""
+    return kind if SIGNATURES[op.type].is_pir or _is_plain(op, SIGNATURES[op.type]) else ""
+
+
+def shape_kind(op: Op) -> str:
+    """The kind whose shape rule holds for the op, as it also does in training mode and with calibrated scales."""
     signature = SIGNATURES.get(op.type)
     if signature is None or op.blocks or not op.outputs or op.output is ABSENT or not _has_operands(op, signature):
         return ""
     for name, default in signature.defaults.items():
         if (value := attribute(op, name)) is not default and not _is_like(value, default):
             return ""
-    if not (signature.is_pir or _is_plain(op, signature)) or is_training(op, signature.kind):
-        return ""
-    return signature.kind
+    return signature.kind if signature.is_pir or _has_known_slots(op, signature) else ""
 
 
 def is_training(op: Op, kind: str) -> bool:
@@ -179,11 +237,17 @@ def _is_like(value: Any, default: Any) -> bool:
     return isinstance(value, int | float if isinstance(default, float) else type(default))
 
 
-def _is_plain(op: Op, signature: Signature) -> bool:
-    """A ProgramDesc op can carry more operands, a fused activation, or scales that were calibrated for its values."""
+def _has_known_slots(op: Op, signature: Signature) -> bool:
     if any(count and slot not in signature.roles for slot, count in op.input_slots):
         return False
-    if not op.output_slots or op.output_slots[0][0] != signature.result or not op.output_slots[0][1]:
+    if any(value and name.startswith("fused_") and isinstance(value, tuple) for name, value in op.attrs.items()):
+        return False  # It also reshapes or transposes.
+    return bool(op.output_slots and op.output_slots[0][0] == signature.result and op.output_slots[0][1])
+
+
+def _is_plain(op: Op, signature: Signature) -> bool:
+    """A ProgramDesc op can carry a fused activation, or scales that were calibrated for its values."""
+    if signature.kind == "full" and op.inputs:
         return False
     for name, value in op.attrs.items():
         if name.startswith("Scale_") and value not in (1.0, (1.0,)):

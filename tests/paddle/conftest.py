@@ -1,14 +1,11 @@
-import importlib.util
-
 import pytest
 
-from tests.paddle.support import Paddle
+from tests.paddle.support import Paddle, require_paddle
 
 
 @pytest.fixture(scope="package")
 def paddle():
-    if importlib.util.find_spec("paddle") is None:
-        pytest.skip("needs the `paddle` extra")
+    require_paddle()
     handle = Paddle()
     yield handle
     handle.close()

@@ -1,5 +1,6 @@
 """The fixtures, which real Paddle releases saved, and a handle on Paddle itself."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import progopt
 from progopt.exporter.formats.paddle.schema import ProgramDesc
@@ -22,6 +24,11 @@ from progopt.optimizers.ir.order import broken_links
 FIXTURES = Path(__file__).parent / "fixtures"
 CASES = sorted(path.name for path in FIXTURES.iterdir() if not path.name.endswith("_empty") or "load" in path.name)
 FORMATS = ("programdesc", "pir")
+
+
+def require_paddle():
+    if importlib.util.find_spec("paddle") is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs the `paddle` extra")
 
 
 class Paddle:

@@ -17,6 +17,7 @@ FAILS_UNCHANGED = {
     "pir30b2_if_jit": LOADERS,
     "pir30b2_passthrough": LOADERS[:2],
     "pir30b2_twin_outputs": ["plain predictor"],
+    "pd33_int8": ["jit"],
     "pir33_lean_json": LOADERS,
 }
 

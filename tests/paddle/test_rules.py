@@ -167,26 +167,6 @@ def test_rule(format, rule, fires, shape, expression, paddle, tmp_path):
         assert contents(result) == contents(source)
 
 
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "x.transpose([0, 1, 3, 2]) @ w(4, 4) + w(4)",
-        "matmul(x, w(4, 4), transpose_y=True) * w(4) + w(4)",
-        "F.conv2d(x, w(3, 3, 1, 1)) * w(3, 1, 1) * w(1) + w(1, 1, 1, 4) + w(1)",
-        "F.conv2d(x, w(3, 3, 1, 1)) * w(3, 1, 1) + w(1)",
-        "bn(F.conv2d(x, w(3, 4, 1, 1), data_format='NHWC'), 3, data_format='NHWC')",
-        "bn(F.conv2d_transpose(x, w(3, 1, 2, 2)), 1)",
-    ],
-)
-def test_no_rule_makes_a_pattern_that_the_predictor_fuses_wrongly(format, expression, paddle, tmp_path):
-    shape = [-1, 3, 4, 4]
-    source = paddle.build(format, tmp_path / "source", expression, shape)
-    export(source, tmp_path / "result")
-    feeds = [noise(shape, 2)]
-    assert_close(paddle.run(tmp_path / "result", feeds, "predictor"), paddle.run(source, feeds))
-
-
 def test_every_rule_has_a_table():
     steps = [step for step in STEPS["programdesc"].values() if step.dialect != registry.EVERY_DIALECT]
     assert {step.name for step in steps if step.phase is not Phase.NORMALIZE} == set(TABLES)

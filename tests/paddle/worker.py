@@ -86,7 +86,8 @@ def legacy_matmul(x, y, transpose_x=False, transpose_y=False):
 
 
 # Paddle 3 has these functions only for PIR.
-LEGACY_TYPES = {"tanh": "tanh", "exp": "exp", "multiply": "elementwise_mul", "maximum": "elementwise_max"}
+LEGACY_TYPES = {name: name for name in ("tanh", "exp", "floor", "round", "sin", "sqrt")}
+LEGACY_TYPES |= {"multiply": "elementwise_mul", "maximum": "elementwise_max"}
 LEGACY = {name: partial(legacy_op, op_type) for name, op_type in LEGACY_TYPES.items()} | {"matmul": legacy_matmul}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterator, Sequence
 
@@ -14,10 +15,12 @@ from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Tensor, Value
 from progopt.optimizers.ir.files import FileTensor, SourceFile
 from progopt.optimizers.paddle import dtypes
+from progopt.optimizers.paddle.signatures import plain_name
 
 SAME_EXPORT = "Check that the files come from the same export and were copied in full."
 _PLAIN_START = bytes(16)  # Version 0, no LoD levels, version 0.
 _MOST_HEADER_BYTES = 1 << 20
+_LINEAR_QUANTIZERS = ("quantize_linear", "dequantize_linear")
 
 
 class _NoRecord(Exception):
@@ -105,9 +108,12 @@ def attach(file: SourceFile, tensors: Sequence[FileTensor], values: Sequence[Val
 
 
 def _fits(value: Value, tensor: Tensor) -> bool:
+    shape = value.shape or ()
+    if value.uses and all(plain_name(user) in _LINEAR_QUANTIZERS for user in value.users):
+        # These ops go by the record. PaddleSlim declares int8 levels as floats, and a row of scales as a vector.
+        return math.prod(shape) in (1, tensor.size)
     if value.dtype is None or value.dtype != tensor.dtype:
         return False
-    shape = value.shape or ()
     if not shape or (shape == (1,) and not tensor.shape):  # Releases differ on rank 0, and leave state unshaped.
         return tensor.size <= 1
     return len(shape) == len(tensor.shape) and all(a in (b, -1) for a, b in zip(shape, tensor.shape, strict=True))

@@ -16,8 +16,6 @@ from progopt.optimizers.paddle.semantics import paddle_dialect
 from progopt.optimizers.paddle.shapes.images import is_channels_last
 from progopt.optimizers.paddle.shapes.tensors import aligned
 from progopt.optimizers.paddle.signatures import (
-    CONVOLUTIONS,
-    TRANSPOSED_CONVOLUTIONS,
     attribute,
     operand,
     optional_operand,
@@ -89,8 +87,10 @@ def _scalar(op: Op) -> Affine | None:
     if op.kind == "dropout" and (factor := dropout_factor(op)) is not None:
         return Affine(operand(op), np.array(factor))
     if op.kind == "scale" and (factor := constants.number(op, "ScaleTensor", "scale")) is not None:
-        shift = attribute(op, "bias") * (1 if attribute(op, "bias_after_scale") else factor)
-        return Affine(operand(op), np.array(factor, np.float64), np.array(shift, np.float64))
+        x, scale, shift = operand(op), np.array(factor, np.float64), np.array(attribute(op, "bias"), np.float64)
+        if attribute(op, "bias_after_scale"):
+            return Affine(x, scale, shift)
+        return Affine(x, shift=shift).then(Affine(x, scale))
     return None
 
 
@@ -118,18 +118,9 @@ def _per_channel(op: Op) -> Affine | None:
 def is_one_op(wanted: Affine, op: Op, rw: Rewriter) -> bool:
     if wanted.scale.size == wanted.shift.size == 1:
         return True
-    if wanted.shifts and (wanted.scales or is_false_bias(wanted.shift, wanted.x)):
+    if wanted.shifts and wanted.scales:
         return False
     return paddle_dialect(rw).can_add_weights(op)
-
-
-def is_false_bias(shift: Array, x: Value) -> bool:
-    """Paddle's predictor takes any constant that is added to a convolution for its bias, and fails if it is none."""
-    op = x.producer
-    if op is None or op.kind not in (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS):
-        return False
-    axis = -1 if is_channels_last(op) else -3
-    return shift.ndim < -axis or shift.shape[axis] != shift.size
 
 
 def emit(wanted: Affine, rw: Rewriter) -> Value:
@@ -155,7 +146,7 @@ def drop_neutral_operand(op: Op, rw: Rewriter) -> Value | None:
     """x * 1 -> x, x + 0 -> x"""
     if any(value.persistable for value in op.inputs):  # A trained bias stays a weight, even if it is still zero.
         return None
-    found = affine(op, rw)
+    found = affine(op, rw) if op.kind in ("multiply", "divide") or rw.may_flip_zero(op) else None
     return found.x if found and not (found.scales or found.shifts) else None
 
 

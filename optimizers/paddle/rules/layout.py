@@ -2,10 +2,11 @@
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import static
+from progopt.optimizers.paddle import predictor
 from progopt.optimizers.paddle.family import PaddleFamily
 from progopt.optimizers.paddle.semantics import paddle_dialect
 from progopt.optimizers.paddle.shapes.tensors import permutation, reshape_target, slice_bounds
-from progopt.optimizers.paddle.signatures import attribute, operand, position, set_attribute
+from progopt.optimizers.paddle.signatures import attribute, operand, position, spelled
 from progopt.optimizers.registry import Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -19,10 +20,13 @@ def source_op(value: Value, *kinds: str) -> Op | None:
     return op if op and op.kind in kinds and value is op.output and not operand(op).is_mutable else None
 
 
-def _feed(op: Op, role: str, value: Value, rw: Rewriter) -> None:
+def feed(op: Op, role: str, value: Value, rw: Rewriter) -> bool:
+    """Give the op another operand, unless that would trip Paddle's predictor."""
     index = position(op, role)
-    assert index is not None
+    if index is None or predictor.trips(op.inputs[index], value, [op]):
+        return False
     rw.set_input(op, index, value)
+    return True
 
 
 @family.rule("transpose")
@@ -48,7 +52,7 @@ def merge_reshapes(op: Op, rw: Rewriter) -> Value | None:
         return None
     if not target or 0 in target or any(result.uses for result in op.outputs[1:]):  # A 0 copies a size of the operand.
         return None
-    _feed(op, "X", operand(inner), rw)
+    feed(op, "X", operand(inner), rw)
     return None
 
 
@@ -63,9 +67,9 @@ def fold_transpose_into_matmul(op: Op, rw: Rewriter) -> Value | None:
         if inner is None or inner.block is not op.block or not inner.output.only_user:
             continue
         perm = permutation(inner) or []
-        if len(perm) >= 2 and perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]:
-            _feed(op, role, operand(inner), rw)
-            set_attribute(op, flag, not attribute(op, flag))
+        swaps_last_two = len(perm) >= 2 and perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]
+        if swaps_last_two and feed(op, role, operand(inner), rw):
+            rw.set_attrs(op, **spelled(op.type, **{flag: not attribute(op, flag)}))
             break
     return None
 

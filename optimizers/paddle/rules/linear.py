@@ -10,6 +10,7 @@ import numpy as np
 from progopt.optimizers.common.affine import MOST_ELEMENTS, Affine, response
 from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
 from progopt.optimizers.ir.dims import static
+from progopt.optimizers.paddle import predictor
 from progopt.optimizers.paddle.family import PaddleFamily
 from progopt.optimizers.paddle.rules.affine import (
     AFFINE_KINDS,
@@ -17,7 +18,6 @@ from progopt.optimizers.paddle.rules.affine import (
     emit,
     follows,
     inner_affine,
-    is_false_bias,
     is_one_op,
     pay_for,
 )
@@ -79,8 +79,10 @@ class Linear:
         return algorithm != "VALID" and any(attribute(self.op, "paddings"))
 
 
-def _linear(op: Op | None) -> Linear | None:
+def _linear(op: Op | None, rw: Rewriter) -> Linear | None:
     if op is None or op.kind not in _LINEAR_KINDS or op.output.dims is None or op.output.is_mutable:
+        return None
+    if not rw.may_round(op):
         return None
     weight = operand(op, SIGNATURES[op.type].roles[1])
     data = weight.constant
@@ -94,9 +96,9 @@ def _linear(op: Op | None) -> Linear | None:
     return Linear(op, weight, data, output_axis, 0 if is_channels_last(op) else 2) if len(data.shape) == 4 else None
 
 
-def _linear_for(value: Value, reader: Op) -> Linear | None:
+def _linear_for(value: Value, reader: Op, rw: Rewriter) -> Linear | None:
     """The linear op that makes `value` for `reader` alone."""
-    return _linear(value.producer) if value.only_user is reader and value.block is reader.block else None
+    return _linear(value.producer, rw) if value.only_user is reader and value.block is reader.block else None
 
 
 @family.rule(*AFFINE_KINDS, exact=False)
@@ -110,26 +112,24 @@ def fold_affine_into_producer(op: Op, rw: Rewriter) -> Value | None:
     inner = inner_affine(outer.x, op, rw)
     replaced = [op, *outer.x.writers] if inner else [op]
     both = inner.then(outer) if inner else outer
-    if both is None or (linear := _linear_for(both.x, replaced[-1])) is None:
+    if both is None or (linear := _linear_for(both.x, replaced[-1], rw)) is None:
         return None
     if not inner and op.kind == "scale" and outer.shifts:  # The op would stay.
         return None
     bias = Affine(both.x, shift=both.shift)
-    if not is_one_op(bias, op, rw) or not rw.dialect.can_replace(op.output, both.x):
-        return None
-    reader = None if bias.shifts else op.output.only_user
-    if reader and reader.kind == "add" and (added := affine(reader, rw)) and is_false_bias(added.shift, both.x):
+    if not is_one_op(bias, op, rw):
         return None
     if (weight := linear.scaled_outputs(both.scale)) is None or not pay_for(bias, replaced, rw):
         return None
-    rw.store(linear.weight, weight)
-    return emit(bias, rw)
+    if rw.replace(op.output, emit(bias, rw)):  # First, as it may be refused.
+        rw.store(linear.weight, weight)
+    return None
 
 
 @family.rule(*_LINEAR_KINDS, exact=False, phase=Phase.FOLD)
 def fold_affine_into_consumer(op: Op, rw: Rewriter) -> Value | None:
     """conv(s * x + t, W) + b -> conv(x, s * W) + (b + t * sum(W)), where nothing is padded or t is 0"""
-    linear = _linear(op)
+    linear = _linear(op, rw)
     if linear is None or (inner := inner_affine(operand(op), op, rw)) is None:
         return None
     adder = op.output.only_user if inner.shifts else None
@@ -138,17 +138,17 @@ def fold_affine_into_consumer(op: Op, rw: Rewriter) -> Value | None:
         return None
     if inner.scale.size != 1 or (weight := lazy.scaled(linear.data, inner.scale)) is None:
         return None
+    if predictor.trips(operand(op), inner.x, [op]) or (adder and bias and not rw.replace(adder.output, emit(bias, rw))):
+        return None
     rw.store(linear.weight, weight)
     rw.set_input(op, position(op, SIGNATURES[op.type].roles[0]) or 0, inner.x)
-    if adder and bias:
-        rw.replace(adder.output, emit(bias, rw))
     return None
 
 
 def _bias_with(shift: Array, linear: Linear, adder: Op, rw: Rewriter) -> Affine | None:
     """What `adder` must do once the linear op before it has lost this shift of its operand."""
     result, outer = linear.op.output, affine(adder, rw)
-    if outer is None or adder.block is not result.block or not rw.dialect.can_replace(adder.output, result):
+    if outer is None or adder.block is not result.block:
         return None
     carried = linear.response(shift)
     bias = None if carried is None else Affine(result, shift=carried).then(outer)
@@ -167,7 +167,7 @@ def move_factor_into_weight(op: Op, rw: Rewriter) -> Value | None:
             break
         value, reader, factor = step
     adder, inner = value.producer, inner_affine(value, reader, rw)
-    linear = _linear_for(inner.x, adder) if inner and adder else _linear_for(value, reader)
+    linear = _linear_for(inner.x, adder, rw) if inner and adder else _linear_for(value, reader, rw)
     if reader is op or linear is None:
         return None
     bias = inner.then(Affine(value, factor)) if inner else Affine(value, factor)
@@ -177,7 +177,8 @@ def move_factor_into_weight(op: Op, rw: Rewriter) -> Value | None:
         bias = Affine(inner.x, shift=bias.shift)
         if not is_one_op(bias, adder, rw) or not pay_for(bias, [adder], rw):
             return None
-        rw.replace(value, emit(bias, rw))
+        if not rw.replace(value, emit(bias, rw)):
+            return None
     rw.store(linear.weight, weight)
     return outer.x
 

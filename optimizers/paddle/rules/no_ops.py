@@ -30,7 +30,7 @@ def dropout_factor(op: Op) -> float | None:
 @family.rule("scale")
 def drop_identity_scale(op: Op, rw: Rewriter) -> Value | None:
     """scale(x, 1, bias=0) -> x"""
-    return operand(op) if is_identity_scale(op) and not is_shim(op, rw) else None
+    return operand(op) if is_identity_scale(op) and not is_shim(op, rw) and rw.may_flip_zero(op) else None
 
 
 @family.rule("assign")

@@ -10,6 +10,8 @@ from progopt.optimizers.ir.dims import Dim, Dims
 
 ShapeRule: TypeAlias = Callable[[Op, Dims], "Dims | None"]  # Takes the op and the dims of its first operand.
 SHAPES: dict[str, ShapeRule] = {}
+PartsRule: TypeAlias = Callable[[Op, Dims, int], "list[Dims] | None"]  # Also takes the number of results.
+PARTS: dict[str, PartsRule] = {}  # For ops with several results, which PIR may pack into a list.
 
 
 class Conflict(Exception):
@@ -19,6 +21,14 @@ class Conflict(Exception):
 def shape_of(*kinds: str) -> Callable[[ShapeRule], ShapeRule]:
     def register(rule: ShapeRule) -> ShapeRule:
         SHAPES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register
+
+
+def parts_of(*kinds: str) -> Callable[[PartsRule], PartsRule]:
+    def register(rule: PartsRule) -> PartsRule:
+        PARTS.update(dict.fromkeys(kinds, rule))
         return rule
 
     return register

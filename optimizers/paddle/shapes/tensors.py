@@ -9,7 +9,7 @@ from progopt.optimizers.paddle.shapes.base import Conflict, axis_of, require_equ
 from progopt.optimizers.paddle.signatures import attribute, operand, operand_list
 
 
-@shape_of(*signatures.UNARY, "assign", "cast", "clip", "prelu", "scale", "dropout", "affine_channel")
+@shape_of(*signatures.UNARY, "assign", "cast", "clip", "prelu", "scale", "dropout", "affine_channel", "pow")
 @shape_of("batch_norm", "layer_norm", "instance_norm", "group_norm")
 def _same(op: Op, x: Dims) -> Dims:
     return x
@@ -25,7 +25,7 @@ def aligned(op: Op, dims: Dims, rank: int) -> Dims | None:
     return (*dims, *[1] * (rank - axis - len(dims)))
 
 
-def _broadcast(x: Dims, y: Dims) -> Dims:
+def broadcast(x: Dims, y: Dims) -> Dims:
     rank = max(len(x), len(y))
     result = []
     for first, second in zip((1,) * (rank - len(x)) + x, (1,) * (rank - len(y)) + y, strict=True):
@@ -40,18 +40,20 @@ def _elementwise(op: Op, x: Dims) -> Dims | None:
     if (y := operand(op, "Y").dims) is None:
         return None
     first, second = (aligned(op, dims, max(len(x), len(y))) for dims in (x, y))
-    return None if first is None or second is None else _broadcast(first, second)
+    return None if first is None or second is None else broadcast(first, second)
 
 
-@shape_of("matmul")
+@shape_of("matmul", "old_matmul", "bmm")
 def _matmul(op: Op, x: Dims) -> Dims | None:
     y = operand(op, "Y").dims
+    if y is not None and len(y) == 1 and len(x) > 1 and not attribute(op, "transpose_x"):
+        return x[:-1]
     if y is None or min(len(x), len(y)) < 2:
         return None
     rows, inner = x[:-3:-1] if attribute(op, "transpose_x") else x[-2:]
     depth, columns = y[:-3:-1] if attribute(op, "transpose_y") else y[-2:]
     require_equal(inner, depth, f"the inner sizes of {show(x)} and {show(y)}")
-    return (*_broadcast(x[:-2], y[:-2]), rows, columns)
+    return (*broadcast(x[:-2], y[:-2]), rows, columns)
 
 
 @shape_of("mul")
@@ -76,10 +78,10 @@ def _reduction(op: Op, x: Dims) -> Dims | None:
     axes = set(range(len(x))) if attribute(op, "reduce_all") or not listed else {axis_of(a, len(x)) for a in listed}
     if attribute(op, "keepdim"):
         return tuple(1 if axis in axes else size for axis, size in enumerate(x))
-    return _without(op, x, axes)
+    return without(op, x, axes)
 
 
-def _without(op: Op, x: Dims, axes: set[int]) -> Dims | None:
+def without(op: Op, x: Dims, axes: set[int]) -> Dims | None:
     """Where no axis is left, a program from before Paddle 2.5 gets rank 0 or 1, as the release that runs it has it."""
     rest = tuple(size for axis, size in enumerate(x) if axis not in axes)
     return rest if rest or op.output.shape == () else None
@@ -136,13 +138,13 @@ def _squeeze(op: Op, x: Dims) -> Dims | None:
     axes = [axis_of(axis, len(x)) for axis in listed] or range(len(x))
     if static(x[axis] for axis in axes) is None:  # An axis that is not 1 stays, without an error.
         return None
-    return _without(op, x, {axis for axis in axes if x[axis] == 1})
+    return without(op, x, {axis for axis in axes if x[axis] == 1})
 
 
 @shape_of("unsqueeze")
 def _unsqueeze(op: Op, x: Dims) -> Dims | None:
     axes = constants.integers(op, "AxesTensor", "axes")
-    if not axes or (len(axes) > 1 and (min(axes) < 0 or list(axes) != sorted(set(axes)))):
+    if not axes:
         return None
     result = list(x)
     for axis in axes:
@@ -150,7 +152,7 @@ def _unsqueeze(op: Op, x: Dims) -> Dims | None:
     return tuple(result)
 
 
-def _listed_dims(op: Op) -> list[Dims]:
+def listed_dims(op: Op) -> list[Dims]:
     parts = operand_list(op, "X") or []
     known = [part.dims for part in parts if part.dims is not None]
     return known if len(known) == len(parts) and len(set(map(len, known))) == 1 else []
@@ -158,7 +160,7 @@ def _listed_dims(op: Op) -> list[Dims]:
 
 @shape_of("concat")
 def _concat(op: Op, _: Dims) -> Dims | None:
-    parts, axes = _listed_dims(op), constants.integers(op, "AxisTensor", "axis")
+    parts, axes = listed_dims(op), constants.integers(op, "AxisTensor", "axis")
     if not parts or not parts[0] or not axes or any(0 in part for part in parts):
         return None
     joined = axis_of(axes[0], len(parts[0]))
@@ -173,15 +175,10 @@ def _concat(op: Op, _: Dims) -> Dims | None:
 
 @shape_of("stack")
 def _stack(op: Op, _: Dims) -> Dims | None:
-    if not (parts := _listed_dims(op)):
+    if not (parts := listed_dims(op)):
         return None
     axis = axis_of(attribute(op, "axis"), len(parts[0]) + 1)
     return (*parts[0][:axis], len(parts), *parts[0][axis:])
-
-
-@shape_of("unstack")
-def _unstack(op: Op, x: Dims) -> Dims | None:
-    return _without(op, x, {axis_of(attribute(op, "axis"), len(x))})
 
 
 def slice_bounds(op: Op) -> list[tuple[int, int, int]] | None:
@@ -203,7 +200,7 @@ def _slice(op: Op, x: Dims) -> Dims | None:
     for axis, start, end in slice_bounds(op) or ():
         if isinstance(size := x[axis], int) and size >= 0:
             result[axis] = len(range(size)[start:end])
-    return _without(op, tuple(result), {axis_of(axis, len(x)) for axis in attribute(op, "decrease_axis")})
+    return without(op, tuple(result), {axis_of(axis, len(x)) for axis in attribute(op, "decrease_axis")})
 
 
 @shape_of("shape")
@@ -211,7 +208,11 @@ def _shape(op: Op, x: Dims) -> Dims:
     return (len(x),)
 
 
-@shape_of("full", "full_int_array")
-def _full(op: Op, _: Dims) -> Dims | None:
-    shape = attribute(op, "shape") if op.kind == "full" else (len(attribute(op, "value")),)
-    return shape if min(shape, default=0) >= 0 else None
+@shape_of("assign_value")
+def _listed(op: Op, _: Dims) -> Dims:
+    return tuple(attribute(op, "shape"))
+
+
+@shape_of("full_int_array")
+def _integers(op: Op, _: Dims) -> Dims:
+    return (len(attribute(op, "value")),)
