@@ -234,6 +234,8 @@ class Rewriter:
         operands = {op: list(op.inputs) for op, _, _ in edits}
         for op, index, value in edits:
             operands[op][index : index + 1] = [value]
+            while operands[op][-1] is ABSENT and value is ABSENT:
+                operands[op].pop()
         self._require_leave_to_round(operands)
         for op, values in operands.items():
             if op.kind:

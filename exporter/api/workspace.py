@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +16,7 @@ import numpy as np
 from progopt.exporter import formats
 from progopt.exporter.api.boundary import StrPath, wrong_type
 from progopt.exporter.formats import detect
+from progopt.exporter.output.swap import remove_tree
 from progopt.optimizers.errors import ModelError, ProgoptError, UsageError, WriteError
 from progopt.optimizers.ir import Array
 
@@ -47,7 +47,7 @@ class Workspace:
             for file in self.folder.glob("*"):
                 with suppress(OSError):
                     file.write_bytes(b"")  # A graph that awaits the collector has it open, and would keep its space.
-            shutil.rmtree(self.folder, ignore_errors=True)
+            remove_tree(self.folder)
 
     def path(self, name: str) -> Path:
         with _explained():

@@ -13,6 +13,7 @@ class Form(enum.StrEnum):
     SWAPPED_VIEW = "an Unsqueeze in place of a Reshape, or the reverse"
     GATHER_FOR_SLICE = "a Gather in place of a Slice"  # Core ML's programs lack it.
     GATHERED_HEADS = "a Gather that repeats heads"  # ncnn computes it wrongly.
+    MERGED_CONVOLUTIONS = "one Conv and a Split in place of several"  # The Split is a copy, and breaks blocked layouts.
     WIDE_BIAS = "a MatMul plus a constant that is no row"  # OpenCV 5 computes it wrongly.
     RESHAPED_RECURRENCE = "a Reshape straight after a recurrent layer"  # ncnn refuses it.
     LOPSIDED_GROUP_NORM = "a spelled-out group norm that changes the rank"  # OpenCV 5 and ncnn refuse it.

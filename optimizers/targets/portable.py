@@ -7,7 +7,14 @@ from progopt.optimizers.targets.forms import ON_REQUEST, Form
 RECENT_OPS = frozenset(
     ["HardSwish", "Mish", "Swish", "RMSNormalization", "RotaryEmbedding"]
 )  # `--opset` asks for them.
-_RARE_OPS = ("HardSigmoid", "ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSum")  # OpenCV and ncnn misread some.
+_RARE_OPS = (
+    "HardSigmoid",
+    "ReduceSumSquare",
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceLogSum",
+    "GroupNormalization",
+)  # OpenCV and ncnn misread some.
 
 PORTABLE = FEWEST_OPS._replace(
     name="portable",

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from progopt.optimizers.ir import Value
+from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.onnx.model.operands import Window
+from progopt.optimizers.onnx.model.operands import Window, pads_of
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.rewriter import Rewriter
 
@@ -53,3 +53,12 @@ def static_slice(rw: Rewriter, x: Value, windows: Mapping[int, Window]) -> Value
     if opset(rw) < 10:
         return rw.op("Slice", x, starts=starts, ends=ends, axes=axes) if set(steps) == {1} else None
     return rw.op("Slice", x, *map(rw.ints, (starts, ends, axes, steps)))
+
+
+def pad_transposed(rw: Rewriter, pad: Op, x: Value, perm: Sequence[int]) -> Value:
+    """What a Pad by fixed amounts does, for an operand that is transposed by `perm`."""
+    pairs = pads_of(pad) or []
+    amounts = static(pairs[axis][side] for side in (0, 1) for axis in perm) or ()
+    if "pads" in pad.attrs:
+        return rw.rebuild(pad, x, pads=amounts)
+    return rw.rebuild(pad, x, rw.ints(amounts), *pad.inputs[2:3])

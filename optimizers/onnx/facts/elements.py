@@ -23,9 +23,12 @@ def uniform(value: Value, reach: int = _LOOK_BACK) -> Any:
     if op.kind == "ConstantOfShape":
         fill = op.attrs.get("value")
         return 0.0 if fill is None else fill.item() if same_dtype(fill.dtype, value.dtype) else None
-    if op.kind not in (*MOVES, "Neg", "Exp", "Cast", "Not") or (number := uniform(op.inputs[0], reach - 1)) is None:
+    if (
+        op.kind not in (*MOVES, "Split", "Neg", "Exp", "Cast", "Not")
+        or (number := uniform(op.inputs[0], reach - 1)) is None
+    ):
         return None
-    if op.kind in MOVES:
+    if op.kind in (*MOVES, "Split"):
         return number
     if number not in (0, 1) or value.dtype is None or value.dtype.kind not in "fib":
         return None

@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from progopt.optimizers.ir import ABSENT, Op, Value
-from progopt.optimizers.ir.dims import Dims, product, terms_of
+from progopt.optimizers.ir.dims import Dim, Dims, product, terms_of
 from progopt.optimizers.onnx.model.op_sets import BROADCASTING, POINTWISE, REDUCTIONS
 from progopt.optimizers.onnx.model.operands import rank, reduced_axes
-from progopt.optimizers.onnx.model.types import is_float
+from progopt.optimizers.onnx.model.types import FLOAT32, is_float
 
 ON_AN_AXIS = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax", "Concat", "Split")
-_MOST_ROWS = 512  # On longer sequences, the copies that a Split or a Gemm makes cost more than the ops saved.
+_CACHE_BYTES = 2 << 20  # What one core keeps close.
+_FLOPS_PER_COPIED_ELEMENT = 80  # What a core computes while four bytes go to memory and come back.
+_TOLERATED_SLOWDOWN = 0.05
 
 
 def leading_dims(value: Value) -> Dims | None:
@@ -74,6 +76,13 @@ def connected_groups(ops: Collection[Op]) -> list[list[Op]]:
     return list(groups.values())
 
 
-def is_long(rows: Dims) -> bool:
-    """Whether the fixed part of these sizes alone makes many rows."""
-    return max(terms_of(product(rows)).values(), default=0) > _MOST_ROWS
+def copies_are_costly(rows: Dims, depth: Dim) -> bool:
+    """Whether one more copy of a product's result, as a Split or a Gemm makes, would show in the product's time.
+
+    It is free while the rows stay in the cache, judged by the fixed part of their sizes. Otherwise each element costs a
+    trip to memory, beside the `2 * depth` operations that computed it.
+    """
+    if not isinstance(depth, int):
+        return False
+    is_cached = max(terms_of(product(rows)).values(), default=0) * depth * FLOAT32.itemsize <= _CACHE_BYTES
+    return not is_cached and 2 * depth * _TOLERATED_SLOWDOWN < _FLOPS_PER_COPIED_ELEMENT

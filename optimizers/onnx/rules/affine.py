@@ -24,7 +24,7 @@ from progopt.optimizers.rewriter import Rewriter
 
 family = Family("affine", "onnx", Phase.FOLD)
 
-_NORMS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization")
+_NORMS = ("BatchNormalization", "InstanceNormalization", "GroupNormalization", "LayerNormalization")
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", *_NORMS)
 
 
@@ -70,6 +70,8 @@ def _channel_axis(layer: Op) -> int | None:
     if len(layer.outputs) > 1 or (layer.kind == "BatchNormalization" and not is_plain_batch_norm(layer)):
         return None
     dims = layer.output.dims
+    if layer.kind == "GroupNormalization" and layer.inputs[1].dims != (dims or ())[1:2]:  # One gain for each group.
+        return None
     if layer.kind != "LayerNormalization":
         return 1 if dims and len(dims) > 1 else None
     if not dims or axis_of(layer, len(dims), -1) != len(dims) - 1:

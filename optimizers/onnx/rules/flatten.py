@@ -9,7 +9,7 @@ from progopt.optimizers.onnx.facts.shapes.reshape import constant_target
 from progopt.optimizers.onnx.match.rows import (
     ON_AN_AXIS,
     connected_groups,
-    is_long,
+    copies_are_costly,
     leading_dims,
     row_operands,
     works_on_rows,
@@ -35,7 +35,7 @@ def flatten_residual_stream(rw: Rewriter) -> int:
             continue
         for ops in connected_groups(_stream_ops(block, rw)):
             stream = _Stream(ops, rw)
-            if not is_long(stream.lead) and stream.can_flatten() and stream.saving() > 0:
+            if not copies_are_costly(stream.lead, stream.depth) and stream.can_flatten() and stream.saving() > 0:
                 with rw.attempt():
                     flattened += stream.flatten()
     return flattened
@@ -56,12 +56,17 @@ def _stream_ops(block: Block, rw: Rewriter) -> dict[Op, None]:
     return ops
 
 
+def _depth(product: Op) -> int:
+    return (static((product.inputs[0].dims or ())[-1:]) or (0,))[0]
+
+
 class _Stream:
     """Connected ops on rows, in their order."""
 
     def __init__(self, ops: list[Op], rw: Rewriter) -> None:
         self.ops, self.members, self.rw = ops, set(ops), rw
         self.lead = leading_dims(ops[0].output) or ()
+        self.depth = min((_depth(op) for op in ops if op.kind == "MatMul"), default=0)
         self.exits = {value: self._exits_of(value) for op in ops for value in op.outputs}
         self._targets: dict[Dims, Value] = {}
         self._lead_sizes: Value | None = None

@@ -24,6 +24,7 @@ from progopt.optimizers.onnx.match.ops import (
     Cast,
     Log,
     Norm,
+    Pow,
     ReduceSum,
     Sqrt,
     Transpose,
@@ -143,12 +144,13 @@ def fuse_summed_terms(rw: Rewriter, op: Op, term: Op, x: Value) -> Value | None:
 
 
 TOTAL = ReduceSum(X, ...).named("total")
+SQUARES = Ops("ReduceSumSquare")(X, ...).named("total")
 
 
-@family.rewrite(Sqrt(Ops("ReduceSumSquare")(X, ...).named("total")) | Log(TOTAL) | TOTAL / Number("count"), exact=False)
+@family.rewrite(Sqrt(SQUARES) | Pow(SQUARES, 0.5) | Log(TOTAL) | TOTAL / Number("count"), exact=False)
 def fuse_finished_sum(rw: Rewriter, op: Op, total: Op, x: Value, count: float = 0) -> Value | None:
     """Sqrt(ReduceSumSquare(x)), Log(ReduceSum(x)), ReduceSum(x) / n -> ReduceL2(x), ReduceLogSum(x), ReduceMean(x)"""
     if op.kind != "Div":
-        return _reduce_like(rw, "ReduceL2" if op.kind == "Sqrt" else "ReduceLogSum", x, total)
+        return _reduce_like(rw, "ReduceLogSum" if op.kind == "Log" else "ReduceL2", x, total)
     sizes = static(x.dims[axis] for axis in reduced_axes(total) or ()) if x.dims else None
     return _reduce_like(rw, "ReduceMean", x, total) if sizes and count == math.prod(sizes) != 0 else None

@@ -9,7 +9,7 @@ from progopt.optimizers.rewriter import Rewriter
 family = Family("layout", "onnx")
 
 
-def _zero_padding(op: Op | None) -> tuple[int, ...] | None:
+def zero_padding(op: Op | None) -> tuple[int, ...] | None:
     """The amounts of a Pad that only adds zeros: all those in front, then all those behind."""
     pads = pads_of(op) if op and pads_with_zeros(op) else None
     amounts = None if pads is None else static(pair[side] for side in (0, 1) for pair in pads)
@@ -21,7 +21,7 @@ def _pads_with_those_before(op: Op) -> tuple[Value, tuple[int, ...]] | None:
     inner, mode = made_by(op.inputs[0], "Pad"), op.attrs.get("auto_pad", "NOTSET")
     if inner is None or (mode != "NOTSET" and (mode != "VALID" or "pads" in op.attrs)):
         return None
-    amounts = _zero_padding(inner)
+    amounts = zero_padding(inner)
     if amounts is None or any(user.kind != op.kind for user in inner.output.users):
         return None
     front, back = amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]
@@ -56,7 +56,7 @@ def fold_pad_into_average_pool(op: Op, rw: Rewriter) -> Value | None:
 def merge_pads(op: Op, rw: Rewriter) -> Value | None:
     """Pad(Pad(x, zeros), zeros) -> Pad(x, zeros)"""
     inner = only_read_here(op.inputs[0], "Pad")
-    first, second = _zero_padding(inner), _zero_padding(op)
+    first, second = zero_padding(inner), zero_padding(op)
     if inner is None or first is None or second is None:
         return None
     total = tuple(a + b for a, b in zip(first, second, strict=True))

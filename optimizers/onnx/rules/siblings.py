@@ -8,7 +8,7 @@ from progopt.optimizers.common.affine import MOST_ELEMENTS
 from progopt.optimizers.ir import ArrayTensor, Op, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit import build, masks
 from progopt.optimizers.onnx.emit.growth import can_afford
-from progopt.optimizers.onnx.match.rows import is_long
+from progopt.optimizers.onnx.match.rows import copies_are_costly
 from progopt.optimizers.onnx.match.runtime_fusions import (
     is_bert_projection,
 )
@@ -38,7 +38,12 @@ def merge_sibling_integer_matmuls(op: Op, rw: Rewriter) -> Value | None:
 
 def _merge(op: Op, rw: Rewriter) -> Value | None:
     x = op.inputs[0]
-    if not 1 < len(x.uses) <= MOST_BRANCHES or not x.dims or is_long(x.dims[:-1]) or not _can_merge(op, rw):
+    if (
+        not 1 < len(x.uses) <= MOST_BRANCHES
+        or not x.dims
+        or copies_are_costly(x.dims[:-1], x.dims[-1])
+        or not _can_merge(op, rw)
+    ):
         return None
     siblings = [user for user in x.users if _is_like(user, op) and _can_merge(user, rw)]
     if not _pays_to_merge(siblings):

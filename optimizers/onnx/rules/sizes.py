@@ -14,8 +14,9 @@ from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.facts.shapes.layout import clamped
 from progopt.optimizers.onnx.model.operands import INT64_MAX, Window, elements, made_by, windows_of
 from progopt.optimizers.onnx.model.types import INT64
-from progopt.optimizers.registry import Family
+from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("sizes", "onnx")
 
@@ -115,7 +116,26 @@ def read_sizes_directly(op: Op, rw: Rewriter) -> Value | None:
     return None
 
 
-@family.rule("Reshape", "Slice", "Gather")
+@family.whole_pass(Phase.FOLD, makes=Form.GATHER_FOR_SLICE)
+def gather_known_sizes(rw: Rewriter) -> int:
+    """Concat(Shape(Range(0, h)), Shape(Range(0, w))) -> Gather(Shape(x), [2, 3]), where that Shape is there already"""
+    gathered = 0
+    for block in rw.program.blocks:
+        shapes: dict[Dim, Op] = {}  # For each size, the latest Shape of several sizes that holds it.
+        for op in block.ops:
+            wanted = _size_vector(op.output) if op.is_alive and op.kind in ("Shape", "Concat") else []
+            if op.kind == "Shape":
+                shapes |= {size: op for size in wanted if len(wanted) > 1}
+            elif wanted and (shape := shapes.get(wanted[-1])) and shape.is_alive:
+                held = _size_vector(shape.output)
+                if set(wanted) <= set(held) and len(_size_arithmetic(op)[1] - {shape}) > 1:
+                    with rw.attempt():
+                        sizes = rw.op("Gather", shape.output, rw.ints([held.index(size) for size in wanted]), axis=0)
+                        gathered += rw.replace(op.output, sizes)
+    return gathered
+
+
+@family.rule("Reshape", "Slice", "Gather", "Where")
 def concat_sizes_in_order(op: Op, rw: Rewriter) -> Value | None:
     """A chain that only reorders a Concat of sizes, as the pads of PyTorch's exporter are -> one Concat"""
     if not (wanted := _size_vector(op.output)):

@@ -9,11 +9,11 @@ import numpy as np
 
 from progopt.optimizers.common.affine import MOST_ELEMENTS
 from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, Value, lazy
-from progopt.optimizers.ir.dims import Dims, static
+from progopt.optimizers.ir.dims import Dims, product, static
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.emit.growth import can_afford
 from progopt.optimizers.onnx.match.formulas import constant_operand
-from progopt.optimizers.onnx.match.rows import is_long
+from progopt.optimizers.onnx.match.rows import copies_are_costly
 from progopt.optimizers.onnx.model.operands import axis_of, only_read_here, other_input, perm_of
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -151,12 +151,18 @@ def reshape_before_split(op: Op, rw: Rewriter) -> None:
         rw.replace_all(list(zip(olds, build.split(rw, whole, counts, branches.axis), strict=True)))
 
 
+def _is_costly_to_copy(branches: _Branches) -> bool:
+    """A part is about as wide as the rows from which it was computed."""
+    width = max(branches.sizes) * product(branches.dims[branches.axis + 1 :])
+    return copies_are_costly(branches.dims[: branches.axis], width)
+
+
 @family.rule("Split")
 def transpose_before_split(op: Op, rw: Rewriter) -> None:
     """Split(x), then each part transposed -> Split(Transpose(x)), and a Transpose for the odd one out"""
     branches = _branches_of(op)
     transposes = branches.readers("Transpose") if branches else []
-    if not branches or not transposes or is_long(branches.dims[: branches.axis]):
+    if not branches or not transposes or _is_costly_to_copy(branches):
         return
     perms = [perm_of(each) or () for each in transposes]
     # Of equally common orders, the one that leaves the last axis in place copies fastest.

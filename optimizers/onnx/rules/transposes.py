@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from progopt.optimizers.ir import ABSENT, Op, Value, lazy
-from progopt.optimizers.ir.dims import Dim, Dims, product
+from progopt.optimizers.ir.dims import Dim, Dims, product, static
 from progopt.optimizers.ir.order import in_dependency_order
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.shapes.reshape import when_not_empty
 from progopt.optimizers.onnx.model.op_sets import BROADCASTING, POINTWISE, REDUCTIONS
-from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, perm_of, rank, reduced_axes
+from progopt.optimizers.onnx.model.operands import (
+    axis_of,
+    made_by,
+    only_read_here,
+    pads_of,
+    perm_of,
+    rank,
+    reduced_axes,
+)
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -67,7 +76,7 @@ def _merged_axes(dims: Dims, merged: Sequence[Dim]) -> list[range] | None:
     return groups if start == len(dims) else None
 
 
-@family.rule("Transpose", reading=(*_UNARY, *BROADCASTING, "Concat"))
+@family.rule("Transpose", reading=(*_UNARY, *BROADCASTING, "Concat", "Pad"))
 def cancel_transposes(op: Op, rw: Rewriter) -> Value | None:
     """Transpose(f(Transpose(x), constants)) -> f(x, constants), for any number of elementwise ops"""
     return _cancel_around(op, rw, has_reductions=False)
@@ -97,6 +106,8 @@ def _cancel_around(last: Op, rw: Rewriter, *, has_reductions: bool) -> Value | N
         attrs = _moved_attrs(op, perm, rw, has_reductions) or {}
         if op.kind in REDUCTIONS:
             moved[op.output] = build.with_axes(rw, op.kind, operands[0], attrs["axes"])
+        elif op.kind == "Pad":
+            moved[op.output] = build.pad_transposed(rw, op, operands[0], perm)
         else:
             moved[op.output] = rw.rebuild(op, *operands, *op.inputs[len(operands) :], **attrs)
         outside = [user for user in op.output.users if user not in region]
@@ -123,6 +134,8 @@ def _moved_attrs(op: Op, perm: Sequence[int], rw: Rewriter, has_reductions: bool
     if op.kind in BROADCASTING:
         fits = all(value.constant or rank(value) == count or _is_one_element(value) for value in op.inputs)
         return {} if fits else None
+    if op.kind == "Pad":
+        return {} if (pads := pads_of(op)) is not None and static(itertools.chain(*pads)) is not None else None
     if op.kind == "Concat" and (axis := axis_of(op, count)) is not None:
         return {"axis": perm.index(axis)}
     if has_reductions and op.kind in REDUCTIONS and op.attrs.get("keepdims", 1) and (axes := reduced_axes(op)):

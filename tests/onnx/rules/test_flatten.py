@@ -17,7 +17,7 @@ ROWS = {
     "opset 14": Row(f"{SIZED} Gather Relu", opset=14),
     "one dynamic dim": Row(f"{LAYERS} Relu", {"B,S": "2,S"}),
     "one dynamic dim at opset 9": Row(f"{LAYERS} Relu", {"B,S": "B,3"}, opset=9, ir_version=3),
-    "a long sequence": Row(KEEPS, {"B,S": "B,600"}),
+    "a long sequence": Row(KEEPS, {"B,S": "B,200000"}),
     "three leading dims": Row(f"{SIZED} Relu", {"B,S": "B,2,S"}),
     "a constant row": Row(f"{SIZED} Mul", {"Relu(h)": "Mul(h, row)"}),
     "a residual": Row(f"{SIZED} Add", {"Relu(h)": "Add(h, x)"}),

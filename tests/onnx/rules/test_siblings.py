@@ -22,7 +22,7 @@ MERGE_SIBLING_MATMULS_ROWS = {
         },
     ),
     "two": Row(KEEPS, {"MatMul(x, wv)": "Neg(x)"}),
-    "a long sequence": Row(KEEPS, {"B,S,4": "B,600,4"}),
+    "a long sequence": Row(KEEPS, {"B,S,4": "B,200000,4"}),
     "a shared weight": Row(KEEPS, {"(x, wv)": "(x, wk)"}),
     "an overridable weight": Row(KEEPS, {"x) =>": "x, float[4,3] wv) =>"}),
     "a batched weight": Row(KEEPS, {"[4,3] wv": "[1,4,3] wv"}),

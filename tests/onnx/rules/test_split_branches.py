@@ -93,7 +93,7 @@ TRANSPOSE_BEFORE_SPLIT_ROWS = {
     "one is odd": Row("Transpose Split Transpose"),
     "all alike": Row("Transpose Split", {"[0, 2, 1, 3]": "[0, 2, 3, 1]"}),
     "all differ": Row(KEEPS, {"<perm = [0, 2, 1, 3]>(c)": "(c)"}),
-    "a long sequence": Row(KEEPS, {"B,S": "B,600"}),
+    "a long sequence": Row(KEEPS, {"B,S": "B,200000"}),
     "unknown sizes": Row(KEEPS, {"S,6,2": "3,S,2"}),
     "a part is read": Row(KEEPS, output="a"),
 }

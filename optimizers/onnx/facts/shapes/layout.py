@@ -25,9 +25,18 @@ from progopt.optimizers.onnx.facts.shapes.inference import (
 )
 from progopt.optimizers.onnx.facts.shapes.reshape import reshaped_dims
 from progopt.optimizers.onnx.model import operands
-from progopt.optimizers.onnx.model.operands import MOST_CONTENT, Window, as_content, content, elements, rank
+from progopt.optimizers.onnx.model.operands import (
+    MOST_CONTENT,
+    Window,
+    as_content,
+    content,
+    elements,
+    made_by,
+    rank,
+    scalar,
+)
 from progopt.optimizers.onnx.model.records import constant_data
-from progopt.optimizers.onnx.model.types import FLOAT32, INT64
+from progopt.optimizers.onnx.model.types import FLOAT32, INT64, is_float, same_dtype
 
 if TYPE_CHECKING:
     from progopt.optimizers.onnx.facts.shapes.analysis import Analysis
@@ -50,6 +59,9 @@ def _sizes(value: Value) -> Dims | None:
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise Impossible(f"{show(sizes)} is not a valid shape")
     return tuple(size if is_bounded(size) else algebra.derived("as_size", size) for size in sizes)
+
+
+_HALF_EXACT_IN_FLOAT32 = 1 << 23
 
 
 @infers("Shape")
@@ -168,15 +180,26 @@ def constant_of_shape(op: Op, analysis: Analysis) -> Fact:
 @infers("Range")
 def range_(op: Op, analysis: Analysis) -> Fact:
     dtype = op.inputs[0].dtype
-    start, limit, step = (known[0] if (known := elements(value)) else None for value in op.inputs)
+    start, limit, step = (_whole_number(value, analysis) for value in op.inputs)
     if start is None or limit is None or not isinstance(step, int) or not step:
         return Fact(dtype, unknown_dims(1))
     if not (is_bounded(start) and is_bounded(limit)):
         return Fact(dtype, (algebra.derived("range", start, limit, step),))
     length = _steps(limit - start if step > 0 else start - limit, abs(step))
-    if isinstance(length, int) and length <= MOST_CONTENT:
+    if isinstance(length, int) and length <= MOST_CONTENT and not is_float(dtype):
         return Fact(dtype, (length,), as_content([start + index * step for index in range(length)]))
     return Fact(dtype, (length,))
+
+
+def _whole_number(value: Value, analysis: Analysis) -> Dim | None:
+    """An integer, or a float32 that holds a whole number so small that sums of two are exact, as in an anchor grid."""
+    if not same_dtype(value.dtype, FLOAT32):
+        return known[0] if (known := elements(value)) else None
+    if (number := scalar(value)) is not None:
+        return int(number) if number.is_integer() and abs(number) <= _HALF_EXACT_IN_FLOAT32 else None
+    sizes = elements(cast.inputs[0]) if (cast := made_by(value, "Cast")) else None
+    is_small = sizes and is_bounded(sizes[0]) and algebra.largest(sizes[0], analysis.measured) <= _HALF_EXACT_IN_FLOAT32
+    return sizes[0] if sizes and is_small else None
 
 
 def _steps(distance: Dim, step: int) -> Dim:

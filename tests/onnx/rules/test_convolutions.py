@@ -1,0 +1,33 @@
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Graph, Row, table
+
+HEADS = Graph(
+    "float[N,2,5] x",
+    "float[3,2,2] w = {...}, float[3] b = {...}, float[4,2,2] v = {...}",
+    "p = Conv(x, w, b)  y = Relu(p)  q = Conv(x, v)  y2 = Relu(q)",
+)
+CLIPS = {"Relu(p)": 'Clip(p, "", c)', "Relu(q)": 'Clip(q, "", c)'}
+SILU = {"y = Relu(p)": "s = Sigmoid(p)  y = Mul(p, s)", "y2 = Relu(q)": "t = Sigmoid(q)  y2 = Mul(t, q)"}
+
+
+@table(HEADS, {
+    "Relu":                Row("Conv Relu Split"),
+    "no bias":             Row("Conv Relu Split", {"w, b)": "w)"}),
+    "SiLU":                Row("Conv Sigmoid Mul Split", SILU),
+    "Clip":                Row("Conv Clip Split", CLIPS | {"<float": "<float c = {1}, float"}),
+    "other bounds":        Row(KEEPS, {"Relu(p)": "Clip(p, #0.0)", "Relu(q)": "Clip(q, #1.0)"}),
+    "a computed bound":    Row(KEEPS, CLIPS | {"] x": "] x, float c"}),
+    "gated by another":    Row(KEEPS, SILU | {"Mul(t, q)": "Add(t, q)"}),
+    "other activations":   Row(KEEPS, {"Relu(q)": "Tanh(q)"}),
+    "no activation":       Row(KEEPS, "y = Conv(x, w, b)  y2 = Conv(x, v)"),
+    "one is read before":  Row(KEEPS, output="p"),
+    "other windows":       Row(KEEPS, {"[4,2,2]": "[4,2,3]"}),
+    "other strides":       Row(KEEPS, {"q = Conv": "q = Conv<strides = [2]>"}),
+    "grouped":             Row(KEEPS, {"Conv": "Conv<group = 2>", ",2,2]": ",1,2]", "[3": "[2"}),
+    "overridable filter":  Row(KEEPS, {"] x": "] x, float[4,2,2] v"}),
+    "overridable bias":    Row(KEEPS, {"] x": "] x, float[3] b"}),
+    "before a quantizer":  Row(KEEPS, quantized=True),
+    "portable":            Row(KEEPS, target="portable"),
+})  # fmt: skip
+def test_merge_sibling_convs(row):
+    row.check("merge-sibling-convs")

@@ -1,0 +1,28 @@
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Graph, Row, table
+
+NORM = Graph(
+    "float[2,6,4] x",
+    "float[2] s = {...}, float[2] b = {...}",
+    "g = Reshape(x, [0, 2, -1])  n = InstanceNormalization(g, s, b)  y = Reshape(n, [2, 6, 4])",
+)
+GAIN = {
+    "y = Reshape(n, [2, 6, 4])": "r = Reshape(n, [2, 6, 4])  y = Mul(r, k)",
+    "<float": "<float[6,1] k = {...}, float",
+}
+
+
+@table(NORM, {
+    "fires":                 Row("GroupNormalization"),
+    "with a gain":           Row("GroupNormalization", GAIN),
+    "a large epsilon":       Row("GroupNormalization", {"Normalization": "Normalization<epsilon = 0.5>"}),
+    "opset 20":              Row(KEEPS, opset=20),
+    "float16":               Row(KEEPS, half=True),
+    "another shape":         Row(KEEPS, {"(n, [2, 6, 4])": "(n, [2, 4, 6])"}),
+    "the batch is merged":   Row(KEEPS, {"[0, 2, -1]": "[1, 2, -1]"}),
+    "groups cut a channel":  Row(KEEPS, {"[2,6,4]": "[2,3,8]", "[2, 6, 4]": "[2, 3, 8]"}),
+    "a matrix":              Row(KEEPS, {"[2,6,4]": "[2,24]", "[2, 6, 4]": "[2, 24]"}),
+    "portable":              Row(KEEPS, target="portable"),
+}, opset=21)  # fmt: skip
+def test_fuse_group_norm(row):
+    row.check(["fuse-group-norm", "fold-into-layer-before"])

@@ -1,0 +1,37 @@
+from tests.onnx.harness import KEEPS
+from tests.onnx.tables import Graph, Row, table
+
+
+@table(Graph("float[N,5,5] x", ops="a, b = Split<axis = 1>(x, [2, 3])  y = Concat<axis = 1>(b, a)"), {
+    "fires":           Row("Gather"),
+    "three parts":     Row("Gather", {"a, b =": "a, b, c =", "[2, 3]": "[1, 3, 1]", "(b, a)": "(c, a, b)"}),
+    "the last axis":   Row(KEEPS, {"axis = 1": "axis = -1"}),
+    "another axis":    Row(KEEPS, {"[N,5,5]": "[N,4,5]", "[2, 3]": "[2, 2]", "Concat<axis = 1>": "Concat<axis = 0>"}),
+    "a part is read":  Row(KEEPS, output="a"),
+    "a part is left":  Row(KEEPS, {"(b, a)": "(b, x)"}),
+    "a free size":     Row(KEEPS, {"[N,5,5]": "[2,N,5]", "(x, [2, 3])": "(x)"}),
+    "a long axis":     Row(KEEPS, {"[N,5,5]": "[N,600,2]", "[2, 3]": "[2, 598]"}),
+    "portable":        Row(KEEPS, target="portable"),
+})  # fmt: skip
+def test_gather_instead_of_roll(row):
+    row.check("gather-instead-of-roll")
+
+
+GRID = Graph(
+    "float[N,256,H,W] x",
+    ops="""s = Shape(x)  h = Gather(s, #2)  w = Gather(s, #3)  fh = Cast<to = 1>(h)  fw = Cast<to = 1>(w)
+    y2 = Range(#0.0, fh, #1.0)  y3 = Range(#0.0, fw, #1.0)  a = Shape(y2)  b = Shape(y3)
+    both = Concat<axis = 0>(a, b)  y = Expand(y3, both)""",
+)
+
+
+@table(GRID, {
+    "an anchor grid":       Row("Shape Gather Gather Cast Cast Range Range Gather Expand"),
+    "sizes may be inexact": Row(KEEPS, {"N,256": "N,1"}),
+    "another step":         Row(KEEPS, {"fh, #1.0": "fh, #0.5"}),
+    "another start":        Row(KEEPS, {"#0.0, fh": "#1.0, fh"}),
+    "nothing would go":     Row(KEEPS, {"both =": "y4 = ConstantOfShape(a)  y5 = ConstantOfShape(b)  both ="}),
+    "portable":             Row(KEEPS, target="portable"),
+})  # fmt: skip
+def test_gather_known_sizes(row):
+    row.check("gather-known-sizes")

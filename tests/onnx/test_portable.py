@@ -1,0 +1,112 @@
+"""Each form that `portable` avoids: fewest-ops makes it, and portable spells it otherwise or leaves the source's."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from progopt.optimizers.rewriter import Settings
+from progopt.optimizers.targets import FEWEST_OPS, PORTABLE
+from tests.onnx.harness import assert_same_outputs, assert_valid, op_types, optimize, parse
+from tests.onnx.tables import model_text
+
+HEADS = "  ".join(
+    f"{name}0 = MatMul(x, w{name})  {name}1 = Add({name}0, b{name})  {name}2 = Reshape({name}1, [0, 0, 2, 2])  "
+    f"{name} = Transpose<perm = {perm}>({name}2)"
+    for name, perm in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
+)
+# Inputs, constants, ops; then the op types that fewest-ops leaves, and those that portable does (None: the source's).
+CASES = {
+    "Gemm": (
+        "float[N,3] x", "float[3,2] w = {...}, float[2] b = {...}", "p = MatMul(x, w)  y = Add(p, b)", "Gemm", None,
+    ),
+    "a Gemm stays one": (
+        "float[N,3] x", "float[3,2] w = {...}, float[2] b = {...}", "p = Gemm(x, w)  y = Add(p, b)", "Gemm", "Gemm",
+    ),
+    "hard sigmoid gate": (
+        "float[N,3] x, float[N,3] z", "", "a = Add(x, #3.0)  c = Clip(a, #0.0, #6.0)  g = Div(c, #6.0)  y = Mul(z, g)",
+        "HardSigmoid Mul", None,
+    ),
+    "bool table": (
+        "float[N,3] x", "float[3] k = {1, -1, 1}", "g = Greater(k, #0.0)  r = Relu(x)  y = Where(g, x, r)",
+        "Relu Where", None,
+    ),
+    "several axes": ("float[N,4] x", "", "u = Unsqueeze(x, [2])  y = Unsqueeze(u, [3])", "Unsqueeze", None),
+    "a Reshape stays one": (
+        "float[N,4] x", "", "u = Unsqueeze(x, [2])  y = Reshape(u, [0, 4, 1, 1])", "Unsqueeze", "Reshape",
+    ),
+    "Gather for Slice": ("float[N,4] x", "", "s = Slice(x, [1], [2], [1])  y = Squeeze(s, [1])", "Gather", None),
+    "wide bias": (
+        "float[N,2,3] x", "float[3,2] w = {...}, float[2] b = {...}, float[1,2,2] c = {...}",
+        "p = MatMul(x, w)  a = Add(b, p)  y = Add(a, c)", "MatMul Add", None,
+    ),
+    "wide bias behind zeros": (
+        "float[N,2,3] x", "float[3,2] w = {...}, float[2] b = {0, 0}, float[1,2,2] c = {...}",
+        "p = MatMul(x, w)  a = Add(b, p)  y = Add(a, c)", "MatMul Add", None,
+    ),
+    "recurrence": (
+        "float[5,1,3] x", "float[2,6,3] w = {...}, float[2,6,2] r = {...}",
+        'h = GRU<hidden_size = 2, direction = "bidirectional">(x, w, r)  t = Transpose<perm = [0, 2, 1, 3]>(h)  '
+        "y = Reshape(t, [0, 0, -1])", "GRU Reshape", None,
+    ),
+    "group norm": (
+        "float[2,4,2,3] x", "float[2] s = {...}, float[2] b = {...}",
+        "f = Reshape(x, [2, 4, 6])  g = Reshape(f, [2, 2, 12])  n = InstanceNormalization(g, s, b)  "
+        "y = Reshape(n, [2, 4, 6])", "Reshape InstanceNormalization Reshape", None,
+    ),
+    "repeated heads": (
+        "float[1,2,3,4] x", "", "u = Unsqueeze(x, [2])  e = Expand(u, [1, 2, 2, 3, 4])  y = Reshape(e, [1, 4, 3, 4])",
+        "Gather", None,
+    ),
+    "rotation": (
+        "float[N,4] x, float[N,4] sin", "",
+        "a = Slice(x, [0], [2], [1])  b = Slice(x, [2], [4], [1])  n = Neg(b)  c = Concat<axis = 1>(n, a)  "
+        "y = Mul(c, sin)", "Split Neg Concat Mul", None,
+    ),
+    "RMS norm": (
+        "float[N,3] x", "float[3] g = {...}, float[3,2] w = {...}",
+        "p = Pow(x, #2.0)  m = ReduceMean<axes = [-1]>(p)  e = Add(m, #0.001)  s = Sqrt(e)  i = Div(#1.0, s)  "
+        "n = Mul(x, i)  t = Mul(g, n)  y = MatMul(t, w)", "Pow ReduceMean Add Sqrt Div MatMul", None,
+    ),
+    "BERT": (
+        "float[N,3,4] x", ", ".join(f"float[4,4] w{name} = {{...}}, float[4] b{name} = {{...}}" for name in "qkv"),
+        f"{HEADS}  p = MatMul(q, k)  d = Div(p, #1.5)  s = Softmax<axis = -1>(d)  y = MatMul(s, v)",
+        "MatMul Add Reshape Transpose Split Transpose MatMul Softmax MatMul", None,
+    ),
+    "a length": ("float[N,3] x", "", "p = Mul(x, x)  s = ReduceSum(p, [1])  y = Sqrt(s)", "ReduceL2", None),
+}  # fmt: skip
+
+
+def exported(source, target):
+    result = optimize(source, settings=Settings(target=target))[0]
+    assert_valid(result)
+    assert_same_outputs(source, result)
+    return result
+
+
+@pytest.mark.parametrize(("inputs", "constants", "ops", "fewest", "portable"), CASES.values(), ids=list(CASES))
+def test_portable_avoids_the_form_and_undoes_none(inputs, constants, ops, fewest, portable):
+    source = parse(model_text(inputs, constants, ops))
+    smallest = exported(source, FEWEST_OPS)
+    assert sorted(op_types(smallest)) == sorted(fewest.split())
+    assert sorted(op_types(exported(source, PORTABLE))) == sorted(portable.split() if portable else op_types(source))
+    assert not optimize(smallest, settings=Settings(target=PORTABLE))[1]
+
+
+@pytest.mark.parametrize(
+    ("opset", "expected"),
+    [(17, "Gather Reshape Gemm Shape Concat Reshape"), (13, "Gather MatMul")],
+)
+def test_tied_weights_are_stored_once_in_a_form_that_quantizers_shrink(opset, expected):
+    source = parse("g (int64[B,S] ids) => (float[] y) { e = Gather(table, ids)  y = MatMul(e, head) }", opset)
+    table = np.random.default_rng(0).standard_normal((512, 32), np.float32)
+    source.graph.initializer.extend([numpy_helper.from_array(table, "table"), numpy_helper.from_array(table.T, "head")])
+    result = exported(source, PORTABLE)
+    assert sorted(op_types(result)) == sorted(expected.split())
+    assert (result.ByteSize() < 1.1 * table.nbytes) == ("Gemm" in expected)
+
+
+def test_each_quantizer_keeps_its_own_scale():
+    ops = """a = QuantizeLinear(x, #0.1)  y = DequantizeLinear(a, #0.2)
+    b = QuantizeLinear(z, #0.1)  y2 = DequantizeLinear(b, #0.3)"""
+    source = parse(model_text("float[2] x, float[2] z", "", ops))
+    assert [len(exported(source, target).graph.initializer) for target in (FEWEST_OPS, PORTABLE)] == [3, 4]
