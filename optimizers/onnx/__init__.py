@@ -33,5 +33,8 @@ FAMILIES = (
     "rules.group_norm",
     "rules.rotary",
     "rules.attention",
+    "rules.onnxruntime.attention",
+    "rules.onnxruntime.norms",
+    "rules.onnxruntime.activations",
     *LOWERINGS,
 )

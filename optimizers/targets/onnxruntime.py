@@ -1,7 +1,19 @@
 """onnxruntime's own providers, with its `com.microsoft` ops."""
 
 from progopt.optimizers.targets.fewest_ops import FEWEST_OPS
+from progopt.optimizers.targets.forms import Form
 from progopt.optimizers.targets.quantized import Reads
+from progopt.optimizers.targets.target import Kernel
+
+
+def _own(names: str) -> frozenset[str]:
+    return frozenset(f"com.microsoft::{name}" for name in names.split())
+
+
+_ATTENTION = _own("MultiHeadAttention")
+_FUSED = _ATTENTION | _own(
+    "RotaryEmbedding SkipLayerNormalization SkipSimplifiedLayerNormalization Gelu BiasGelu FastGelu QuickGelu"
+)
 
 ONNXRUNTIME = FEWEST_OPS._replace(
     name="onnxruntime",
@@ -12,6 +24,10 @@ ONNXRUNTIME = FEWEST_OPS._replace(
 ONNXRUNTIME_GPU = FEWEST_OPS._replace(
     name="onnxruntime-gpu",
     summary="the fused attention, norm and GELU ops that its GPU providers have kernels for",
+    kernels={**FEWEST_OPS.kernels, **dict.fromkeys(_FUSED, Kernel(("float32", "float16")))},
+    wants=_FUSED,
+    # A Gemm would hold the bias that the fused ops take, and Swish and RotaryEmbedding have rivals among them.
+    avoids=frozenset(["Gemm", "Swish", "RotaryEmbedding", Form.RESPELLED_RMS_NORM]),
     quantized=Reads.FUSED_OPS,
     runtime="onnxruntime",
     device="the GPU provider",

@@ -9,6 +9,7 @@ from progopt.optimizers.onnx.model.operands import elements, made_by, only_read_
 from progopt.optimizers.rewriter import Rewriter
 
 HEADS_FIRST = (0, 2, 1, 3)  # It is its own inverse.
+ROTATIONS = ("RotaryEmbedding", "com.microsoft::RotaryEmbedding")
 _LOOK_BACK = 8
 
 
@@ -61,13 +62,25 @@ def unrepeated(rw: Rewriter, x: Value) -> Value | None:
 
 def merged_heads(rw: Rewriter, x: Value) -> Value | None:
     """`x` as [batch, length, heads * size], if that takes the place of a Transpose."""
-    rotary = only_read_here(x, "RotaryEmbedding")
+    rotary = only_read_here(x, *ROTATIONS)
     turn = only_read_here(rotary.inputs[0] if rotary else x, "Transpose")
     if turn is None or perm_of(turn) != HEADS_FIRST or not x.dims or static(x.dims[1::2]) is None:
         return None
     batch, heads, length, size = x.dims
     merged = views.reshape(rw, turn.inputs[0], (batch, length, heads * size))
     return rw.rebuild(rotary, merged, *rotary.inputs[1:], num_heads=heads) if rotary and merged else merged
+
+
+def joined(rw: Rewriter, x: Value) -> Value | None:
+    """Split heads as [batch, length, heads * size]. Other rules cancel this against the split."""
+    batch, heads, length, size = x.dims or ()
+    return merged_heads(rw, x) or views.reshape(rw, build.transpose(rw, x, HEADS_FIRST), (batch, length, heads * size))
+
+
+def parted(rw: Rewriter, x: Value, dims: Dims) -> Value | None:
+    """[batch, length, heads * size] as split heads of the shape `dims`."""
+    split = views.reshape(rw, x, tuple(dims[axis] for axis in HEADS_FIRST))
+    return split and build.transpose(rw, split, HEADS_FIRST)
 
 
 def expanded(rw: Rewriter, x: Value, sizes: Dims, *holders: Value) -> Value:
@@ -90,4 +103,6 @@ def _size(rw: Rewriter, size: Dim, holders: tuple[Value, ...]) -> Value:
         earlier = holder.producer.inputs if holder.producer else []
         holder = next((value for value in earlier if size in (value.dims or ())), holder)
     axis = (holder.dims or ()).index(size)
+    if build.opset(rw) < 15:
+        return rw.op("Gather", rw.op("Shape", holder), rw.ints([axis]))
     return rw.op("Shape", holder, start=axis, end=axis + 1)

@@ -6,6 +6,8 @@ attends evenly for the second, which is what left padding relies on.
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from progopt.optimizers.common.affine import may_carry
@@ -63,6 +65,10 @@ def _condensed(parts: list[Array | None]) -> Array | None:
         return None
     greatest = numbers.max()
     return np.array([numbers.min(), numbers.min(where=numbers > -np.inf, initial=greatest), greatest], FLOAT32)
+
+
+def total(rw: Rewriter, terms: list[Value]) -> Value | None:
+    return functools.reduce(functools.partial(rw.op, "Add"), terms) if terms else None
 
 
 def lifted(rw: Rewriter, terms: list[Value]) -> list[Value]:

@@ -6,11 +6,12 @@ import numpy as np
 
 from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.onnx.match.formulas import constant_operand, scaling
+from progopt.optimizers.onnx.model.contrib import acts_as
 from progopt.optimizers.onnx.model.op_sets import NORMS, VIEWS
 from progopt.optimizers.onnx.model.operands import perm_of, windows_of
 from progopt.optimizers.onnx.model.types import is_float
 
-_LAYOUT = (*VIEWS, "Slice", "Gather", "Transpose", "Expand", "Concat", "Split")
+_LAYOUT = (*VIEWS, "Slice", "Gather", "Transpose", "Expand", "Concat", "Split", "Pad")
 _KEEP_FINITE = (*_LAYOUT, *NORMS, "MatMul", "Add", "Sub", "Mul", "Neg", "Cos", "Sin", "Cast", "RotaryEmbedding")
 _MOST_STEPS = 100
 
@@ -58,7 +59,7 @@ def _are_finite_with(source: Value, values: list[Value]) -> bool:
 
 
 def _keeps_finite(op: Op) -> bool:
-    return (op.kind in _KEEP_FINITE and op.attrs.get("epsilon", 1) > 0) or scaling(op) is not None
+    return (op.kind != "" and acts_as(op) in _KEEP_FINITE and op.attrs.get("epsilon", 1) > 0) or scaling(op) is not None
 
 
 def _is_finite_data(value: Value) -> bool:
@@ -68,7 +69,7 @@ def _is_finite_data(value: Value) -> bool:
 
 
 def _keeps_batch(op: Op, operand: Value, result: Value) -> bool:
-    if not (operand.dims and result.dims) or operand.dims[0] != result.dims[0] or op.kind == "Gather":
+    if not (operand.dims and result.dims) or operand.dims[0] != result.dims[0] or op.kind in ("Gather", "Pad"):
         return False
     if op.kind == "Slice":
         return 0 not in (windows_of(op) or [0])

@@ -1,15 +1,15 @@
 """Scaled dot-product attention as one op, from opset 23."""
 
-import functools
 import math
 from typing import NamedTuple
 
 from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.ir.dims import Dims, static
-from progopt.optimizers.onnx.emit import build, heads, masks, views
+from progopt.optimizers.onnx.emit import build, heads, masks
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match import finiteness
 from progopt.optimizers.onnx.match.formulas import fits_attribute, unscaled
+from progopt.optimizers.onnx.match.norms import is_normalized
 from progopt.optimizers.onnx.match.ops import (
     IsNaN,
     MatMul,
@@ -18,7 +18,6 @@ from progopt.optimizers.onnx.match.ops import (
     X,
     Y,
 )
-from progopt.optimizers.onnx.model.op_sets import NORMS
 from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, other_input, perm_of, rank, scalar
 from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.registry import Family, Phase
@@ -32,13 +31,34 @@ EMPTY_INPUTS_WARNING = (
 )
 _MOST_MASKS = 3
 
+Masking = tuple[tuple[Op, Value], ...]  # Add and Where ops, each with its operand that holds the scores.
+
 
 class _Scores(NamedTuple):
-    """`scale * product`, and the Add and Where ops that then mask it, each with the operand that holds the scores."""
-
     product: Op
     scale: float
-    masking: tuple[tuple[Op, Value], ...]
+    cap: float = 0
+    masking: Masking = ()
+
+
+class Spelled(NamedTuple):
+    """The scores are `scale * queries @ keys'`. With a cap, they become `cap * Tanh(scores / cap)` before masking."""
+
+    queries: Value
+    keys: Value
+    values: Value
+    dims: Dims  # Of the scores.
+    scale: float
+    cap: float
+    masking: Masking
+
+    @property
+    def may_hide_nan(self) -> bool:
+        """Whether a Where may overwrite a NaN among the scores, which an added mask would pass on."""
+        if all(step.kind != "Where" for step, _ in self.masking):
+            return False
+        source = finiteness.common_source(self.queries, self.keys, self.values)
+        return source is None or not is_normalized(source)
 
 
 def _is_on_last_axis(weights: Value) -> bool:
@@ -49,50 +69,41 @@ def _is_on_last_axis(weights: Value) -> bool:
 SOFTMAX = Softmax(X).where(_is_on_last_axis).named("softmax")
 _TESTED = SOFTMAX.shared.where(lambda weights: len(weights.uses) == 2)
 WEIGHTS = SOFTMAX | Where(IsNaN(_TESTED).named("nan_test"), 0, _TESTED)  # PyTorch's SDPA turns NaN into 0.
+MIXED_VALUES = MatMul(WEIGHTS, Y)
 
 
-@family.rewrite(MatMul(WEIGHTS, Y), makes=("Attention", Form.FUSED_ATTENTION), exact=False)
+@family.rewrite(MIXED_VALUES, makes=("Attention", Form.FUSED_ATTENTION), exact=False)
 def fuse_attention(rw: Rewriter, op: Op, softmax: Op, nan_test: Op | None = None) -> Value | None:
-    """Softmax(s * Q @ K' + mask) @ V -> Attention(Q, K, V, mask), with grouped heads; only with --opset"""
-    scores = _scores(softmax.inputs[0]) if same_dtype(op.output.dtype, FLOAT32) else None
-    zeroes_nan = nan_test is not None
-    if scores is None or (operands := _operands(rw, scores.product, op.inputs[1])) is None:
+    """Softmax(s * Q @ K' + mask) @ V -> Attention(Q, K, V, mask), with grouped heads and soft cap; only with --opset"""
+    found = spelled_attention(rw, op, softmax) if same_dtype(op.output.dtype, FLOAT32) else None
+    if found is None:
         return None
-    queries, keys, values, scale = *operands[:3], scores.scale * operands[3]
-    dims = (*(queries.dims or ())[:-1], (keys.dims or ())[-2])
-    if scale < 0 or not fits_attribute(scale) or not all(_fits(*step, dims) for step in scores.masking):
+    queries, keys, values = inputs = [found.queries, *_grouped(rw, found)]
+    dims, zeroes_nan = found.dims, nan_test is not None
+    if found._replace(keys=keys, values=values).may_hide_nan:
         return None
-    # These two spellings hide a NaN among the scores, which Attention would pass on.
-    overwrites = any(step.kind == "Where" for step, _ in scores.masking)
-    source = finiteness.common_source(queries, keys, values) if zeroes_nan or overwrites else None
-    if overwrites and not (source and made_by(source, *NORMS)):
-        return None
-    mask = _joint_mask(rw, scores)
-    needs_patch = zeroes_nan and (source is None or (mask is not None and masks.extremes(mask) is None))
-    inputs = [queries, keys, values]
+    mask = masks.total(rw, masks.lifted(rw, mask_terms(rw, found)))
+    needs_patch = zeroes_nan and (not finiteness.common_source(*inputs) or (mask and masks.extremes(mask) is None))
     if mask:
         mask = heads.expanded(rw, masks.repaired(rw, mask, wants_zeros=zeroes_nan), dims[-2:], queries, keys)
         inputs.append(build.unsqueeze(rw, mask, [1]) if rank(mask) == len(dims) == 3 else mask)
-    counts = {"q_num_heads": 1, "kv_num_heads": 1} if len(dims) == 3 else {}
-    result = rw.op("Attention", *inputs, scale=scale, **counts)
+    attrs = {"q_num_heads": 1, "kv_num_heads": 1} if len(dims) == 3 else {}
+    result = rw.op("Attention", *inputs, scale=found.scale, **attrs, **({"softcap": found.cap} if found.cap else {}))
     rw.warn(EMPTY_INPUTS_WARNING)
-    return _with_zero_weights_for_nan(rw, result, values, dims) if needs_patch else result
+    if not needs_patch:
+        return result
+    blank = with_zero_weights(rw, values)
+    counts = static((dims[1], values.dims[1])) if values.dims and len(dims) == 4 else None
+    if counts and counts[1] not in (1, counts[0]):
+        blank = rw.op("Gather", blank, rw.ints([head * counts[1] // counts[0] for head in range(counts[0])]), axis=1)
+    return rw.op("Where", rw.op("IsNaN", result), blank, result)
 
 
-def _scores(value: Value, masks_left: int = _MOST_MASKS) -> _Scores | None:
-    base, scale = unscaled(value)
-    if product := only_read_here(base, "MatMul"):
-        return _Scores(product, scale, ())
-    op = only_read_here(value, "Add", "Where") if masks_left else None
-    for operand in op.inputs[-2:] if op else ():
-        if op and (found := _scores(operand, masks_left - 1)):
-            return found._replace(masking=(*found.masking, (op, operand)))
-    return None
-
-
-def _operands(rw: Rewriter, product: Op, values: Value) -> tuple[Value, Value, Value, float] | None:
-    """Queries, keys and values in shapes that Attention takes, and the factor of the transposed keys."""
-    queries, (transposed, scale) = product.inputs[0], unscaled(product.inputs[1])
+def spelled_attention(rw: Rewriter, op: Op, softmax: Op) -> Spelled | None:
+    """The operands of a match of `MIXED_VALUES`, if no broadcast makes the scores or the result larger."""
+    if (scores := _scores(softmax.inputs[0])) is None:
+        return None
+    queries, (transposed, factor), values = scores.product.inputs[0], unscaled(scores.product.inputs[1]), op.inputs[1]
     if not (queries.dims and values.dims) or not rank(queries) == rank(transposed) == rank(values) in (3, 4):
         return None
     keys = heads.untransposed(rw, transposed)
@@ -100,11 +111,32 @@ def _operands(rw: Rewriter, product: Op, values: Value) -> tuple[Value, Value, V
         return None
     if 0 in (*queries.dims, *values.dims) or (len(keys.dims) == 4 and keys.dims[1] not in (1, queries.dims[1])):
         return None
-    few_keys, few_values = heads.unrepeated(rw, keys), heads.unrepeated(rw, values)
-    groups = static(each.dims[1] for each in (queries, few_keys, few_values) if each and each.dims)
-    if few_keys and few_values and groups and groups[1:] == (groups[1],) * 2:
-        return queries, few_keys, few_values, scale
-    return queries, keys, values, scale
+    scale, dims = scores.scale * factor, (*queries.dims[:-1], keys.dims[-2])
+    if scale < 0 or not fits_attribute(scale) or not all(_fits(*step, dims) for step in scores.masking):
+        return None
+    return Spelled(queries, keys, values, dims, scale, scores.cap, scores.masking)
+
+
+def _scores(value: Value, masks_left: int = _MOST_MASKS) -> _Scores | None:
+    base, scale = unscaled(value)
+    if product := only_read_here(base, "MatMul"):
+        return _Scores(product, scale)
+    if curve := only_read_here(base, "Tanh"):
+        inner, slope = unscaled(curve.inputs[0])
+        product = only_read_here(inner, "MatMul")
+        return _Scores(product, scale * slope, cap=abs(scale)) if product and fits_attribute(scale) else None
+    op = only_read_here(value, "Add", "Where") if masks_left else None
+    for operand in op.inputs[-2:] if op else ():
+        if op and (found := _scores(operand, masks_left - 1)):
+            return found._replace(masking=(*found.masking, (op, operand)))
+    return None
+
+
+def _grouped(rw: Rewriter, found: Spelled) -> tuple[Value, Value]:
+    """Keys and values, without the copies of their heads."""
+    keys, values = heads.unrepeated(rw, found.keys), heads.unrepeated(rw, found.values)
+    groups = static(each.dims[1] for each in (found.queries, keys, values) if each and each.dims)
+    return (keys, values) if keys and values and groups and groups[1:] == (groups[1],) * 2 else found[1:3]
 
 
 def _fits(step: Op, scores: Value, dims: Dims) -> bool:
@@ -115,30 +147,22 @@ def _fits(step: Op, scores: Value, dims: Dims) -> bool:
     return all(value.dims is not None and broadcasts_into(value.dims[:-1], dims[:-1]) for value in others)
 
 
-def _joint_mask(rw: Rewriter, scores: _Scores) -> Value | None:
-    """The one float mask that does what all the masking ops do. Equal ops are shared between layers later."""
+def mask_terms(rw: Rewriter, found: Spelled) -> list[Value]:
+    """Float masks whose sum does what all the masking ops do. Equal ops are shared between layers later."""
     terms: list[Value] = []
-    for step, operand in scores.masking:
+    for step, operand in found.masking:
         if step.kind == "Where":
-            kept = _sum(rw, terms) or rw.constant(0, FLOAT32)
+            kept = masks.total(rw, terms) or rw.constant(0, operand.dtype)
             terms = [rw.op("Where", *(kept if value is operand else value for value in step.inputs))]
         else:
             terms.append(other_input(step, operand))
-    return _sum(rw, masks.lifted(rw, terms))
+    return terms
 
 
-def _sum(rw: Rewriter, terms: list[Value]) -> Value | None:
-    return functools.reduce(functools.partial(rw.op, "Add"), terms) if terms else None
-
-
-def _with_zero_weights_for_nan(rw: Rewriter, result: Value, values: Value, dims: Dims) -> Value:
-    """Where the result is NaN, what weights of 0 give: 0, or NaN again for values that are not finite."""
+def with_zero_weights(rw: Rewriter, values: Value) -> Value:
+    """What weights of 0 give, for all queries at once: 0, or NaN for values that are not finite."""
     total = build.with_axes(rw, "ReduceSum", values, [-2])
-    blank = rw.op("Sub", total, total)
-    counts = static((dims[1], values.dims[1])) if values.dims and len(dims) == 4 else None
-    if counts and counts[1] not in (1, counts[0]):
-        blank = rw.op("Gather", blank, rw.ints([head * counts[1] // counts[0] for head in range(counts[0])]), axis=1)
-    return rw.op("Where", rw.op("IsNaN", result), blank, result)
+    return rw.op("Sub", total, total)
 
 
 @family.rule("Attention", exact=False)
@@ -156,7 +180,7 @@ def absorb_attention_scale(op: Op, rw: Rewriter) -> Value | None:
 @family.rule("Attention")
 def absorb_key_value_cache(op: Op, rw: Rewriter) -> Value | None:
     """Attention(Q, Concat(past K, K), Concat(past V, V)) -> Attention that takes and returns the cache"""
-    if _has_cache(op) or op.attrs.keys() - {"scale"} or rank(op.inputs[0]) != 4:  # A cache shifts is_causal.
+    if _has_cache(op) or op.attrs.keys() - {"scale", "softcap"} or rank(op.inputs[0]) != 4:  # A cache shifts is_causal.
         return None
     joins = [join for value in op.inputs[1:3] if (join := _appended(value, op))]
     if len(joins) < 2:
@@ -197,8 +221,7 @@ def absorb_head_split(op: Op, rw: Rewriter) -> list[Value] | None:
     merged = [found for value in op.inputs[:3] if (found := heads.merged_heads(rw, value))]
     if len(merged) < 3 or not (queries.dims and keys.dims and values.dims):
         return None
-    batch, count, length, _ = queries.dims
-    attrs = op.attrs | {"q_num_heads": count, "kv_num_heads": keys.dims[1]}
+    attrs = op.attrs | {"q_num_heads": queries.dims[1], "kv_num_heads": keys.dims[1]}
     result, *others = rw.ops("Attention", [*merged, *op.inputs[3:]], len(op.outputs), attrs)
-    split = views.reshape(rw, result, (batch, length, count, values.dims[3]))
-    return [build.transpose(rw, split, heads.HEADS_FIRST), *others] if split else None
+    split = heads.parted(rw, result, (*queries.dims[:3], values.dims[3]))
+    return [split, *others] if split else None

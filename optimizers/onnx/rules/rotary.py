@@ -1,5 +1,7 @@
 """Rotary position embeddings as one op, from opset 23."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from progopt.optimizers.ir import Op, Value
@@ -21,38 +23,56 @@ _DEPTH = 8
 FIRST, SECOND, COS, SIN = Var("first"), Var("second"), Var("cos"), Var("sin")
 OF_WHOLE = X * COS + Concat(-SECOND, FIRST).shared.where(lambda value: _joined(value)) * SIN
 OF_HALVES = Concat(FIRST * COS - SECOND * SIN, SECOND * COS + FIRST * SIN).where(lambda value: _joined(value))
+ROTATION = OF_WHOLE | OF_HALVES
 
 
-@family.rewrite(OF_WHOLE | OF_HALVES, makes="RotaryEmbedding", exact=False)
+class Rotation(NamedTuple):
+    x: Value
+    tables: list[Value]  # Cosines and sines, as [batch or 1, length or 1, half a head].
+    token_axis: int  # The other of the axes 1 and 2 holds the heads.
+
+
+@family.rewrite(ROTATION, makes="RotaryEmbedding", exact=False)
 def fuse_rotary_embedding(
-    rw: Rewriter, op: Op, first: Value, second: Value, cos: Value, sin: Value, x: Value | None = None
+    rw: Rewriter, first: Value, second: Value, cos: Value, sin: Value, x: Value | None = None
 ) -> Value | None:
     """x * cos + Concat(-x2, x1) * sin, Concat(x1 * cos - x2 * sin, x2 * cos + x1 * sin) -> RotaryEmbedding"""
+    if (found := spelled_rotation(rw, first, second, cos, sin, x)) is None:
+        return None
+    dims = found.x.dims or ()
+    # onnxruntime does not broadcast the tables.
+    sizes = dims[0], dims[found.token_axis], (first.dims or ())[-1]
+    caches = [heads.expanded(rw, table, sizes, found.x) for table in found.tables]
+    return rotated(rw, "RotaryEmbedding", found, caches)
+
+
+def spelled_rotation(
+    rw: Rewriter, first: Value, second: Value, cos: Value, sin: Value, x: Value | None
+) -> Rotation | None:
+    """The operands of a match of `ROTATION`."""
     whole = _halved(first, second)
-    if whole is None or x not in (None, whole) or not rank(op.output) == rank(whole) == 4:
+    if whole is None or x not in (None, whole) or len(dims := whole.dims or ()) != 4:
+        return None
+    if any((rank(table) or 5) > 4 for table in (cos, sin)):
         return None
     halves = [half for table in (cos, sin) if (half := _repeated_half(rw, table) if x else table)]
-    return _rotated(rw, whole, halves) if len(halves) == 2 else None
-
-
-def _rotated(rw: Rewriter, x: Value, halves: list[Value]) -> Value | None:
-    """`halves` are the tables of cosines and sines, as wide as half a head."""
-    dims = x.dims or ()
     shapes = {(1,) * (4 - len(table.dims)) + table.dims if table.dims else None for table in halves}
-    if len(shapes) > 1 or not (shape := shapes.pop()) or shape[3] * 2 != dims[3]:
+    if len(halves) < 2 or len(shapes) > 1 or not (shape := shapes.pop()) or shape[3] * 2 != dims[3]:
         return None
     if not broadcasts_into(shape[:3], dims[:3]) or 1 not in shape[1:3]:
         return None
     token_axis = 2 if shape[1] == 1 else 1
-    tables = [_as_cache(rw, table, (shape[0], shape[token_axis], shape[3])) for table in halves]
-    # onnxruntime does not broadcast the tables.
-    caches = [heads.expanded(rw, table, (dims[0], dims[token_axis], shape[3]), x) for table in tables if table]
-    if len(caches) < 2:
-        return None
-    if token_axis == 2:
-        return rw.op("RotaryEmbedding", x, *caches)
-    merged = views.reshape(rw, x, (*dims[:2], dims[2] * dims[3])) if isinstance(dims[2], int) else None
-    return merged and views.reshape(rw, rw.op("RotaryEmbedding", merged, *caches, num_heads=dims[2]), dims)
+    tables = [table for half in halves if (table := _as_cache(rw, half, (shape[0], shape[token_axis], shape[3])))]
+    return Rotation(whole, tables, token_axis) if len(tables) == 2 else None
+
+
+def rotated(rw: Rewriter, op_type: str, found: Rotation, operands: list[Value]) -> Value | None:
+    """The op, which takes heads that stand before the tokens, or that are merged."""
+    if found.token_axis == 2:
+        return rw.op(op_type, found.x, *operands)
+    dims = found.x.dims or ()
+    merged = views.reshape(rw, found.x, (*dims[:2], dims[2] * dims[3])) if isinstance(dims[2], int) else None
+    return merged and views.reshape(rw, rw.op(op_type, merged, *operands, num_heads=dims[2]), dims)
 
 
 def _as_cache(rw: Rewriter, table: Value, dims: Dims) -> Value | None:
@@ -121,14 +141,17 @@ def _keeps_last_axis(op: Op) -> bool:
     return axes is not None and last not in axes
 
 
-@family.rule("Concat", reading=["RotaryEmbedding"])
+@family.rule("Concat", reading=heads.ROTATIONS)
 def absorb_unrotated_part(op: Op, rw: Rewriter) -> Value | None:
     """Concat(RotaryEmbedding(x[..., :n]), x[..., n:]) -> RotaryEmbedding(x, rotary_embedding_dim=n)"""
     parts = _joined(op.output)
-    rotary = only_read_here(parts[0], "RotaryEmbedding") if parts and rank(op.output) == 4 else None
+    rotary = only_read_here(parts[0], *heads.ROTATIONS) if parts and rank(op.output) == 4 else None
     if not (parts and rotary) or rotary.attrs.get("rotary_embedding_dim"):
         return None
     x, dims = _parted(rotary.inputs[0], parts[1]), rotary.inputs[0].dims
     if not (x and x.dims and dims and isinstance(dims[3], int) and isinstance(x.dims[3], int)) or x.dims[3] % 2:
         return None
-    return rw.rebuild(rotary, x, *rotary.inputs[1:], rotary_embedding_dim=dims[3])
+    count = None if rotary.kind == "RotaryEmbedding" else dims[1]  # onnxruntime's own op needs it here.
+    if not isinstance(count, int | None):
+        return None
+    return rw.rebuild(rotary, x, *rotary.inputs[1:], rotary_embedding_dim=dims[3], num_heads=count)

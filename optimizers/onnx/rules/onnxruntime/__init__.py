@@ -1,0 +1,1 @@
+"""Fusions into onnxruntime's `com.microsoft` ops. Each runs only under a target that wants its op."""
