@@ -80,7 +80,7 @@ def _sit(runtime: TargetRuntime, records: list[_Record], feed: Feed, **settings:
                     times += runner.time(_TURN_SECONDS)
             turn += 1
         for record, runner, times in seats:
-            record.times.append(sorted(times)[len(times) // 4])  # Noise only ever adds time.
+            record.times.append(min(times))  # Noise only ever adds time.
             record.runs += len(times)
             with _noting_failure(record):
                 record.memory.append(runner.memory())

@@ -8,11 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from progopt.exporter import formats
 from progopt.exporter.verify.bisection import blame
 from progopt.exporter.verify.on_target.culprit import describe_culprit
 from progopt.exporter.verify.on_target.trial import Trial
 from progopt.exporter.verify.verdict import Verification
 from progopt.optimizers.errors import ProgoptError, UsageError
+from progopt.optimizers.targets.requirements import free_inputs
 
 _SEARCH_SECONDS = 60
 
@@ -36,11 +38,13 @@ def blame_on_target(trial: Trial, build: Build, edits: Sequence[str], source: Pa
     with trial.running():
         if rule := blame(trial, build, edits) or _dispensable_rule(trial, build, edits):
             return rule
-        culprit = describe_culprit(trial, build())
+        culprit = describe_culprit(trial, result := build())
+    is_free = free_inputs(formats.load(result))
     raise UsageError(
         f"{source.name} cannot be made to run in {trial.runtime.title}, so nothing was written",
         reason,
         culprit,
+        "Fixed sizes may help: give them with --input-shape or --dim." if is_free else "",
         "Cut the model before that point with --outputs, or export it from its framework in another way.",
     )
 

@@ -77,6 +77,7 @@ class Trial:
         is_quantized = self._options.quantize or any(op.type.endswith(_QUANTIZED_OPS) for op in program.walk())
         verdict.atol, verdict.rtol, verdict.largest_error = tolerance.atol, tolerance.rtol, 0
         verdict.input_sets = [describe_feed(feed) for feed, _ in cases]
+        ours.unload()  # One copy of the weights at a time, unless a difference needs explaining.
         try:
             theirs.load(model, cases[0][0], custom_ops=self._options.custom_ops)
         except Refusal as error:
@@ -97,7 +98,7 @@ class Trial:
                     verdict.largest_error = max(verdict.largest_error or 0, difference.largest)
                 elif is_quantized and math.isfinite(difference.largest):
                     verdict.largest_error, differs = max(verdict.largest_error or 0, difference.largest), True
-                elif excuse := self._excuse(ours, feed, index, expected[index], difference, tolerance):
+                elif excuse := self._excuse(ours, model, feed, index, expected[index], difference, tolerance):
                     verdict.caveats.append(f"output '{name}' differs in {title}, but {excuse}")
                 else:
                     raise Refusal(f"In {title}, output '{name}' {difference.mismatch}, with {describe_feed(feed)}.")
@@ -116,7 +117,7 @@ class Trial:
         """Input sets, each with what onnxruntime computes from it."""
         cases: list[tuple[Feed, list[Any]]] = []
         try:
-            ours.load(model, self._feeds[0], is_plain=True, custom_ops=self._options.custom_ops)
+            self._load_plainly(ours, model)
             if self._options.sample:
                 return [(feed, ours.run(feed)) for feed in self._feeds]
             for feed in ordinary_feeds(self._feeds):
@@ -127,6 +128,9 @@ class Trial:
             return cases or [(self._feeds[0], ours.run(self._feeds[0]))]
         except Refusal as error:
             raise Unavailable(f"onnxruntime gives nothing to compare {self.runtime.title} with: {error}") from error
+
+    def _load_plainly(self, ours: Runner, model: Model) -> None:
+        ours.load(model, self._feeds[0], is_plain=True, custom_ops=self._options.custom_ops)
 
     def _aligned(self, found: Any, expected: Any) -> Any:
         """Some runtimes have no scalars, or fewer types than ONNX."""
@@ -139,13 +143,22 @@ class Trial:
         return converted if expected.dtype.kind == "f" or np.array_equal(converted, found) else found
 
     def _excuse(
-        self, ours: Runner, feed: Feed, index: int, expected: Any, difference: Difference, tolerance: Tolerance
+        self,
+        ours: Runner,
+        model: Model,
+        feed: Feed,
+        index: int,
+        expected: Any,
+        difference: Difference,
+        tolerance: Tolerance,
     ) -> str:
         """Why onnxruntime's own output is no firmer than this difference. Empty if it is."""
         if not math.isfinite(difference.largest):
             return ""
         with suppress(Refusal):
-            if measure(ours.run(feed)[index], expected, tolerance).mismatch:
+            self._load_plainly(ours, model)
+            first = ours.run(feed)[index]
+            if measure(ours.run(feed)[index], first, tolerance).mismatch:
                 return "it is random"
             if (difference.largest if difference.is_continuous else difference.mean) > _LARGEST_EXCUSED:
                 return ""

@@ -62,6 +62,7 @@ class Worker:
         shutil.rmtree(child.scratch_folder(), ignore_errors=True)
 
     def load(self, job: Mapping[str, Any]) -> None:
+        self.unload()
         self._example = job["example"]
         try:
             child.scratch_folder().mkdir(mode=0o700, exist_ok=True)
