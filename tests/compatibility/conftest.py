@@ -1,0 +1,3 @@
+from tests.cli.conftest import sandbox
+
+__all__ = ["sandbox"]
