@@ -1,8 +1,34 @@
-"""What OpenCV runs."""
+"""What OpenCV's dnn module runs. Tried with 5.1 and 4.12, which have different engines."""
 
 from progopt.optimizers.targets.portable import PORTABLE
+from progopt.optimizers.targets.quantized import Reads
+from progopt.optimizers.targets.spellings import Spelling
 
-OPENCV = PORTABLE._replace(name="opencv", summary="the ops and spellings that OpenCV 5 runs", runtime="opencv")
-OPENCV4 = PORTABLE._replace(
-    name="opencv4", summary="the ops and spellings that OpenCV 4 runs", runtime="opencv4", needs_fixed_sizes=True
+_BOTH_LACK = frozenset([Spelling.HARD_SIGMOID_GATE, Spelling.QUANTIZED_ACTIVATION, Spelling.QUANTIZED_WEIGHT])
+_FOUR_LACKS = """
+Attention GatherElements GatherND GridSample IsInf IsNaN Mish NonMaxSuppression NonZero OneHot RMSNormalization Range
+RotaryEmbedding Swish Trilu
+"""
+
+OPENCV = PORTABLE._replace(
+    name="opencv",
+    summary="the ops and spellings that OpenCV 5 runs",
+    runtime="opencv",
+    quantized=Reads.NOTHING,
+    lacks=_BOTH_LACK | {Spelling.TABLE_ADDED_TO_PRODUCT, Spelling.NORM_OF_SEQUENCES},
 )
+OPENCV4 = PORTABLE._replace(
+    name="opencv4",
+    summary="the ops and spellings that OpenCV 4 runs",
+    runtime="opencv4",
+    quantized=Reads.PAIRS,
+    needs_fixed_sizes=True,
+    lacks=_BOTH_LACK | {
+        *_FOUR_LACKS.split(),
+        Spelling.OPS_ON_CONSTANTS,
+        Spelling.UNREAD_INPUT,
+        Spelling.INTEGER_ARITHMETIC,
+        Spelling.NAN_GUARD,
+        Spelling.SEVERAL_NEW_AXES,
+    },
+)  # fmt: skip

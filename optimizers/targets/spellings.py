@@ -5,3 +5,33 @@ import enum
 
 class Spelling(enum.StrEnum):
     OPS_ON_CONSTANTS = "an op whose operands are all constant"
+    FUNCTION_CALL = "a call of a local function"
+    UNREAD_INPUT = "an input that no op reads"
+
+    INTEGER_ARITHMETIC = "arithmetic on integers or truth values"
+    CAST_INTEGER_INPUT = "a Cast of an integer input"
+    COMPUTED_INDICES = "a Gather whose indices are not an input's own"
+    NAN_GUARD = "IsNaN of a Softmax"
+    QUANTIZED_ACTIVATION = "QuantizeLinear followed by DequantizeLinear"
+    QUANTIZED_WEIGHT = "DequantizeLinear of a constant"
+
+    HIGH_RANK = "a tensor of more than four axes"
+    INDEX_LIST = "a Gather with constant indices"
+    STRIDED_SLICE = "a Slice with a step"
+    SEVERAL_NEW_AXES = "an Unsqueeze of several axes at once"
+    IMPLIED_ATTRIBUTES = "a Pad without its mode, a Split without its sizes, a lookup that states its axis"
+    SHAPED_NUMBER = "arithmetic with a constant of one element that is no scalar"
+    BARE_RECURRENCE = "a recurrent layer without the ops that PyTorch writes behind it"
+    GEMM_OF_ACTIVATIONS = "a Gemm whose second operand is computed"
+    NORM_OF_SEQUENCES = "an InstanceNormalization of three axes"
+    HARD_SIGMOID_GATE = "a HardSigmoid that gates another tensor"
+    TABLE_ADDED_TO_PRODUCT = "a MatMul plus a constant of several rows"
+
+    # A runtime that works out every size as a formula fails where it cannot prove what holds at run time.
+    UNPROVED_CONCAT = "a Concat of tensors whose sizes are equal only for some inputs"
+    FLATTENED_FREE_SIZES = "a Flatten of several free sizes"
+    UNPROVED_RESHAPE = "a Reshape that needs free sizes multiplied out or divided"
+    BROADCASTING_AND = "an And that broadcasts free sizes"
+    CONSTANT_OF_FREE_SIZE = "a constant that is cut or repeated to a free size"
+    RESIZE_TO_FREE_SIZE = "a Resize to sizes that are free"
+    INTEGER_CUMSUM = "a CumSum of int64"

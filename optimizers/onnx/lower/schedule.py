@@ -16,15 +16,16 @@ _TIDYING = frozenset([
     "remove-dead-ops", "remove-unused-vars", "share-equal-weights", "share-equal-ops", "fold-constants",
     "fold-known-sizes", "drop-same-type-cast",
 ])  # fmt: skip
+_LEAVES_DEAD_OPS = "read-every-input"
 
 
 def lower(program: Program, steps: Sequence[Step], settings: Settings, history: History) -> None:
-    """Op types go first, with all rules on: none may make an op that the target lacks. Spellings go last."""
+    """No rule makes an op type that the target lacks, so all may clean up. But many would undo a spelling."""
     target = settings.target
-    spellings = frozenset(each for each in target.lacks if isinstance(each, Spelling))
-    if any(lacks_op(target, op_type) for op_type in program.op_counts()):
-        of_ops = target._replace(lacks=target.lacks - spellings, avoids=target.avoids | spellings)
-        driver.run(program, steps, settings._replace(target=of_ops), history)
+    spellings = any(isinstance(each, Spelling) for each in target.lacks)
+    if not spellings and any(lacks_op(target, op_type) for op_type in program.op_counts()):
+        driver.run(program, steps, settings, history)
     if spellings:
         last = [step for step in steps if step.phase is Phase.LOWER or step.name in _TIDYING]
-        driver.run(program, last, settings, history)
+        driver.run(program, [step for step in last if step.name != _LEAVES_DEAD_OPS], settings, history)
+        driver.run(program, [step for step in last if step.name == _LEAVES_DEAD_OPS], settings, history)

@@ -14,7 +14,7 @@ from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.lower.gaps import lacks_op
 from progopt.optimizers.onnx.model.operands import Window
-from progopt.optimizers.onnx.model.types import code_of, same_dtype
+from progopt.optimizers.onnx.model.types import code_of, is_float, same_dtype
 from progopt.optimizers.registry import Family, Phase, Replacement
 from progopt.optimizers.rewriter import Declined, Rewriter
 from progopt.optimizers.targets.spellings import Spelling
@@ -112,7 +112,10 @@ def positions(rw: Rewriter, x: Value, axis: int) -> Value:
 
 
 def total(rw: Rewriter, x: Value, axes: Sequence[int], keepdims: int = 1) -> Value:
-    return build.with_axes(rw, "ReduceSum", x, axes, keepdims=keepdims)
+    if rw.can_make("ReduceSum", x.dtype) or not is_float(x.dtype):
+        return build.with_axes(rw, "ReduceSum", x, axes, keepdims=keepdims)
+    count = math.prod(shape_of(x)[axis] for axis in axes)
+    return calc(rw, "Mul", build.with_axes(rw, "ReduceMean", x, axes, keepdims=keepdims), count)
 
 
 def mean(rw: Rewriter, x: Value, axes: Sequence[int], keepdims: int = 1) -> Value:

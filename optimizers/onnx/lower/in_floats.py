@@ -1,0 +1,181 @@
+"""Masks, positions and indices, computed in floats."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.emit.masks import extremes
+from progopt.optimizers.onnx.lower.floats import SMALL_INTEGERS, Floats
+from progopt.optimizers.onnx.lower.words import (
+    assume,
+    calc,
+    cast,
+    cut,
+    dtype_of,
+    lowers,
+    rank_of,
+    reshape,
+    shape_of,
+)
+from progopt.optimizers.onnx.match.ops import IsNaN, Softmax, Where, X
+from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.operands import axis_of, made_by
+from progopt.optimizers.onnx.model.types import FLOAT32, INT64, is_float
+from progopt.optimizers.rewriter import Declined, Rewriter
+from progopt.optimizers.targets.spellings import Spelling
+
+_PROBABILITIES = Softmax(X).shared.named("softmax")
+_GUARDED = Where(IsNaN(_PROBABILITIES), 0, _PROBABILITIES)
+_FINITE_SCORES = "its attention scores are finite before they are masked"
+_FINITE_DATA = "the tensors that it gathers from at computed places are finite"
+
+
+@lowers("Where", form=Spelling.NAN_GUARD)
+def lower_nan_guard(op: Op, rw: Rewriter) -> None:
+    """Where(IsNaN(p), 0, p) for p = Softmax(x) -> Softmax(Max(x, lowest)), times 0 where x is -inf"""
+    if (found := _GUARDED.match(op.output)) is None:
+        return
+    x, softmax = found["x"], found["softmax"]
+    summed = made_by(x, "Add")
+    masks = [each for each in (summed.inputs if summed else [x]) if not _are_scores(each)]
+    if all((known := extremes(mask)) is not None and known[0] > -np.inf for mask in masks):
+        assume(rw, op, softmax.output, _FINITE_SCORES)
+        return
+    lowest = np.finfo(dtype_of(x)).min
+    mask = masks[0] if len(masks) == 1 else x
+    is_open = calc(rw, "Add", calc(rw, "Max", calc(rw, "Sub", calc(rw, "Min", mask, lowest), lowest), -1), 1)
+    result = rw.op("Mul", rw.op("Softmax", calc(rw, "Max", x, lowest), **softmax.attrs), is_open)
+    assume(rw, op, result, _FINITE_SCORES)
+
+
+def _are_scores(value: Value) -> bool:
+    scaling = made_by(value, "Mul", "Div", "Tanh", *VIEWS)
+    return _are_scores(scaling.inputs[0]) if scaling else made_by(value, "MatMul") is not None
+
+
+@lowers("Where", form=Spelling.INTEGER_ARITHMETIC)
+def select_in_floats(op: Op, rw: Rewriter) -> None:
+    """Where(c, a, b) -> Max(Min(a, s), Min(b, -s)), with s = inf where c holds and -inf elsewhere"""
+    floats = Floats(rw)
+    if is_float(op.output.dtype) and not (floats.is_plain(op.inputs[0]) and rw.can_make("Where", FLOAT32)):
+        floats.replace(op, floats.select(*op.inputs))
+
+
+@lowers("Cast", form=Spelling.INTEGER_ARITHMETIC)
+def compute_in_floats(op: Op, rw: Rewriter) -> None:
+    """Cast(f(integers or bools)) -> f(floats)"""
+    x, floats = op.inputs[0], Floats(rw)
+    if is_float(op.output.dtype) and dtype_of(x).kind in "ib" and not _is_cast_of(twin := floats.of(x), x):
+        floats.replace(op, cast(rw, twin, dtype_of(op.output)))
+
+
+def _is_cast_of(twin: Value, value: Value) -> bool:
+    return (op := made_by(twin, "Cast")) is not None and op.inputs[0] is value
+
+
+@lowers("*", form=Spelling.INTEGER_ARITHMETIC)
+def compute_outputs_in_floats(op: Op, rw: Rewriter) -> None:
+    """An output f(integers or bools) -> Cast(f(floats))"""
+    if len(op.outputs) != 1 or not op.output.is_output or op.output.constant or dtype_of(op.output).kind not in "ib":
+        return
+    if op.kind == "Cast" and is_float(op.inputs[0].dtype):
+        return
+    floats = Floats(rw)
+    if not _is_cast_of(twin := floats.of(op.output), op.output):
+        floats.replace(op, cast(rw, twin, dtype_of(op.output)))
+
+
+def _is_fed(indices: Value) -> bool:
+    """Whether they are an input's own, at most moved."""
+    while mover := made_by(indices, *VIEWS, "Slice", "Identity", "Cast"):
+        indices = mover.inputs[0]
+    return indices.is_input and not is_float(indices.dtype)
+
+
+@lowers("Gather", "GatherElements", "GatherND", form=Spelling.INTEGER_ARITHMETIC)
+def compute_indices_in_floats(op: Op, rw: Rewriter) -> None:
+    """Gather(x, f(integers)) -> Gather(x, Cast(f(floats))), or MatMul(one-hot rows, x) where it takes no such index"""
+    (x, indices), floats = op.inputs, Floats(rw)
+    if not is_float(x.dtype) or (op.kind == "Gather" and (indices.constant or (x.constant and _is_fed(indices)))):
+        return
+    if op.kind == "GatherND":
+        flat = _flat_indices(op, floats)
+        shape = shape_of(x)[shape_of(indices)[-1] :]
+        rows = reshape(rw, x, [math.prod(shape_of(x)) // math.prod(shape), math.prod(shape)])
+        floats.replace(op, reshape(rw, _gathered(floats, rows, flat, 0), shape_of(op.output)))
+    elif (axis := axis_of(op, rank_of(x))) is None:
+        return
+    elif op.kind == "GatherElements":
+        floats.replace(op, _gathered_elements(floats, x, indices, axis))
+    elif Spelling.COMPUTED_INDICES in rw.target.lacks or not (_is_fed(indices) or _is_cast_float(indices)):
+        floats.replace(op, reshape(rw, _gathered(floats, x, floats.of(indices), axis), shape_of(op.output)))
+
+
+def _is_cast_float(indices: Value) -> bool:
+    op = made_by(indices, "Cast")
+    return op is not None and made_by(op.inputs[0], "Floor") is not None
+
+
+def _flat_indices(op: Op, floats: Floats) -> Value:
+    rw, (x, indices) = floats.rw, op.inputs
+    *outer, depth = shape_of(indices)
+    if op.attrs.get("batch_dims"):
+        raise Declined("it has batch axes")
+    stack = made_by(indices, "Concat")
+    if stack and axis_of(stack, len(outer) + 1) == len(outer) and len(stack.inputs) == depth:
+        parts = [floats.of(part) for part in stack.inputs]
+    else:
+        parts = [cut(rw, floats.of(indices), len(outer), axis, axis + 1) for axis in range(depth)]
+    flat = None
+    for part, size in zip(parts, shape_of(x), strict=False):
+        place = floats.from_the_front(reshape(rw, part, [math.prod(outer), 1]), size)
+        flat = place if flat is None else rw.op("Add", place, calc(rw, "Mul", flat, size))
+    assert flat
+    return flat
+
+
+def _gathered(floats: Floats, x: Value, indices: Value, axis: int) -> Value:
+    """The elements of a Gather in their order, in any shape. Its indices are floats."""
+    rw = floats.rw
+    if indices.constant:
+        return rw.op("Gather", x, rw.constant(indices.constant.array().ravel(), INT64), axis=axis)
+    if Spelling.COMPUTED_INDICES not in rw.target.lacks:
+        flat = reshape(rw, indices, [1, math.prod(shape_of(indices))])
+        return rw.op("Gather", x, cast(rw, rw.op("Floor", flat), INT64), axis=axis)  # Floor marks them as whole.
+    return picked(floats, x, floats.one_hot(indices, shape_of(x)[axis]), axis)
+
+
+def picked(floats: Floats, x: Value, rows: Value, axis: int) -> Value:
+    """The entries along an axis that one-hot `rows` name."""
+    rw, shape = floats.rw, shape_of(x)
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    if not (x.constant and all(np.isfinite(piece).all() for piece in x.constant.pieces())):
+        floats.conditions[_FINITE_DATA] = None
+    rows = cast(rw, rows, dtype_of(x))
+    if outer == 1:
+        return rw.op("MatMul", rows, reshape(rw, x, [shape[axis], inner]))
+    columns = build.transpose(rw, reshape(rw, x, [outer, shape[axis], inner]), [0, 2, 1])
+    return build.transpose(rw, rw.op("MatMul", columns, build.transpose(rw, rows, [1, 0])), [0, 2, 1])
+
+
+def _gathered_elements(floats: Floats, x: Value, indices: Value, axis: int) -> Value:
+    rw, shape, size = floats.rw, shape_of(indices), shape_of(x)[axis]
+    for other, length in enumerate(shape):
+        x = x if other == axis else cut(rw, x, other, 0, length)
+    perm = list(range(len(shape)))
+    perm[axis], perm[-1] = perm[-1], perm[axis]
+    count, twin = math.prod(shape) // max(shape[axis], 1), build.transpose(rw, floats.of(indices), perm)
+    x, twin = reshape(rw, build.transpose(rw, x, perm), [count, size]), reshape(rw, twin, [count, shape[axis]])
+    if Spelling.COMPUTED_INDICES in rw.target.lacks:
+        floats.conditions[_FINITE_DATA] = None
+        rows = cast(rw, reshape(rw, floats.one_hot(twin, size), [count, shape[axis], size]), dtype_of(x))
+        found = rw.op("MatMul", rows, reshape(rw, x, [count, size, 1]))
+    else:
+        flat = calc(rw, "Add", floats.from_the_front(twin, size), np.arange(count)[:, None] * size)
+        floats.conditions[SMALL_INTEGERS] = None
+        found = _gathered(floats, reshape(rw, x, [1, count * size]), flat, 1)
+    return build.transpose(rw, reshape(rw, found, [shape[each] for each in perm]), perm)
