@@ -8,7 +8,7 @@ from progopt.optimizers.targets.spellings import Spelling
 _LACKING = """
 And ArgMax ArgMin Attention CumSum DequantizeLinear Einsum Equal GatherElements GatherND Greater GreaterOrEqual IsInf
 IsNaN Less LessOrEqual LpNormalization Mean Mod NonMaxSuppression NonZero Not OneHot Or QuantizeLinear Range ReduceSum
-ReduceSumSquare ScatterElements ScatterND Sum Trilu Where Xor
+ReduceSumSquare ScatterElements ScatterND Sum Tile TopK Trilu Where Xor
 """
 
 NCNN = PORTABLE._replace(
@@ -33,6 +33,7 @@ NCNN = PORTABLE._replace(
         Spelling.IMPLIED_ATTRIBUTES,
         Spelling.SHAPED_NUMBER,
         Spelling.BARE_RECURRENCE,
+        Spelling.POWER_OF_NEGATIVES,
         Spelling.GEMM_OF_ACTIVATIONS,
         Spelling.NORM_OF_SEQUENCES,
     ]),

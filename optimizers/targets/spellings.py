@@ -22,6 +22,7 @@ class Spelling(enum.StrEnum):
     IMPLIED_ATTRIBUTES = "a Pad without its mode, a Split without its sizes, a lookup that states its axis"
     SHAPED_NUMBER = "arithmetic with a constant of one element that is no scalar"
     BARE_RECURRENCE = "a recurrent layer without the ops that PyTorch writes behind it"
+    POWER_OF_NEGATIVES = "a Pow whose base may be negative, other than a square"
     GEMM_OF_ACTIVATIONS = "a Gemm whose second operand is computed"
     NORM_OF_SEQUENCES = "an InstanceNormalization of three axes"
     HARD_SIGMOID_GATE = "a HardSigmoid that gates another tensor"
@@ -34,4 +35,5 @@ class Spelling(enum.StrEnum):
     BROADCASTING_AND = "an And that broadcasts free sizes"
     CONSTANT_OF_FREE_SIZE = "a constant that is cut or repeated to a free size"
     RESIZE_TO_FREE_SIZE = "a Resize to sizes that are free"
+    RECURRENCE_OF_FREE_BATCH = "a recurrent layer with a free batch that leaves operands out"
     INTEGER_CUMSUM = "a CumSum of int64"

@@ -16,6 +16,7 @@ TRACT = PORTABLE._replace(
         Spelling.BROADCASTING_AND,
         Spelling.CONSTANT_OF_FREE_SIZE,
         Spelling.RESIZE_TO_FREE_SIZE,
+        Spelling.RECURRENCE_OF_FREE_BATCH,
         Spelling.INTEGER_CUMSUM,
     ]),
 )  # fmt: skip

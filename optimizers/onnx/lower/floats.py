@@ -110,7 +110,9 @@ class Floats:
                 return rw.op("Floor", calc(rw, "Add", total(rw, self.of(x), axes, op.attrs.get("keepdims", 1)), 0.5))
             case "ArgMax" | "ArgMin":
                 return self._place_of_extreme(op)
-        return cast(rw, value, FLOAT32)  # The runtime may have the op, as with TopK.
+        if lacks_op(rw.target, op.type):
+            raise Declined("it may yet be lowered")
+        return cast(rw, value, FLOAT32)
 
     def _looked_up(self, value: Value) -> Value:
         """Such a runtime reads an integer input only as the indices of a lookup."""
@@ -184,14 +186,18 @@ class Floats:
         rw, chosen = self.rw, cast(self.rw, self.of(condition), dtype_of(a))
         if all(each.constant and np.isfinite(each.constant.array()).all() for each in (a, b)):
             terms = [(chosen, a), (calc(rw, "Sub", 1, chosen), b)]
-            if any(is_zero := [scalar(x) == 0 and rank_of(x) <= rank_of(chosen) for x in (a, b)]):
+            if any(is_zero := [_is_number(x, 0, chosen) for x in (a, b)]):
                 return rw.op("Mul", *terms[is_zero[0]])
             return rw.op("Add", *(rw.op("Mul", *term) for term in terms))
         if not (a.constant and b.constant):
             self.conditions[NO_NAN] = None
-        centred = calc(rw, "Sub", chosen, 0.5)
-        gates = (calc(rw, "Mul", centred, limit) for limit in (math.inf, -math.inf))
-        return rw.op("Max", *(rw.op("Min", gate, x) for x, gate in zip((a, b), gates, strict=True)))
+        # Dividing by 0 makes the infinities, which a converter may fail to read as constants.
+        gates = (calc(rw, "Div", calc(rw, "Sub", *pair), 0) for pair in ((chosen, 0.5), (0.5, chosen)))
+        sides = [(gate, x) for gate, x in zip(gates, (a, b), strict=True) if not _is_number(x, -math.inf, chosen)]
+        kept = [gate if _is_number(x, math.inf, chosen) else rw.op("Min", gate, x) for gate, x in sides]
+        if not kept:
+            raise Declined("both branches are alike")
+        return rw.op("Max", *kept) if kept[1:] else kept[0]
 
     def from_the_front(self, indices: Value, size: int) -> Value:
         """Float indices, with `size` added to the negative ones."""
@@ -202,6 +208,11 @@ class Floats:
         rw = self.rw
         column = self.from_the_front(reshape(rw, indices, [math.prod(shape_of(indices)), 1]), size)
         return rw.op("Relu", calc(rw, "Sub", 1, rw.op("Abs", calc(rw, "Sub", column, np.arange(size)[None]))))
+
+
+def _is_number(value: Value, number: float, beside: Value) -> bool:
+    """Whether it is that one number, and adds no axis to what stands beside it."""
+    return bool(scalar(value) == number and rank_of(value) <= rank_of(beside))
 
 
 def _rows_looked_up(ids: Value) -> list[int]:

@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-from progopt.optimizers.ir import Op, Value
+import numpy as np
+
+from progopt.optimizers.ir import ABSENT, ArrayTensor, Op, Value, lazy
 from progopt.optimizers.ir.dims import Dim, at_least, atoms_of, divide_exactly, static
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.facts.indices import linear
-from progopt.optimizers.onnx.lower.words import assume, calc, cast, concat, cut, dtype_of, lowers, rank_of, total
+from progopt.optimizers.onnx.lower.resize import lower_resize
+from progopt.optimizers.onnx.lower.words import (
+    assume,
+    calc,
+    cast,
+    concat,
+    cut,
+    dtype_of,
+    lowers,
+    rank_of,
+    shape_of,
+    size_of,
+)
 from progopt.optimizers.onnx.model.op_sets import VIEWS
-from progopt.optimizers.onnx.model.operands import axis_of, ints, made_by, windows_of
-from progopt.optimizers.onnx.model.types import FLOAT32, FLOAT64, INT64, is_float, is_plain_number
-from progopt.optimizers.rewriter import Declined, Rewriter
+from progopt.optimizers.onnx.model.operands import axis_of, elements, ints, made_by, windows_of
+from progopt.optimizers.onnx.model.types import FLOAT32, FLOAT64, INT64, is_float
+from progopt.optimizers.rewriter import Rewriter
 from progopt.optimizers.targets.spellings import Spelling
 
 _LOOK_BACK = 4
@@ -101,6 +115,25 @@ def state_inferred_size(op: Op, rw: Rewriter) -> Value | None:
     return None
 
 
+@lowers("Reshape", form=Spelling.UNPROVED_RESHAPE)
+def infer_exchanged_size(op: Op, rw: Rewriter) -> None:
+    """Reshape(x, [b, m, n]) -> Reshape(x, [0, -1, n]), where the last two sizes are free and both change"""
+    (x, target), new = op.inputs, op.output.dims or ()
+    old, given = x.dims or (), elements(target) or [-1]
+    if (
+        len(old) != len(new)
+        or old[:-2] != new[:-2]
+        or static(old[:-2]) is not None
+        or -1 in given
+        or old[-1] == new[-1]
+    ):
+        return
+    if not any(isinstance(dim, int) for dim in (*old[-2:], *new[-2:])):
+        last = cut(rw, target, 0, len(new) - 1, len(new))
+        result = rw.op("Reshape", x, concat(rw, [rw.ints([0] * (len(new) - 2) + [-1]), last], 0))
+        assume(rw, op, result, "no input is empty")
+
+
 @lowers("And", form=Spelling.BROADCASTING_AND)
 def lower_broadcasting_and(op: Op, rw: Rewriter) -> Value | None:
     """And(a, b) -> Not(Or(Not(a), Not(b))), where it broadcasts to free sizes"""
@@ -110,29 +143,32 @@ def lower_broadcasting_and(op: Op, rw: Rewriter) -> Value | None:
     return rw.op("Not", rw.op("Or", rw.op("Not", a), rw.op("Not", b)))
 
 
-def _zero_at_run_time(rw: Rewriter, like: Value) -> Value:
-    """A scalar that depends on an input, so that nothing behind it is computed before the sizes are known."""
-    inputs = [value for value in rw.program.main.inputs if is_plain_number(value.dtype) and not value.data]
-    source = next((value for value in inputs if value.dims and rw.root and rw.root.block.root is value.block), None)
-    if source is None:
-        raise Declined("no input is a tensor of numbers")
-    axes = range(rank_of(source))
-    for axis in axes:
-        source = cut(rw, source, axis, 0, 1)
-    number = total(rw, cast(rw, source, FLOAT32), axes, keepdims=0)
-    return cast(rw, cast(rw, rw.op("Less", number, number), FLOAT32), dtype_of(like))
-
-
 @lowers("ConstantOfShape", "Expand", "Tile", form=Spelling.CONSTANT_OF_FREE_SIZE)
-def repeat_at_run_time(op: Op, rw: Rewriter) -> Value | None:
-    """Expand(constant, free sizes) -> Expand(constant - a zero made from an input, free sizes)"""
-    if static(op.output.dims) is not None or not is_float(op.output.dtype):
+def gather_instead_of_repeating(op: Op, rw: Rewriter) -> Value | None:
+    """Expand(constant, free sizes) -> Gather(constant, as many zeros), along each free axis"""
+    dims, sizes = op.output.dims, op.inputs[-1]
+    if dims is None or static(dims) is not None or not is_float(op.output.dtype) or sizes.dims != (len(dims),):
         return None
-    if op.kind == "ConstantOfShape":
-        fill = op.attrs["value"].item() if "value" in op.attrs else 0
-        return rw.op("Expand", calc(rw, "Sub", fill, _zero_at_run_time(rw, op.output)), op.inputs[0])
-    x, sizes = op.inputs
-    return rw.rebuild(op, rw.op("Sub", x, _zero_at_run_time(rw, x)), sizes) if x.constant else None
+    data = (
+        op.attrs.get("value", ArrayTensor(np.zeros(1, FLOAT32)))
+        if op.kind == "ConstantOfShape"
+        else op.inputs[0].constant
+    )
+    if data is None or len(data.shape) > len(dims):
+        return None
+    own = (1,) * (len(dims) - len(data.shape)) + data.shape
+    if any(size not in (1, dim) for size, dim in zip(own, dims, strict=True)):
+        return None
+    x = rw.constant(lazy.reshaped(data, own))
+    for axis in sorted(
+        (axis for axis, dim in enumerate(dims) if dim != own[axis]), key=lambda axis: not isinstance(dims[axis], int)
+    ):
+        x = _repeated(rw, x, axis, rw.op("Gather", sizes, rw.ints(axis)))
+    return x
+
+
+def _repeated(rw: Rewriter, x: Value, axis: int, count: Value) -> Value:
+    return rw.op("Gather", x, calc(rw, "Min", rw.op("Range", rw.ints(0), count, rw.ints(1)), 0), axis=axis)
 
 
 @lowers("Slice", form=Spelling.CONSTANT_OF_FREE_SIZE)
@@ -154,19 +190,30 @@ def gather_instead_of_computed_slice(op: Op, rw: Rewriter) -> None:
     )
 
 
-@lowers("Resize", form=Spelling.RESIZE_TO_FREE_SIZE)
-def resize_at_run_time(op: Op, rw: Rewriter) -> Value | None:
-    """Resize(x, free sizes) -> Resize(x, sizes + a zero made from an input), cut to those sizes"""
-    sizes = op.optional(3)
-    if (
-        sizes is None
-        or sizes.constant
-        or made_by(sizes, "Add")
-        or op.attrs.keys() & {"axes", "keep_aspect_ratio_policy"}
-    ):
-        return None
-    resized = rw.rebuild(op, *op.inputs[:3], rw.op("Add", sizes, _zero_at_run_time(rw, sizes)))
-    return rw.op("Slice", resized, rw.ints([0] * rank_of(op.output)), sizes)
+@lowers("Resize", form=Spelling.RESIZE_TO_FREE_SIZE, exact=False)
+def lower_resize_to_free_size(op: Op, rw: Rewriter) -> Value | None:
+    """Resize(x, free sizes) -> Gathers"""
+    return lower_resize(op, rw) if (sizes := op.optional(3)) and not sizes.constant else None
+
+
+@lowers("GRU", "LSTM", "RNN", form=Spelling.RECURRENCE_OF_FREE_BATCH)
+def complete_recurrent_operands(op: Op, rw: Rewriter) -> None:
+    """Give a recurrent layer with a free batch its initial states, and an LSTM its peepholes, all as zeros"""
+    x, weights = op.inputs[0], op.inputs[2]
+    if op.attrs.get("layout") or not x.dims or isinstance(x.dims[1], int):
+        return
+    directions, _, width = shape_of(weights)
+    operands = op.inputs + [ABSENT] * ((8 if op.kind == "LSTM" else 6) - len(op.inputs))
+    state = _repeated(rw, rw.constant(np.zeros((directions, 1, width)), dtype_of(x)), 1, size_of(rw, x, 1))
+    peepholes = rw.constant(np.zeros((directions, 3 * width)), dtype_of(x))
+    if ABSENT in operands[5:]:
+        zeros = [state, state, peepholes]
+        rw.set_inputs(
+            [
+                (op, index, zeros[index - 5] if index > 4 and value is ABSENT else value)
+                for index, value in enumerate(operands)
+            ]
+        )
 
 
 @lowers("CumSum", form=Spelling.INTEGER_CUMSUM)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir import Array, ArrayTensor, Op, Value, lazy
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.emit.masks import extremes
 from progopt.optimizers.onnx.lower.floats import SMALL_INTEGERS, Floats
@@ -16,40 +16,54 @@ from progopt.optimizers.onnx.lower.words import (
     cast,
     cut,
     dtype_of,
+    family,
     lowers,
     rank_of,
     reshape,
     shape_of,
+    warn_of,
 )
 from progopt.optimizers.onnx.match.ops import IsNaN, Softmax, Where, X
 from progopt.optimizers.onnx.model.op_sets import VIEWS
-from progopt.optimizers.onnx.model.operands import axis_of, made_by
+from progopt.optimizers.onnx.model.operands import axis_of, made_by, other_input, scalar
 from progopt.optimizers.onnx.model.types import FLOAT32, INT64, is_float
 from progopt.optimizers.rewriter import Declined, Rewriter
 from progopt.optimizers.targets.spellings import Spelling
 
 _PROBABILITIES = Softmax(X).shared.named("softmax")
 _GUARDED = Where(IsNaN(_PROBABILITIES), 0, _PROBABILITIES)
+_MOST_PAIRS = 1 << 27
 _FINITE_SCORES = "its attention scores are finite before they are masked"
 _FINITE_DATA = "the tensors that it gathers from at computed places are finite"
 
 
-@lowers("Where", form=Spelling.NAN_GUARD)
-def lower_nan_guard(op: Op, rw: Rewriter) -> None:
+@family.whole_pass()
+def lower_nan_guards(rw: Rewriter) -> int:
     """Where(IsNaN(p), 0, p) for p = Softmax(x) -> Softmax(Max(x, lowest)), times 0 where x is -inf"""
-    if (found := _GUARDED.match(op.output)) is None:
-        return
-    x, softmax = found["x"], found["softmax"]
-    summed = made_by(x, "Add")
-    masks = [each for each in (summed.inputs if summed else [x]) if not _are_scores(each)]
+    for op in rw.program.main.ops if Spelling.NAN_GUARD in rw.target.lacks else ():
+        if op.is_alive and op.kind == "Where" and (found := _GUARDED.match(op.output)):
+            with rw.attempt():
+                assume(rw, op, _without_nan(rw, found["softmax"]), _FINITE_SCORES)
+    return rw.edit_count
+
+
+def _without_nan(rw: Rewriter, softmax: Op) -> Value:
+    x = softmax.inputs[0]
+    terms = summed.inputs if (summed := made_by(x, "Add")) else [x]
+    masks = [each for each in terms if not _are_scores(each)]
     if all((known := extremes(mask)) is not None and known[0] > -np.inf for mask in masks):
-        assume(rw, op, softmax.output, _FINITE_SCORES)
-        return
-    lowest = np.finfo(dtype_of(x)).min
-    mask = masks[0] if len(masks) == 1 else x
-    is_open = calc(rw, "Add", calc(rw, "Max", calc(rw, "Sub", calc(rw, "Min", mask, lowest), lowest), -1), 1)
-    result = rw.op("Mul", rw.op("Softmax", calc(rw, "Max", x, lowest), **softmax.attrs), is_open)
-    assume(rw, op, result, _FINITE_SCORES)
+        return softmax.output
+    lowest, mask = np.finfo(dtype_of(x)).min, masks[0] if len(masks) == 1 else x
+    choice = made_by(mask, "Where")
+    if (
+        choice and [scalar(each) for each in choice.inputs[1:]] == [0, -np.inf] and mask is not x
+    ):  # No infinity is left.
+        is_open = cast(rw, choice.inputs[0], dtype_of(x))
+        x = rw.op("Add", other_input(x.writers[0], mask), calc(rw, "Mul", calc(rw, "Sub", 1, is_open), lowest))
+    else:
+        is_open = calc(rw, "Add", calc(rw, "Max", calc(rw, "Sub", calc(rw, "Min", mask, lowest), lowest), -1), 1)
+        x = calc(rw, "Max", x, lowest)
+    return rw.op("Mul", rw.op("Softmax", x, **softmax.attrs), is_open)
 
 
 def _are_scores(value: Value) -> bool:
@@ -144,6 +158,7 @@ def _gathered(floats: Floats, x: Value, indices: Value, axis: int) -> Value:
     if indices.constant:
         return rw.op("Gather", x, rw.constant(indices.constant.array().ravel(), INT64), axis=axis)
     if Spelling.COMPUTED_INDICES not in rw.target.lacks:
+        x = reshape(rw, x, [*shape_of(x), 1]) if rank_of(x) == 1 else x  # Such a runtime has no vectors.
         flat = reshape(rw, indices, [1, math.prod(shape_of(indices))])
         return rw.op("Gather", x, cast(rw, rw.op("Floor", flat), INT64), axis=axis)  # Floor marks them as whole.
     return picked(floats, x, floats.one_hot(indices, shape_of(x)[axis]), axis)
@@ -179,3 +194,40 @@ def _gathered_elements(floats: Floats, x: Value, indices: Value, axis: int) -> V
         floats.conditions[SMALL_INTEGERS] = None
         found = _gathered(floats, reshape(rw, x, [1, count * size]), flat, 1)
     return build.transpose(rw, reshape(rw, found, [shape[each] for each in perm]), perm)
+
+
+@lowers("TopK")
+def lower_top_k(op: Op, rw: Rewriter) -> None:
+    """TopK(x) -> the elements and the places whose rank is below k. A rank counts those that come first."""
+    x, floats = op.inputs[0], Floats(rw)
+    axis, shape = axis_of(op, rank_of(x), -1), shape_of(x)
+    if axis is None or not is_float(x.dtype) or not 0 < math.prod(shape) * shape[axis] <= _MOST_PAIRS:
+        return
+    perm = list(range(len(shape)))
+    perm[axis], perm[-1] = perm[-1], perm[axis]
+    size, count, rows = shape[axis], shape_of(op.output)[axis], math.prod(shape) // shape[axis]
+    moved, places = build.transpose(rw, x, perm), np.arange(size)
+    column = reshape(rw, moved, [rows, size, 1])
+    gaps = rw.op(
+        "Sub",
+        *[reshape(rw, floats.of(moved), [rows, 1, size]), floats.of(column)][
+            :: 1 if op.attrs.get("largest", 1) else -1
+        ],
+    )
+    # Of two equal elements the earlier comes first, so an earlier one counts unless it is behind.
+    signs = rw.constant(
+        lazy.elementwise(_is_later, FLOAT32, ArrayTensor(places[None, None]), ArrayTensor(places[None, :, None]))
+    )
+    counted = rw.op("Mul", clip(rw, rw.op("Ceil", rw.op("Mul", gaps, signs)), 0, 1), signs)
+    ranks = calc(
+        rw, "Add", reshape(rw, calc(rw, "MatMul", counted, np.ones((size, 1))), [rows, 1, size]), places[None, None]
+    )
+    chosen = rw.op("Relu", calc(rw, "Sub", 1, rw.op("Abs", calc(rw, "Sub", ranks, np.arange(count)[None, :, None]))))
+    found = rw.op("MatMul", cast(rw, chosen, dtype_of(x)), column), calc(rw, "MatMul", chosen, places[:, None])
+    values, indices = (build.transpose(rw, reshape(rw, each, [*shape_of(moved)[:-1], count]), perm) for each in found)
+    if rw.replace_op(op, [values, cast(rw, indices, INT64)]):
+        warn_of(rw, "the values that TopK reads are finite")
+
+
+def _is_later(place: Array, other: Array) -> Array:
+    return np.where(place >= other, 1, -1)

@@ -27,6 +27,8 @@ from progopt.optimizers.onnx.model.operands import axis_of, ints, scalar
 from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, INT64
 from progopt.optimizers.rewriter import Rewriter
 
+_MOST_PLACES = 1 << 22
+
 
 def from_the_front(rw: Rewriter, indices: Value, size: Value) -> Value:
     """Indices with `size` added to the negative ones."""
@@ -62,10 +64,12 @@ def lower_expand(op: Op, rw: Rewriter) -> Value | None:
 
 @lowers("Tile")
 def lower_tile(op: Op, rw: Rewriter) -> Value | None:
-    """Tile(x, repeats) -> Concats"""
+    """Tile(x, repeats) -> Expand, or Concats"""
     x, repeats = op.inputs[0], ints(op.inputs[1])
     if repeats is None or min(repeats, default=1) < 1:
         return None
+    if rw.can_make("Expand", x.dtype) and x.dims and all(1 in pair for pair in zip(x.dims, repeats, strict=True)):
+        return rw.op("Expand", x, rw.ints(static(op.output.dims) or repeats))
     for axis, count in enumerate(repeats):
         x = concat(rw, [x] * count, axis)
     return x
@@ -84,7 +88,7 @@ def lower_trilu(op: Op, rw: Rewriter) -> Value:
 
 @lowers("CumSum")
 def lower_integer_cumsum(op: Op, rw: Rewriter) -> Value | None:
-    """CumSum(x) -> MatMul(x, a triangle of ones), for integers"""
+    """CumSum(x) -> MatMul(x, a triangle of ones), for integers of fixed sizes"""
     return running_sum(rw, op, op.inputs[0]) if dtype_of(op.inputs[0]).kind == "i" else None
 
 
@@ -94,12 +98,9 @@ def running_sum(rw: Rewriter, op: Op, x: Value) -> Value | None:
         return None
     perm = list(range(rank_of(x)))
     perm[axis], perm[-1] = perm[-1], perm[axis]
-    steps = positions(rw, x, axis)
-    first, second = build.unsqueeze(rw, steps, [1]), steps
-    if op.attrs.get("reverse"):
-        first, second = second, first
-    counts = rw.op("Less", first, second if op.attrs.get("exclusive") else calc(rw, "Add", second, 1))
-    return build.transpose(rw, rw.op("MatMul", build.transpose(rw, x, perm), cast(rw, counts, dtype_of(x))), perm)
+    counts = np.tri(shape_of(x)[axis], k=-op.attrs.get("exclusive", 0))
+    summed = calc(rw, "MatMul", build.transpose(rw, x, perm), counts if op.attrs.get("reverse") else counts.T)
+    return build.transpose(rw, summed, perm)
 
 
 @lowers("Range")
@@ -147,6 +148,37 @@ def lower_gather_nd(op: Op, rw: Rewriter) -> Value | None:
         flat = part if flat is None else rw.op("Add", rw.op("Mul", flat, size), part)
     rest = static(x.dims[depth:])
     return None if flat is None or rest is None else rw.op("Gather", reshape(rw, x, [-1, *rest]), flat)
+
+
+@lowers("ScatterND")
+def lower_scatter_nd(op: Op, rw: Rewriter) -> Value | None:
+    """ScatterND(x, constant indices, updates) -> Gather(Concat(x, updates), constant indices), with fixed sizes"""
+    x, indices, updates = op.inputs
+    if indices.constant is None or op.attrs.get("reduction", "none") != "none":
+        return None
+    shape, places = shape_of(x), indices.constant.array()
+    if (
+        not 0 < math.prod(shape) <= _MOST_PLACES
+        or not ((-np.array(shape)[: places.shape[-1]] <= places) & (places < shape[: places.shape[-1]])).all()
+    ):
+        return None
+    old = np.arange(math.prod(shape)).reshape(shape)
+    new = old.size + np.arange(math.prod(shape_of(updates))).reshape(shape_of(updates))
+    sources = old.copy()
+    sources[tuple(np.moveaxis(places, -1, 0))] = new
+    for axis in range(len(shape)):  # Whole slices, as in x[..., :2] = y, need few indices.
+        if new.size % (old.size // shape[axis]) == 0:
+            slices = new.reshape(*shape[:axis], -1, *shape[axis + 1 :])
+            joined, line = (
+                np.concatenate([old, slices], axis),
+                tuple(slice(None) if each == axis else 0 for each in range(len(shape))),
+            )
+            order = np.searchsorted(joined[line], sources[line]) % joined.shape[axis]
+            if np.array_equal(joined.take(order, axis), sources):
+                both = rw.op("Concat", x, reshape(rw, updates, slices.shape), axis=axis)
+                return rw.op("Gather", both, rw.constant(order, INT64), axis=axis)
+    both = rw.op("Concat", reshape(rw, x, [old.size]), reshape(rw, updates, [new.size]), axis=0)
+    return rw.op("Gather", both, rw.constant(sources, INT64))
 
 
 @lowers("DepthToSpace", "SpaceToDepth")

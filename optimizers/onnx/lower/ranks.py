@@ -87,6 +87,8 @@ def broadcast_on_fewer_axes(op: Op, rw: Rewriter) -> Value | None:
     padded = [(1,) * (len(full) - rank_of(x)) + shape_of(x) for x in op.inputs[:count]]
     shapes = [[shape[axis] for axis in long_axes] for shape in (*padded, full)]
     groups = _runs([tuple(size == 1 for size in sizes) for sizes in zip(*shapes, strict=True)]) or [[]]
+    if full[0] == 1 and len(groups) < _MOST_AXES:  # It may be taken for the batch, which is not broadcast.
+        groups.insert(0, [])
     operands = [
         reshape(rw, x, _merged(shape, groups)) if rank_of(x) else x
         for x, shape in zip(op.inputs[:count], shapes, strict=False)
