@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from progopt.optimizers.ir import Array, ArrayTensor, Op, Value, lazy
+from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.emit.masks import extremes
 from progopt.optimizers.onnx.lower.floats import SMALL_INTEGERS, Floats
@@ -21,7 +21,7 @@ from progopt.optimizers.onnx.lower.words import (
     rank_of,
     reshape,
     shape_of,
-    warn_of,
+    swap_with_last,
 )
 from progopt.optimizers.onnx.match.ops import IsNaN, Softmax, Where, X
 from progopt.optimizers.onnx.model.op_sets import VIEWS
@@ -32,7 +32,6 @@ from progopt.optimizers.targets.spellings import Spelling
 
 _PROBABILITIES = Softmax(X).shared.named("softmax")
 _GUARDED = Where(IsNaN(_PROBABILITIES), 0, _PROBABILITIES)
-_MOST_PAIRS = 1 << 27
 _FINITE_SCORES = "its attention scores are finite before they are masked"
 _FINITE_DATA = "the tensors that it gathers from at computed places are finite"
 
@@ -181,8 +180,7 @@ def _gathered_elements(floats: Floats, x: Value, indices: Value, axis: int) -> V
     rw, shape, size = floats.rw, shape_of(indices), shape_of(x)[axis]
     for other, length in enumerate(shape):
         x = x if other == axis else cut(rw, x, other, 0, length)
-    perm = list(range(len(shape)))
-    perm[axis], perm[-1] = perm[-1], perm[axis]
+    perm = swap_with_last(axis, len(shape))
     count, twin = math.prod(shape) // max(shape[axis], 1), build.transpose(rw, floats.of(indices), perm)
     x, twin = reshape(rw, build.transpose(rw, x, perm), [count, size]), reshape(rw, twin, [count, shape[axis]])
     if Spelling.COMPUTED_INDICES in rw.target.lacks:
@@ -194,40 +192,3 @@ def _gathered_elements(floats: Floats, x: Value, indices: Value, axis: int) -> V
         floats.conditions[SMALL_INTEGERS] = None
         found = _gathered(floats, reshape(rw, x, [1, count * size]), flat, 1)
     return build.transpose(rw, reshape(rw, found, [shape[each] for each in perm]), perm)
-
-
-@lowers("TopK")
-def lower_top_k(op: Op, rw: Rewriter) -> None:
-    """TopK(x) -> the elements and the places whose rank is below k. A rank counts those that come first."""
-    x, floats = op.inputs[0], Floats(rw)
-    axis, shape = axis_of(op, rank_of(x), -1), shape_of(x)
-    if axis is None or not is_float(x.dtype) or not 0 < math.prod(shape) * shape[axis] <= _MOST_PAIRS:
-        return
-    perm = list(range(len(shape)))
-    perm[axis], perm[-1] = perm[-1], perm[axis]
-    size, count, rows = shape[axis], shape_of(op.output)[axis], math.prod(shape) // shape[axis]
-    moved, places = build.transpose(rw, x, perm), np.arange(size)
-    column = reshape(rw, moved, [rows, size, 1])
-    gaps = rw.op(
-        "Sub",
-        *[reshape(rw, floats.of(moved), [rows, 1, size]), floats.of(column)][
-            :: 1 if op.attrs.get("largest", 1) else -1
-        ],
-    )
-    # Of two equal elements the earlier comes first, so an earlier one counts unless it is behind.
-    signs = rw.constant(
-        lazy.elementwise(_is_later, FLOAT32, ArrayTensor(places[None, None]), ArrayTensor(places[None, :, None]))
-    )
-    counted = rw.op("Mul", clip(rw, rw.op("Ceil", rw.op("Mul", gaps, signs)), 0, 1), signs)
-    ranks = calc(
-        rw, "Add", reshape(rw, calc(rw, "MatMul", counted, np.ones((size, 1))), [rows, 1, size]), places[None, None]
-    )
-    chosen = rw.op("Relu", calc(rw, "Sub", 1, rw.op("Abs", calc(rw, "Sub", ranks, np.arange(count)[None, :, None]))))
-    found = rw.op("MatMul", cast(rw, chosen, dtype_of(x)), column), calc(rw, "MatMul", chosen, places[:, None])
-    values, indices = (build.transpose(rw, reshape(rw, each, [*shape_of(moved)[:-1], count]), perm) for each in found)
-    if rw.replace_op(op, [values, cast(rw, indices, INT64)]):
-        warn_of(rw, "the values that TopK reads are finite")
-
-
-def _is_later(place: Array, other: Array) -> Array:
-    return np.where(place >= other, 1, -1)

@@ -22,6 +22,7 @@ from progopt.optimizers.onnx.lower.words import (
     reshape,
     shape_of,
     size_of,
+    swap_with_last,
 )
 from progopt.optimizers.onnx.model.operands import axis_of, ints, scalar
 from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, INT64
@@ -96,8 +97,7 @@ def running_sum(rw: Rewriter, op: Op, x: Value) -> Value | None:
     """What a CumSum makes of `x`, which must be finite."""
     if (axis := scalar(op.inputs[1])) is None:
         return None
-    perm = list(range(rank_of(x)))
-    perm[axis], perm[-1] = perm[-1], perm[axis]
+    perm = swap_with_last(axis, rank_of(x))
     counts = np.tri(shape_of(x)[axis], k=-op.attrs.get("exclusive", 0))
     summed = calc(rw, "MatMul", build.transpose(rw, x, perm), counts if op.attrs.get("reverse") else counts.T)
     return build.transpose(rw, summed, perm)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from progopt.optimizers.targets.spellings import Spelling
 
 family = Family("lower", "onnx", Phase.LOWER)
 
-Lowering = Callable[[Op, Rewriter], Replacement]
+Lowering = TypeVar("Lowering", bound=Callable[[Op, Rewriter], Replacement])
 
 
 def lowers(*kinds: str, form: Spelling | None = None, exact: bool = True) -> Callable[[Lowering], Lowering]:
@@ -91,6 +91,13 @@ def cut(rw: Rewriter, x: Value, axis: int, start: int, end: int) -> Value:
     part = build.static_slice(rw, x, {axis: Window(start, end, 1)})
     assert part
     return part
+
+
+def swap_with_last(axis: int, count: int) -> list[int]:
+    """A permutation that undoes itself."""
+    perm = list(range(count))
+    perm[axis], perm[-1] = perm[-1], perm[axis]
+    return perm
 
 
 def concat(rw: Rewriter, parts: Sequence[Value], axis: int) -> Value:
