@@ -5,13 +5,14 @@ import click
 from progopt.cli import flags
 from progopt.cli.diff import MODEL_PAIR
 
+_TARGET = flags.value("Verification", "--target", "NAME", "Also run NEW in this target's runtime.")
 _FP16 = flags.Flag("Verification", "--fp16", is_flag=True, help="NEW computes in float16: use its tolerance.")
 _BUDGET = flags.value("Verification", "--max-error", "X", "NEW is lossy: allow this error, and exit 1 above it.")
 
 
 @click.command(
     cls=flags.SectionedCommand,
-    params=[*MODEL_PAIR, *flags.VERIFICATION, _FP16, _BUDGET, *flags.RESHAPING, *flags.REPORTS],
+    params=[*MODEL_PAIR, _TARGET, *flags.VERIFICATION, _FP16, _BUDGET, *flags.RESHAPING, *flags.REPORTS],
 )
 def verify(old: str, new: str, **options: object) -> None:
     """Check that two models compute the same.

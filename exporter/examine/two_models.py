@@ -13,6 +13,7 @@ from progopt.exporter.verify.verdict import INTERFACE_DIFFERS
 from progopt.optimizers import driver
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Program
+from progopt.optimizers.targets.requirements import require_fixed_sizes, require_format
 
 
 def diff(run: Run, new: str, given: Mapping[str, object]) -> None:
@@ -33,8 +34,14 @@ def verify(run: Run, new: str, given: Mapping[str, object]) -> None:
             raise UsageError(
                 f"cannot verify {kinds}: they need different runtimes, and one has none", "Use `progopt diff`."
             )
+        run.report.target = run.options.target and run.target.name
+        require_format(second, run.target)
+        require_fixed_sizes(second, run.target)
         verification = run.verify(verifier, second.files[0])
-        verification.runtime = " and ".join(dict.fromkeys(RUNTIME_NAMES.get(one.format, "") for one in (first, second)))
+        if not run.failed_trial:
+            verification.runtime = " and ".join(
+                dict.fromkeys(RUNTIME_NAMES.get(one.format, "") for one in (first, second))
+            )
         if verification.status == "failed":
             hints = _forgotten_flags(run, first, second)
             raise MismatchError(f"{new} does not match {old}", verification.reason, *hints)
