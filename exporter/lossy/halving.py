@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from progopt.exporter.lossy.cost import LayerCost, OutputCost, worst_error
-from progopt.exporter.lossy.search import Levels, Rung, Search
+from progopt.exporter.lossy.search import Levels, Rung, Search, first_losses
 from progopt.exporter.lossy.trials import Trials
 from progopt.exporter.reports.watcher import Watcher
 from progopt.optimizers.ir import Op, Program
@@ -32,20 +32,18 @@ class Halving:
         def outputs(levels: Levels) -> list[OutputCost]:
             return trials.outputs(lambda copy: self._convert(copy, self._kept(levels)))
 
-        def probe(part: int) -> float:
-            levels = tuple(int(other != part) for other in range(len(self._stretches)))
-            watcher.advance(1)
+        def probe(parts: Sequence[int]) -> float:
+            levels = tuple(int(part not in parts) for part in range(len(self._stretches)))
             return trials.probe(lambda copy: self._convert(copy, self._kept(levels)))
 
         if worst_error(outputs(self._levels)) > limit:
-            watcher.begin("try layers", len(self._stretches))
             sizes = [sum(map(_weight_bytes, stretch)) for stretch in self._stretches]
             count = sum(map(len, self._stretches))
             costs = [
                 size / max(sum(sizes), 1) + len(ops) / count for size, ops in zip(sizes, self._stretches, strict=True)
             ]
             ladders = [[Rung(0, 1), Rung(cost, 0)] for cost in costs]
-            search = Search(ladders, [probe(part) for part in range(len(ladders))], lambda _part, _level: 0)
+            search = Search(ladders, first_losses(len(ladders), probe, watcher), lambda _part, _level: 0)
             watcher.begin("choose forms", None)
 
             def halves_a_weight(levels: Levels) -> bool:

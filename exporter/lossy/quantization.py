@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from progopt.exporter.lossy.cost import LayerCost, OutputCost, worst_error
 from progopt.exporter.lossy.lessons import Lessons
-from progopt.exporter.lossy.search import Levels, Rung, Search
+from progopt.exporter.lossy.search import Levels, Rung, Search, first_losses
 from progopt.exporter.lossy.shelf import Shelf
 from progopt.exporter.lossy.trials import Trials
 from progopt.exporter.reports.watcher import Watcher
@@ -161,15 +161,18 @@ class Quantization:
     def _survey(self, trials: Trials, floor: float) -> Search:
         """Measure each layer alone on its first rung."""
 
-        def probe(part: int, choice: Choice) -> float:
-            return max(trials.probe(functools.partial(self._apply, {self._layers[part]: choice})) - floor, 0)
+        def probe_all(choices: Mapping[int, Choice]) -> float:
+            chosen = {self._layers[part]: choice for part, choice in choices.items()}
+            return max(trials.probe(functools.partial(self._apply, chosen)) - floor, 0)
 
-        self._watcher.begin("try layers", sum(layer.data.nbytes for layer in self._layers))
-        losses = []
-        for part, (layer, rungs) in enumerate(zip(self._layers, self._ladders, strict=True)):
+        def probe(part: int, choice: Choice) -> float:
+            return probe_all({part: choice})
+
+        for layer, rungs in zip(self._layers, self._ladders, strict=True):
             rungs[:] = [rung for rung in rungs if rung.form is not Form.HALF or fits(layer, Form.HALF)]
-            losses.append(probe(part, rungs[0]))
-            self._watcher.advance(layer.data.nbytes)
+        losses = first_losses(
+            len(self._layers), lambda parts: probe_all({part: self._ladders[part][0] for part in parts}), self._watcher
+        )
         suspect = min(_SUSPECT_SHARE * sum(losses) / len(losses), max(losses))
         for part, (layer, rungs) in enumerate(zip(self._layers, self._ladders, strict=True)):
             if layer.products and not rungs[0].is_plain and losses[part] >= suspect:

@@ -7,9 +7,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from progopt.exporter.reports.watcher import Watcher
+
 Levels: TypeAlias = tuple[int, ...]  # The rung of each part.
 
 _WORST_LOSS = 1e6  # Stands for an infinite one, so that gains can still be subtracted.
+_MOST_TRIED_ALONE = 60
 _LEAST_COST = 1e-9
 _SLACK_SHARES = (0.9, 0.4)
 _SHORTEST_STRIDE = 0.9  # Of the expected loss. After a miss, the next try is at least this much better.
@@ -20,6 +23,26 @@ class Rung(NamedTuple):
     hope: float  # The share of the first rung's loss that is left at best. It is measured unless it is 0.
 
 
+def first_losses(count: int, probe: Callable[[Sequence[int]], float], watcher: Watcher) -> list[float]:
+    """The loss of each part. Those of a deep model are tried in groups, and alone only where a group stands out."""
+    size = 1 if count <= _MOST_TRIED_ALONE else math.ceil(2 * count / _MOST_TRIED_ALONE)
+    groups = [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+    def shares(groups: Sequence[Sequence[int]]) -> dict[int, float]:
+        watcher.begin("try layers", len(groups))
+        found: dict[int, float] = {}
+        for group in groups:
+            found |= dict.fromkeys(group, min(probe(group), _WORST_LOSS) / len(group))
+            watcher.advance(1)
+        return found
+
+    losses = shares(groups)
+    mean = sum(losses.values()) / count
+    if size > 1:
+        losses |= shares([[part] for part, loss in losses.items() if loss > mean])
+    return list(losses.values())
+
+
 class Search:
     """A loss is the squared error of the model's outputs. Those of different parts nearly add up."""
 
@@ -28,7 +51,7 @@ class Search:
     ) -> None:
         """`losses` are those of the first rungs, and `probe` measures one part alone on a rung."""
         self._ladders, self._probe = ladders, probe
-        self._losses = {(part, 0): min(loss, _WORST_LOSS) for part, loss in enumerate(losses)}
+        self._losses = {(part, 0): loss for part, loss in enumerate(losses)}
         self.start: Levels = (0,) * len(ladders)
 
     def losses(self, levels: Levels) -> list[float]:

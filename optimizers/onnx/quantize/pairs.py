@@ -78,7 +78,9 @@ def _conv_operands(rw: Rewriter, conv: Op, encoded: Encoded) -> list[Value]:
     assert encoded.range
     assert encoded.bias is not None
     zeros = np.zeros(encoded.steps.shape, encoded.codes.dtype)
-    weight = rw.op("DequantizeLinear", *map(rw.constant, (encoded.codes, encoded.steps, zeros)), axis=0)
+    weight = rw.op(
+        "DequantizeLinear", rw.constant(encoded.codes), rw.constant(encoded.steps), rw.constant(zeros), axis=0
+    )
     stored = conv.optional(2)
     bias = encoded.bias + (stored.constant.array() if stored and stored.constant else 0)
     if encoded.range.is_symmetric:
