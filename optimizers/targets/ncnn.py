@@ -17,6 +17,7 @@ NCNN = PORTABLE._replace(
     runtime="ncnn",
     quantized=Reads.NOTHING,
     needs_fixed_sizes=True,
+    reads_external_data=False,
     opsets=range(18),  # From 18 on, the axes of every reduction are an operand.
     lacks=frozenset([
         *_LACKING.split(),

@@ -7,7 +7,7 @@ from progopt.optimizers.targets.spellings import Spelling
 _BOTH_LACK = frozenset([Spelling.HARD_SIGMOID_GATE, Spelling.QUANTIZED_ACTIVATION, Spelling.QUANTIZED_WEIGHT])
 _FOUR_LACKS = """
 Attention GatherElements GatherND GridSample IsInf IsNaN Mish NonMaxSuppression NonZero OneHot RMSNormalization Range
-RotaryEmbedding Swish Trilu
+RotaryEmbedding Swish Tile Trilu
 """
 
 OPENCV = PORTABLE._replace(
@@ -23,12 +23,15 @@ OPENCV4 = PORTABLE._replace(
     runtime="opencv4",
     quantized=Reads.PAIRS,
     needs_fixed_sizes=True,
+    reads_external_data=False,
     lacks=_BOTH_LACK | {
         *_FOUR_LACKS.split(),
         Spelling.OPS_ON_CONSTANTS,
         Spelling.UNREAD_INPUT,
         Spelling.INTEGER_ARITHMETIC,
         Spelling.NAN_GUARD,
+        Spelling.BARE_RECURRENT_OPERANDS,
+        Spelling.MIRRORED_SEQUENCE,
         Spelling.SEVERAL_NEW_AXES,
     },
 )  # fmt: skip

@@ -5,7 +5,6 @@ import enum
 
 class Spelling(enum.StrEnum):
     OPS_ON_CONSTANTS = "an op whose operands are all constant"
-    FUNCTION_CALL = "a call of a local function"
     UNREAD_INPUT = "an input that no op reads"
 
     INTEGER_ARITHMETIC = "arithmetic on integers or truth values"
@@ -22,6 +21,8 @@ class Spelling(enum.StrEnum):
     IMPLIED_ATTRIBUTES = "a Pad without its mode, a Split without its sizes, a lookup that states its axis"
     SHAPED_NUMBER = "arithmetic with a constant of one element that is no scalar"
     BARE_RECURRENCE = "a recurrent layer without the ops that PyTorch writes behind it"
+    BARE_RECURRENT_OPERANDS = "a recurrent layer that leaves operands out"
+    MIRRORED_SEQUENCE = "a Pad that reflects or repeats, of another tensor than an image"
     POWER_OF_NEGATIVES = "a Pow whose base may be negative, other than a square"
     GEMM_OF_ACTIVATIONS = "a Gemm whose second operand is computed"
     NORM_OF_SEQUENCES = "an InstanceNormalization of three axes"
@@ -29,11 +30,11 @@ class Spelling(enum.StrEnum):
     TABLE_ADDED_TO_PRODUCT = "a MatMul plus a constant of several rows"
 
     # A runtime that works out every size as a formula fails where it cannot prove what holds at run time.
+    UNNAMED_SIZE = "a free size of an input that has no name"
     UNPROVED_CONCAT = "a Concat of tensors whose sizes are equal only for some inputs"
     FLATTENED_FREE_SIZES = "a Flatten of several free sizes"
     UNPROVED_RESHAPE = "a Reshape that needs free sizes multiplied out or divided"
     BROADCASTING_AND = "an And that broadcasts free sizes"
     CONSTANT_OF_FREE_SIZE = "a constant that is cut or repeated to a free size"
     RESIZE_TO_FREE_SIZE = "a Resize to sizes that are free"
-    RECURRENCE_OF_FREE_BATCH = "a recurrent layer with a free batch that leaves operands out"
     INTEGER_CUMSUM = "a CumSum of int64"

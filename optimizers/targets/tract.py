@@ -10,13 +10,14 @@ TRACT = PORTABLE._replace(
     runtime="tract",
     quantized=Reads.PAIRS,
     lacks=frozenset([
+        Spelling.UNNAMED_SIZE,
         Spelling.UNPROVED_CONCAT,
         Spelling.FLATTENED_FREE_SIZES,
         Spelling.UNPROVED_RESHAPE,
         Spelling.BROADCASTING_AND,
         Spelling.CONSTANT_OF_FREE_SIZE,
         Spelling.RESIZE_TO_FREE_SIZE,
-        Spelling.RECURRENCE_OF_FREE_BATCH,
+        Spelling.BARE_RECURRENT_OPERANDS,
         Spelling.INTEGER_CUMSUM,
     ]),
 )  # fmt: skip

@@ -7,11 +7,14 @@ import functools
 import numpy as np
 
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.onnx.emit import build
-from progopt.optimizers.onnx.lower.words import calc, cast, dtype_of, lowers, mean, rank_of, total
+from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.lower.gaps import lacks_op
+from progopt.optimizers.onnx.lower.words import calc, cast, dtype_of, lowers, mean, rank_of, reshape, shape_of, total
 from progopt.optimizers.onnx.model.operands import reduced_axes, scalar
 from progopt.optimizers.onnx.model.types import is_float
 from progopt.optimizers.rewriter import Rewriter
+
+_HIGHEST_POWER = 16
 
 
 def clip(rw: Rewriter, x: Value, low: float, high: float) -> Value:
@@ -30,6 +33,49 @@ def lower_unary_arithmetic(op: Op, rw: Rewriter) -> Value:
         return x
     negative = calc(rw, "Mul", x, -1)
     return negative if op.kind == "Neg" else rw.op("Max", x, negative)
+
+
+@lowers("Sub", "Div", exact=False)
+def lower_inverse_arithmetic(op: Op, rw: Rewriter) -> Value | None:
+    """a - b -> a + b * -1; a / b -> a * Reciprocal(b), for floats"""
+    a, b = op.inputs
+    if not is_float(a.dtype):
+        return None
+    if op.kind == "Sub":
+        return rw.op("Add", a, calc(rw, "Mul", b, -1))
+    number = scalar(b)
+    if number is None:
+        return rw.op("Mul", a, rw.op("Reciprocal", b))
+    is_normal = np.finfo(dtype_of(a)).tiny < abs(number) < 1 / float(np.finfo(dtype_of(a)).tiny)
+    return calc(rw, "Mul", a, np.full(shape_of(b), 1 / number)) if is_normal else None
+
+
+@lowers("Pow", exact=False)
+def lower_pow(op: Op, rw: Rewriter) -> Value | None:
+    """x^n -> x * x * ..., for a small whole n"""
+    x, exponent = op.inputs[0], scalar(op.inputs[1])
+    if exponent is None or exponent % 1 or not 1 < exponent <= _HIGHEST_POWER or op.output.dims != x.dims:
+        return None
+    return functools.reduce(lambda a, b: rw.op("Mul", a, b), [x] * int(exponent))
+
+
+@lowers("Relu", "LeakyRelu", "PRelu", exact=False)
+def lower_rectifier(op: Op, rw: Rewriter) -> Value:
+    """Relu(x) -> Max(x, 0); LeakyRelu(x), PRelu(x) -> Relu(x) - slope * Relu(-x)"""
+    x = op.inputs[0]
+    if op.kind == "Relu":
+        return calc(rw, "Max", x, 0) if rw.can_make("Max", x.dtype) else clip(rw, x, 0, np.inf)
+    slope = calc(rw, "Mul", op.inputs[1], -1) if op.kind == "PRelu" else -op.attrs.get("alpha", 0.01)
+    return rw.op("Add", rw.op("Relu", x), calc(rw, "Mul", rw.op("Relu", calc(rw, "Mul", x, -1)), slope))
+
+
+@lowers("Sigmoid", "Tanh", exact=False)
+def lower_sigmoid(op: Op, rw: Rewriter) -> Value:
+    """Sigmoid(x) -> 1 / (1 + Exp(-x)); Tanh(x) -> 2 * Sigmoid(2 * x) - 1"""
+    x = op.inputs[0]
+    if op.kind == "Sigmoid":
+        return calc(rw, "Div", 1, calc(rw, "Add", rw.op("Exp", calc(rw, "Mul", x, -1)), 1))
+    return calc(rw, "Add", calc(rw, "Mul", rw.op("Sigmoid", calc(rw, "Mul", x, 2)), 2), -1)
 
 
 @lowers("Min")
@@ -71,10 +117,9 @@ def lower_hard_sigmoid(op: Op, rw: Rewriter) -> Value:
 def lower_clip(op: Op, rw: Rewriter) -> Value:
     """Clip(x, a, b) -> Min(Max(x, a), b)"""
     x = op.inputs[0]
-    for index, (name, op_type) in enumerate((("min", "Max"), ("max", "Min")), 1):
-        if (bound := op.attrs.get(name, op.optional(index))) is not None:
-            x = calc(rw, op_type, x, bound)
-    return x
+    limits = np.finfo(dtype_of(x)) if is_float(x.dtype) else np.iinfo(dtype_of(x))  # What a missing bound stands for.
+    low, high = op.optional(1) or op.attrs.get("min", limits.min), op.optional(2) or op.attrs.get("max", limits.max)
+    return calc(rw, "Min", calc(rw, "Max", x, low), high)
 
 
 @lowers("GreaterOrEqual", "LessOrEqual")
@@ -135,6 +180,9 @@ def lower_reduction(op: Op, rw: Rewriter) -> Value | None:
     x, axes, keepdims = op.inputs[0], reduced_axes(op), op.attrs.get("keepdims", 1)
     if not axes or not is_float(x.dtype):
         return None
+    if op.kind == "ReduceMean" and axes == tuple(range(2, rank_of(x))) and rw.can_make("GlobalAveragePool", x.dtype):
+        pooled = rw.op("GlobalAveragePool", x)
+        return pooled if keepdims else rw.op("Reshape", pooled, rw.ints([0, 0]))
     if op.kind == "ReduceMean":
         return mean(rw, x, axes, keepdims)
     if op.kind == "ReduceMin":
@@ -165,3 +213,15 @@ def lower_gemm(op: Op, rw: Rewriter) -> Value:
     if (c := op.optional(2)) is None or not beta:
         return y
     return rw.op("Add", y, c if beta == 1 else calc(rw, "Mul", c, beta))
+
+
+@lowers("MatMul", exact=False)
+def lower_matmul(op: Op, rw: Rewriter) -> Value | None:
+    """MatMul(x, matrix) -> Gemm, on the rows of x"""
+    x, matrix = op.inputs
+    if rank_of(matrix) != 2 or rank_of(x) < 2 or not is_float(x.dtype) or lacks_op(rw.target, "Gemm"):
+        return None
+    rows = x if rank_of(x) == 2 else reshape(rw, x, [-1, shape_of(matrix)[0]])
+    # Past `rw.op`, since a target may have Gemm and avoid it.
+    [product] = rw.add(Op("Gemm", [rows, matrix, rw.constant([0], dtype_of(x))]), 1)
+    return product if rows is x else views.reshape(rw, product, op.output.dims)

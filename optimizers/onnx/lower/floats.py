@@ -11,7 +11,7 @@ from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.lower.arithmetic import clip
 from progopt.optimizers.onnx.lower.gaps import lacks_op
 from progopt.optimizers.onnx.lower.indexing import running_sum
-from progopt.optimizers.onnx.lower.words import calc, cast, dtype_of, rank_of, reshape, shape_of, total, warn_of
+from progopt.optimizers.onnx.lower.words import assume, calc, cast, dtype_of, rank_of, reshape, shape_of, total
 from progopt.optimizers.onnx.model.op_sets import MOVES, VIEWS
 from progopt.optimizers.onnx.model.operands import axis_of, reduced_axes, scalar
 from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, INT64, is_float
@@ -24,6 +24,7 @@ _COMPARISONS = ("Equal", "Greater", "Less", "GreaterOrEqual", "LessOrEqual")
 _SAME_ON_FLOATS = ("Add", "Sub", "Mul", "Neg", "Abs", "Min", "Max", "Concat", "MatMul")
 _ON_THEIR_FIRST_OPERAND = (*MOVES, "ReduceMax", "ReduceMin", "Split", "GatherElements", "GatherND")
 
+LEAST_ROWS = 16  # A converter tries a model on integers up to about this, and fails if a table is shorter.
 NO_NAN = "no value that it compares or selects from is NaN"
 SMALL_INTEGERS = f"the integers that it computes with stay within ±{_EXACT_INTEGERS:,}"
 
@@ -37,9 +38,7 @@ class Floats:
         self._twins: dict[Value, Value] = {}
 
     def replace(self, op: Op, result: Value) -> None:
-        if self.rw.replace_op(op, [result]):
-            for condition in self.conditions:
-                warn_of(self.rw, condition)
+        assume(self.rw, op, result, *self.conditions)
 
     def of(self, value: Value) -> Value:
         if is_float(value.dtype):
@@ -118,7 +117,7 @@ class Floats:
         """Such a runtime reads an integer input only as the indices of a lookup."""
         rw = self.rw
         sizes = [size for each in rw.program.main.inputs for size in each.dims or () if isinstance(size, int)]
-        limit = 2 if dtype_of(value) == BOOL else max(_LEAST_TABLE, *sizes, *_rows_looked_up(value))
+        limit = LEAST_ROWS if dtype_of(value) == BOOL else max(_LEAST_TABLE, *sizes, *_rows_looked_up(value))
         if dtype_of(value) != BOOL:
             self.conditions[f"its input '{value.name}' stays within 0 to {limit - 1:,}"] = None
         # In a runtime that counts negative indices from the end, those are right too.
@@ -140,6 +139,7 @@ class Floats:
             raise Declined("it may wrap around")
         if not is_float(x.dtype):
             return twin
+        self.conditions[SMALL_INTEGERS] = None
         return rw.op("Add", rw.op("Floor", calc(rw, "Max", twin, 0)), rw.op("Ceil", calc(rw, "Min", twin, 0)))
 
     def _compared(self, op: Op) -> Value:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from progopt.optimizers.ir import ABSENT, ArrayTensor, Op, Value, lazy
+from progopt.optimizers.ir.declared import is_dim_name
 from progopt.optimizers.ir.dims import Dim, at_least, atoms_of, divide_exactly, static
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.facts.indices import linear
@@ -16,6 +19,7 @@ from progopt.optimizers.onnx.lower.words import (
     concat,
     cut,
     dtype_of,
+    family,
     lowers,
     rank_of,
     shape_of,
@@ -23,7 +27,8 @@ from progopt.optimizers.onnx.lower.words import (
 )
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import axis_of, elements, ints, made_by, windows_of
-from progopt.optimizers.onnx.model.types import FLOAT32, FLOAT64, INT64, is_float
+from progopt.optimizers.onnx.model.records import declarations
+from progopt.optimizers.onnx.model.types import FLOAT32, FLOAT64, INT64, declared_type, is_float
 from progopt.optimizers.rewriter import Rewriter
 from progopt.optimizers.targets.spellings import Spelling
 
@@ -47,7 +52,7 @@ def _is_enlarged(value: Value, reach: int = _LOOK_BACK) -> bool:
 
 
 def _is_rounded(dim: Dim) -> bool:
-    return any(atom.kind == "floor" for atom in atoms_of(dim))
+    return any(atom.kind in ("floor", "broadcast") for atom in atoms_of(dim))
 
 
 @lowers("Concat", form=Spelling.UNPROVED_CONCAT)
@@ -196,24 +201,25 @@ def lower_resize_to_free_size(op: Op, rw: Rewriter) -> Value | None:
     return lower_resize(op, rw) if (sizes := op.optional(3)) and not sizes.constant else None
 
 
-@lowers("GRU", "LSTM", "RNN", form=Spelling.RECURRENCE_OF_FREE_BATCH)
-def complete_recurrent_operands(op: Op, rw: Rewriter) -> None:
-    """Give a recurrent layer with a free batch its initial states, and an LSTM its peepholes, all as zeros"""
-    x, weights = op.inputs[0], op.inputs[2]
-    if op.attrs.get("layout") or not x.dims or isinstance(x.dims[1], int):
-        return
-    directions, _, width = shape_of(weights)
-    operands = op.inputs + [ABSENT] * ((8 if op.kind == "LSTM" else 6) - len(op.inputs))
-    state = _repeated(rw, rw.constant(np.zeros((directions, 1, width)), dtype_of(x)), 1, size_of(rw, x, 1))
-    peepholes = rw.constant(np.zeros((directions, 3 * width)), dtype_of(x))
-    if ABSENT in operands[5:]:
-        zeros = [state, state, peepholes]
-        rw.set_inputs(
-            [
-                (op, index, zeros[index - 5] if index > 4 and value is ABSENT else value)
-                for index, value in enumerate(operands)
-            ]
-        )
+@lowers("GRU", "LSTM", "RNN", form=Spelling.BARE_RECURRENT_OPERANDS)
+def complete_recurrent_operands(op: Op, rw: Rewriter) -> list[Value] | None:
+    """Give a recurrent layer its bias and initial states, and an LSTM with a free batch its peepholes, all as zeros"""
+    x = op.inputs[0]
+    if op.attrs.get("layout") or not x.dims:
+        return None
+    (directions, gates, width), batch = shape_of(op.inputs[2]), x.dims[1]
+    shapes = {3: (directions, 2 * gates), 5: (directions, batch if isinstance(batch, int) else 1, width)}
+    if op.kind == "LSTM":
+        shapes |= {6: shapes[5]} | ({} if isinstance(batch, int) else {7: (directions, 3 * width)})
+    zeros = {
+        index: rw.constant(np.zeros(shape), dtype_of(x)) for index, shape in shapes.items() if not op.optional(index)
+    }
+    if not zeros:
+        return None
+    for index in zeros.keys() & {5, 6} if not isinstance(batch, int) else ():
+        zeros[index] = _repeated(rw, zeros[index], 1, size_of(rw, x, 1))
+    operands = [op.optional(index) or zeros.get(index, ABSENT) for index in range(max(len(op.inputs), max(shapes) + 1))]
+    return rw.ops(op.type, operands, len(op.outputs), dict(op.attrs))
 
 
 @lowers("CumSum", form=Spelling.INTEGER_CUMSUM)
@@ -223,3 +229,20 @@ def count_in_floats(op: Op, rw: Rewriter) -> None:
     if dtype_of(x) == INT64:
         result = cast(rw, rw.rebuild(op, cast(rw, x, FLOAT64), axis), INT64)
         assume(rw, op, result, "its running sums of integers stay within ±2^53")
+
+
+@family.whole_pass()
+def name_free_sizes(rw: Rewriter) -> int:
+    """Give each free size of an input that has no name one of its own"""
+    main = rw.program.main
+    if Spelling.UNNAMED_SIZE not in rw.target.lacks:
+        return 0
+    taken = {dim for value in main.vars.values() for dim in value.shape or ()}
+    names = (name for number in itertools.count() if (name := f"size_{number}") not in taken)
+    for role, value, entry in declarations(main):
+        for dim in entry.type.tensor_type.shape.dim if role == "input" else ():
+            if not is_dim_name(dim.dim_param) and not (dim.HasField("dim_value") and dim.dim_value >= 0):
+                rw.log_edit()
+                dim.dim_param = next(names)
+                value.shape = declared_type(entry.type)[1]
+    return rw.edit_count

@@ -9,7 +9,7 @@ import numpy as np
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.emit.masks import extremes
-from progopt.optimizers.onnx.lower.floats import SMALL_INTEGERS, Floats
+from progopt.optimizers.onnx.lower.floats import LEAST_ROWS, SMALL_INTEGERS, Floats
 from progopt.optimizers.onnx.lower.words import (
     assume,
     calc,
@@ -113,7 +113,8 @@ def _is_fed(indices: Value) -> bool:
 def compute_indices_in_floats(op: Op, rw: Rewriter) -> None:
     """Gather(x, f(integers)) -> Gather(x, Cast(f(floats))), or MatMul(one-hot rows, x) where it takes no such index"""
     (x, indices), floats = op.inputs, Floats(rw)
-    if not is_float(x.dtype) or (op.kind == "Gather" and (indices.constant or (x.constant and _is_fed(indices)))):
+    is_lookup = x.constant and not op.attrs.get("axis") and shape_of(x)[0] >= LEAST_ROWS and _is_fed(indices)
+    if not is_float(x.dtype) or (op.kind == "Gather" and (indices.constant or is_lookup)):
         return
     if op.kind == "GatherND":
         flat = _flat_indices(op, floats)

@@ -24,9 +24,10 @@ from progopt.optimizers.onnx.lower.words import (
     size_of,
     swap_with_last,
 )
-from progopt.optimizers.onnx.model.operands import axis_of, ints, scalar
+from progopt.optimizers.onnx.model.operands import axis_of, ints, pads_of, scalar
 from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, INT64
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets.spellings import Spelling
 
 _MOST_PLACES = 1 << 22
 
@@ -74,6 +75,33 @@ def lower_tile(op: Op, rw: Rewriter) -> Value | None:
     for axis, count in enumerate(repeats):
         x = concat(rw, [x] * count, axis)
     return x
+
+
+@lowers("Pad")
+def lower_pad(op: Op, rw: Rewriter) -> Value | None:
+    """Pad -> Concat with constants, or Gather of the places that it reflects or repeats, with fixed sizes"""
+    x, pairs, mode = op.inputs[0], pads_of(op), op.attrs.get("mode", "constant")
+    fill = scalar(op.inputs[2]) if op.optional(2) else op.attrs.get("value", 0)
+    amounts = [static(pair) or (-1,) for pair in pairs or ()]
+    if not pairs or fill is None or min(map(min, amounts)) < 0 or 0 in shape_of(x):
+        return None
+    for axis, (before, after) in enumerate(amounts):
+        shape = shape_of(x)
+        if mode == "constant":
+            sides = [
+                rw.constant(np.full((*shape[:axis], size, *shape[axis + 1 :]), fill), dtype_of(x))
+                for size in (before, after)
+            ]
+            x = concat(rw, [part for part in (sides[0], x, sides[1]) if 0 not in shape_of(part)], axis)
+        elif before or after:
+            x = rw.op("Gather", x, rw.constant(np.pad(np.arange(shape[axis]), (before, after), mode), INT64), axis=axis)
+    return x
+
+
+@lowers("Pad", form=Spelling.MIRRORED_SEQUENCE)
+def lower_mirrored_sequence(op: Op, rw: Rewriter) -> Value | None:
+    """A Pad that reflects or repeats -> Gather, unless it pads an image"""
+    return lower_pad(op, rw) if op.attrs.get("mode", "constant") != "constant" and rank_of(op.output) != 4 else None
 
 
 @lowers("Trilu")

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from progopt.optimizers.ir import Op, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit import build
-from progopt.optimizers.onnx.lower.arithmetic import clip, lower_gemm
+from progopt.optimizers.onnx.lower.arithmetic import clip, lower_gemm, lower_pow
 from progopt.optimizers.onnx.lower.words import calc, family, lowers, rank_of, reshape, shape_of
 from progopt.optimizers.onnx.model.operands import axes_of, axis_of, ints, made_by, other_input, scalar
 from progopt.optimizers.onnx.model.types import is_float
@@ -17,7 +15,6 @@ from progopt.optimizers.rewriter import Rewriter
 from progopt.optimizers.targets.spellings import Spelling
 
 _BATCH_FIRST = (0, 2, 1, 3)
-_HIGHEST_POWER = 16
 
 
 @lowers("HardSigmoid", form=Spelling.HARD_SIGMOID_GATE, exact=False)
@@ -86,10 +83,7 @@ def spell_number_as_scalar(op: Op, rw: Rewriter) -> Value | None:
 @lowers("Pow", form=Spelling.POWER_OF_NEGATIVES, exact=False)
 def multiply_out_power(op: Op, rw: Rewriter) -> Value | None:
     """x^n -> x * x * ..., for a whole n past 2"""
-    x, exponent = op.inputs[0], scalar(op.inputs[1])
-    if exponent is None or exponent % 1 or not 2 < exponent <= _HIGHEST_POWER or op.output.dims != x.dims:
-        return None
-    return functools.reduce(lambda a, b: rw.op("Mul", a, b), [x] * int(exponent))
+    return lower_pow(op, rw) if scalar(op.inputs[1]) != 2 else None
 
 
 @lowers("GRU", "LSTM", "RNN", form=Spelling.BARE_RECURRENCE)

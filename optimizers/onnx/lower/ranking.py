@@ -10,6 +10,7 @@ from progopt.optimizers.ir import Array, ArrayTensor, Op, Value, lazy
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.lower.arithmetic import clip
 from progopt.optimizers.onnx.lower.words import (
+    assume,
     calc,
     cast,
     dtype_of,
@@ -18,7 +19,6 @@ from progopt.optimizers.onnx.lower.words import (
     reshape,
     shape_of,
     swap_with_last,
-    warn_of,
 )
 from progopt.optimizers.onnx.model.operands import axis_of
 from progopt.optimizers.onnx.model.types import FLOAT32, INT64
@@ -41,8 +41,7 @@ def lower_top_k(op: Op, rw: Rewriter) -> None:
     chosen = rw.op("Relu", calc(rw, "Sub", 1, rw.op("Abs", calc(rw, "Sub", ranks, np.arange(count)[None, :, None]))))
     found = rw.op("MatMul", chosen, column), calc(rw, "MatMul", chosen, np.arange(size)[:, None])
     values, indices = (build.transpose(rw, reshape(rw, each, [*shape_of(moved)[:-1], count]), perm) for each in found)
-    if rw.replace_op(op, [values, cast(rw, indices, INT64)]):
-        warn_of(rw, "the values that TopK reads are finite")
+    assume(rw, op, [values, cast(rw, indices, INT64)], "the values that TopK reads are finite")
 
 
 def _ranks(rw: Rewriter, column: Value) -> Value:

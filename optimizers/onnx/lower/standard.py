@@ -18,8 +18,8 @@ from progopt.optimizers.rewriter import Declined, Rewriter
 
 # Their bodies are tested to compute what onnxruntime's kernels do.
 _OPS = """
-AffineGrid Attention BlackmanWindow CastLike Celu CenterCropPad DynamicQuantizeLinear Elu Gelu HammingWindow HannWindow
-LeakyRelu LogSoftmax MeanVarianceNormalization Mish PRelu ReduceLogSum Relu RotaryEmbedding Selu Shrink Softmax Softsign
+Attention BlackmanWindow CastLike Celu CenterCropPad DynamicQuantizeLinear Elu Gelu HammingWindow HannWindow
+LogSoftmax MeanVarianceNormalization Mish ReduceLogSum RotaryEmbedding Selu Shrink Softmax Softsign
 Swish ThresholdedRelu
 """
 # Where these fit an opset's schema, they mean there what they mean in a body for a later one.
@@ -54,7 +54,7 @@ def _body(op: Op, schema: defs.OpSchema, opset: int) -> tuple[FunctionProto, int
     versions = stated.all_function_opset_versions
     if not versions:
         later = schemas.signature(op.type, opset + 1)
-        is_same_op = later and op.type in POINTWISE | {"PRelu"}
+        is_same_op = later and op.type in POINTWISE
         return _body(op, later.schema, opset + 1) if later and is_same_op else None
     version = max((each for each in versions if each <= opset), default=min(versions))
     if version not in stated.context_dependent_function_opset_versions:

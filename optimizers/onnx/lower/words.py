@@ -13,6 +13,7 @@ from progopt.optimizers.ir import DType, Op, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.lower.gaps import lacks_op
+from progopt.optimizers.onnx.model.conditions import record_condition
 from progopt.optimizers.onnx.model.operands import Window
 from progopt.optimizers.onnx.model.types import code_of, is_float, same_dtype
 from progopt.optimizers.registry import Family, Phase, Replacement
@@ -39,14 +40,14 @@ def lowers(*kinds: str, form: Spelling | None = None, exact: bool = True) -> Cal
     return decorate
 
 
-def assume(rw: Rewriter, op: Op, result: Value, condition: str) -> None:
-    """Replace the op's result with one that holds only under a condition, which the user is told."""
-    if rw.replace_op(op, [result]):
-        warn_of(rw, condition)
-
-
-def warn_of(rw: Rewriter, condition: str) -> None:
-    rw.warn(f"as written for {rw.target.name}, the model is right only if {condition}")
+def assume(rw: Rewriter, op: Op, results: Value | Sequence[Value], *conditions: str) -> None:
+    """Replace the op with what holds only under these conditions. That takes a named runtime or device, and is said."""
+    if conditions and not (rw.target.runtime or rw.target.table):
+        raise Declined("no target asks for it")
+    if rw.replace_op(op, [results] if isinstance(results, Value) else results):
+        for condition in conditions:
+            rw.warn(f"as written for {rw.target.name}, the model is right only if {condition}")
+            record_condition(rw.program, condition)
 
 
 def shape_of(value: Value) -> tuple[int, ...]:

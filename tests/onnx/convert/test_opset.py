@@ -6,6 +6,7 @@ import onnx
 import pytest
 from onnx import defs
 
+import progopt
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir.files import FileTensor
 from progopt.optimizers.onnx.convert.downgrades import DOWNGRADES
@@ -50,6 +51,11 @@ CONVERSIONS = {
     "resize by computed scales":  (10, IMAGE, MIXED_SCALES, "t = Abs(s) y = Resize(x, t)", (23,)),
     "resize to sizes":            (11, "float[1,1,2,2] x", "float[0] e = {}, int64[4] s = {1, 1, 3, 5}", "y = Resize(x, e, e, s)", (13, 23)),
     "resize without a roi":       (13, IMAGE, SCALES, "y = Resize(x, , s)", (11,)),
+    "resize some axes":           (18, IMAGE, "int64[2] s = {9, 5}", 'y = Resize<axes=[-1,2], mode="linear">(x, , , s)', (11, 17)),
+    "scale some axes":            (18, IMAGE, "float[1] s = {2.5}", "t = Abs(s) y = Resize<axes=[2]>(x, , t)", (13,)),
+    "crop some axes":             (18, IMAGE, "float[2] r = {0.25, 0.75}, float[1] s = {2}", 'y = Resize<axes=[3], mode="linear", coordinate_transformation_mode="tf_crop_and_resize">(x, r, s)', (17,)),
+    "repeat pixels":              (13, "float[1,2,4,6] x", "int64[4] s = {1, 2, 12, 12}", "y = Resize(x, , , s)", (7, 10)),
+    "clip by computed bounds":    (13, "float[N,3] x, float a", "float b = {1}", "y = Clip(x, a, b)", (8,)),
     "scatter":                    (9, "float[2,2] x", SCATTERED, "y = Scatter(x, i, u)", (11, 23)),
     "scatter elements":           (18, "float[2,2] x", SCATTERED, "y = ScatterElements(x, i, u)", (9,)),
     "dropout":                    (7, IMAGE, "", "y, m = Dropout<ratio=0.2>(x)", (10, 23)),
@@ -236,3 +242,40 @@ def test_every_upgrade_has_a_way_back():
 def test_every_adapter_belongs_to_a_version():
     versions = {(schema.name, schema.since_version) for schema in defs.get_all_schemas_with_history()}
     assert {key for key in (*UPGRADES, *DOWNGRADES) if key[1] <= newest_runtime_opset()} - versions == {("Swish", 25)}
+
+
+@pytest.mark.parametrize("nodes", ["y = Gather<axis=1>(x, i)", "y = Gather(x, i)", "j = Neg(n) y = Gather(x, j)"])
+def test_indices_count_from_the_front_below_opset_11(nodes):
+    source = model_of(13, "float[N,3] x, int64[2] n", "int64[2] i = {-1, 0}", nodes)
+    result, _ = convert(source, "convert_opset", 10)
+    assert_valid(result)
+    assert_same_outputs(source, result)
+    result.graph.output.add(name=result.graph.node[-1].input[1])
+    _, indices = session(result).run(None, {"x": np.ones((3, 3), np.float32), "n": np.array([1, 0])})
+    assert indices.tolist() == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "ir_version"),
+    [
+        ("{ y = Relu(x) }", 13, 7),
+        ("{ y = Relu(x) }", 7, 4),
+        ('{ y = local.F(x) } <domain: "local", opset_import: ["" : 21]> F (p) => (q) { q = Relu(p) }', 11, 8),
+        ("<int4[2] w = {1}> { y = local.Op(x, w) }", 13, 10),
+    ],
+)
+def test_ir_version_falls_as_far_as_the_model_allows(text, opset, ir_version):
+    result, _ = convert(parse(f"g (float[2] x) => (float[2] y) {text}", 21), "convert_opset", opset)
+    assert result.ir_version == ir_version
+
+
+@pytest.mark.parametrize("only", [(), ("no-ops",)])
+@pytest.mark.parametrize("opset", [9, 13, 16])
+def test_export_folds_and_lowers_what_the_older_opset_lacks(opset, only):
+    nodes = "t = Trilu(w) m = MatMul(x, t) n = LayerNormalization(m, s) g = Gelu(n) y = HardSwish(g)"
+    source = model_of(20, "float[N,4] x", "float[4,4] w = {...}, float[4] s = {...}", nodes)
+    result, report = progopt.optimize(source, opset=opset, only=only, verify=False)
+    assert result.opset_import[0].version == opset
+    assert "lower-layer-norm" in [rule.name for rule in report.fired]
+    assert_valid(result)
+    assert_same_outputs(source, result)
