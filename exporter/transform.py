@@ -116,6 +116,8 @@ def _target_of_rules(program: Program, options: Options) -> Target:
     if options.opset is not None and target in (PORTABLE, FEWEST_OPS, ONNXRUNTIME):  # It asks for that opset's ops.
         avoids -= RECENT_OPS
         target = target.wanting(Form.FUSED_ATTENTION)
+    if options.fp16:
+        target = target.wanting(Form.HALF_MASK)
     return target._replace(avoids=avoids.union(options.avoid_op))
 
 

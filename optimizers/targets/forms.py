@@ -22,6 +22,9 @@ class Form(enum.StrEnum):
     RESPELLED_BERT = "BERT's attention or embedding in another spelling"  # The same.
     TRANSPOSED_WEIGHT = "a MatMul with the Transpose of a weight"  # onnxruntime's int8 quantizer skips it.
     SHARED_QUANTIZATION = "one scale or zero point for several quantizers"  # OpenVINO fuses fewer of them.
+    HALF_MASK = "an attention mask within float16's range"  # It costs an op in each layer, which only --fp16 repays.
+    SUM_BEFORE_NORM = "a Sum in place of the Add before a layer norm"  # Optimizers no longer fuse the two.
 
 
-ON_REQUEST = frozenset([Form.FUSED_ATTENTION])  # As is every op outside the standard domain.
+# As is every op outside the standard domain.
+ON_REQUEST = frozenset([Form.FUSED_ATTENTION, Form.HALF_MASK, Form.SUM_BEFORE_NORM])
