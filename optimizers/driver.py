@@ -160,7 +160,9 @@ class _Driver:
             rw.begin(rule.name, rounds=rule.needs_leave_to_round, root=op)
             try:
                 if (result := rule.function(op, rw)) is not None:
-                    rw.replace_op(op, [result] if isinstance(result, Value) else result)
+                    is_replaced = rw.replace_op(op, [result] if isinstance(result, Value) else result)
+                    if rw.edit_count and not is_replaced and op.is_alive and op.output.uses:
+                        raise RuntimeError("the rule made half of its edits, and the other half was refused")
             except Declined:
                 pass
             rw.end()

@@ -226,11 +226,27 @@ class Rewriter:
         self._fresh.pop(new, None)
         self.release([old])
 
+    def replace_and_set_inputs(self, old: Value, new: Value, edits: Sequence[tuple[Op, int, Value]]) -> None:
+        """Both or neither, where one makes up for the other."""
+        self._operands_after(edits)
+        if self.replace(old, new):
+            self.set_inputs(edits)
+
     def set_input(self, op: Op, index: int, value: Value) -> None:
         self.set_inputs([(op, index, value)])
 
     def set_inputs(self, edits: Sequence[tuple[Op, int, Value]]) -> None:
         """Give ops other operands, all or none. An index may be one past the last."""
+        operands = self._operands_after(edits)
+        self._place([value for _, _, value in edits], [op for op, _, _ in edits])
+        olds = [old for op, index, _ in edits for old in op.inputs[index : index + 1]]
+        self.log_edit()
+        for op, values in operands.items():
+            op.set_inputs(values)
+            self.revisit(op)
+        self.release(olds)
+
+    def _operands_after(self, edits: Sequence[tuple[Op, int, Value]]) -> dict[Op, list[Value]]:
         operands = {op: list(op.inputs) for op, _, _ in edits}
         for op, index, value in edits:
             operands[op][index : index + 1] = [value]
@@ -240,13 +256,7 @@ class Rewriter:
         for op, values in operands.items():
             if op.kind:
                 self._check(Op(op.type, values, op.outputs, op.attrs))
-        self._place([value for _, _, value in edits], [op for op, _, _ in edits])
-        olds = [old for op, index, _ in edits for old in op.inputs[index : index + 1]]
-        self.log_edit()
-        for op, values in operands.items():
-            op.set_inputs(values)
-            self.revisit(op)
-        self.release(olds)
+        return operands
 
     def set_attrs(self, op: Op, **attrs: Any) -> None:
         """An attribute given as None is dropped."""

@@ -48,6 +48,15 @@ CASES = {
         'h = GRU<hidden_size = 2, direction = "bidirectional">(x, w, r)  t = Transpose<perm = [0, 2, 1, 3]>(h)  '
         "y = Reshape(t, [0, 0, -1])", "GRU Reshape", None,
     ),
+    "recurrence, batch first": (
+        "float[5,1,3] x", "float[2,6,3] w = {...}, float[2,6,2] r = {...}",
+        'h = GRU<hidden_size = 2, direction = "bidirectional">(x, w, r)  t = Transpose<perm = [0, 2, 1, 3]>(h)  '
+        "v = Reshape(t, [0, 0, -1])  y = Transpose<perm = [1, 0, 2]>(v)", "GRU Reshape", None,
+    ),
+    "a scale in front of a wide bias": (
+        "float[N,2,3] x, float[N,3,2] z", "float[3,3] w = {...}, float[1,2,2] c = {...}",
+        "q = MatMul(x, w)  p = MatMul(q, z)  d = Div(p, #4.0)  y = Add(d, c)", "MatMul MatMul Add", None,
+    ),
     "group norm": (
         "float[2,4,2,3] x", "float[2] s = {...}, float[2] b = {...}",
         "f = Reshape(x, [2, 4, 6])  g = Reshape(f, [2, 2, 12])  n = InstanceNormalization(g, s, b)  "

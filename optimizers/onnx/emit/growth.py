@@ -28,10 +28,9 @@ class Edit(NamedTuple):
     tensor: Tensor
 
 
-def apply_edits(edits: list[Edit], dropped: Op, rw: Rewriter) -> bool:
-    """Make all the edits, or none if the growth budget does not allow them."""
+def replace_by_edits(dropped: Op, result: Value, edits: list[Edit], rw: Rewriter) -> None:
+    """Put `result` in the op's place and give other ops new constants for it, if the growth budget allows them."""
     old = [*(op.optional(position) for op, position, _ in edits), *dropped.inputs]
-    if not can_afford(rw, [edit.tensor for edit in edits], old, MOST_GROWTH_BYTES):
-        return False
-    rw.set_inputs([(op, position, rw.constant(tensor)) for op, position, tensor in edits])
-    return True
+    if can_afford(rw, [edit.tensor for edit in edits], old, MOST_GROWTH_BYTES):
+        constants = [(op, position, rw.constant(tensor)) for op, position, tensor in edits]
+        rw.replace_and_set_inputs(dropped.output, result, constants)

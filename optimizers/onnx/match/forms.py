@@ -20,10 +20,20 @@ def _of_add(op: Op) -> Form | None:
 def _of_view(op: Op) -> Form | None:
     if op.kind == "Unsqueeze" and len(axes_of(op) or ()) > 1:
         return Form.MULTI_AXIS_UNSQUEEZE
-    if op.kind == "Reshape" and made_by(op.inputs[0], "LSTM", "GRU", "RNN"):
+    if _reshapes_recurrence(op):
         return Form.RESHAPED_RECURRENCE
     norm = made_by(op.inputs[0], "InstanceNormalization")
     return _of_group_norm(norm, op) if norm else None
+
+
+def _reshapes_recurrence(view: Op) -> bool:
+    """Converters know two ways to lose the axis of directions: a Squeeze, and a Transpose and a Reshape that merge it."""
+    turn = made_by(view.inputs[0], "Transpose")
+    layer = made_by((turn or view).inputs[0], "LSTM", "GRU", "RNN")
+    if layer is None or not (dims := layer.output.dims) or len(dims) != 4:
+        return False
+    is_merged = view.output.dims == (dims[0], dims[2], dims[1] * dims[3])
+    return not is_merged or view.kind != ("Reshape" if turn else "Squeeze")
 
 
 def _of_group_norm(norm: Op, last: Op | None = None) -> Form | None:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from progopt.optimizers.common.affine import Affine, is_moderate, joined_shift, may_carry, response
-from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
-from progopt.optimizers.onnx.emit.growth import Edit, apply_edits
+from progopt.optimizers.ir import Array, Op, Tensor, lazy
+from progopt.optimizers.onnx.emit.growth import Edit, replace_by_edits
 from progopt.optimizers.onnx.match.affine import (
     AFFINE_OPS,
     affine_of,
@@ -29,24 +27,23 @@ _MOST_READERS = 32
 
 
 @family.rule(*AFFINE_OPS, exact=False)
-def fold_into_layer_after(op: Op, rw: Rewriter) -> Value | None:
+def fold_into_layer_after(op: Op, rw: Rewriter) -> None:
     """Conv(x * s + t, W, b) -> Conv(x, W * s, b + sum(W * t)), also for MatMul and Gemm; t only without padding"""
-    found = _before_layers(op, rw)
-    return found.x if found and _fold_into_readers(op, found, rw) else None
+    if (found := _before_layers(op, rw)) and (edits := _edits_of_readers(op, found)) is not None:
+        replace_by_edits(op, found.x, edits, rw)
 
 
 @family.rule("Add", "Sub", reading=("Mul", "Div"), exact=False)
-def fold_scale_past_shift(op: Op, rw: Rewriter) -> Value | None:
+def fold_scale_past_shift(op: Op, rw: Rewriter) -> None:
     """Conv(x * s + t, W) -> Conv(x + t / s, W * s), where padding keeps t out of the bias"""
     outer = _before_layers(op, rw)
     inner = outer and affine_of(only_read_here(outer.x, "Mul", "Div"))
     merged = outer and inner and inner.then(outer)
     if not merged or not merged.scale.all():
-        return None
+        return
     shift = narrowed(merged.shift / merged.scale, op.output.dtype)
-    if shift is None or not _fold_into_readers(op, merged._replace(shift=np.zeros(())), rw):
-        return None
-    return rw.op("Add", merged.x, rw.constant(shift))
+    if shift and (edits := _edits_of_readers(op, Affine(merged.x, merged.scale))) is not None:
+        replace_by_edits(op, rw.op("Add", merged.x, rw.constant(shift)), edits, rw)
 
 
 def _before_layers(op: Op, rw: Rewriter) -> Affine | None:
@@ -64,19 +61,19 @@ def _before_layers(op: Op, rw: Rewriter) -> Affine | None:
     return None if is_layer_norm_tail(op) or must_stay_whole(op, rw.target) else affine_of(op)
 
 
-def _fold_into_readers(op: Op, found: Affine, rw: Rewriter) -> bool:
+def _edits_of_readers(op: Op, found: Affine) -> list[Edit] | None:
     layers = op.output.users
     if not is_moderate(found.scale, op.output.dtype) or not may_carry(found.shift, op.output.dtype):
-        return False
+        return None
     if found.scales and any(len(layer.inputs[1].uses) > 1 for layer in layers):
-        return False
+        return None
     if found.shifts and not all(map(_bias_place, layers)):
-        return False
+        return None
     edits = []
     for layer in layers:
         edits += [_shifted_bias(layer, found.shift)] if found.shifts else []
         edits += [_scaled_weight(layer, found.scale)] if found.scales else []
-    return None not in edits and apply_edits([edit for edit in edits if edit], op, rw)
+    return None if None in edits else [edit for edit in edits if edit]
 
 
 def _input_axis(layer: Op) -> int:

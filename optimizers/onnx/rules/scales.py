@@ -9,7 +9,7 @@ import numpy as np
 from progopt.optimizers.common.affine import MOST_ELEMENTS, is_moderate
 from progopt.optimizers.ir import Array, Op, Value, lazy
 from progopt.optimizers.ir.dims import static
-from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, Edit, apply_edits
+from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, Edit, replace_by_edits
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match.affine import affine_of, vector_along_axis
 from progopt.optimizers.onnx.match.ops import (
@@ -57,14 +57,16 @@ def fold_scale_into_weights(op: Op, rw: Rewriter) -> Value | None:
     if not op.output.uses or not (has_own_operand or _only_product(op.output)):
         return None
     found = None if must_stay_whole(op, rw.target) else affine_of(op)
-    if found is None or not is_moderate(found.scale, op.output.dtype) or not rw.dialect.can_replace(op.output, found.x):
+    if found is None or not is_moderate(found.scale, op.output.dtype):
         return None
     scale = found.scale.reshape(()) if found.scale.size == 1 else found.scale
     plan = _through(found.x, scale, _REACH) or _through_partner(op.output, scale)
     if plan is None:
         return None
     edits = [edit for scaling in plan if (edit := scaling.edit())]
-    return found.x if len(edits) == len(plan) and apply_edits(edits, op, rw) else None
+    if len(edits) == len(plan):
+        replace_by_edits(op, found.x, edits, rw)
+    return None
 
 
 def _only_product(value: Value) -> Op | None:
