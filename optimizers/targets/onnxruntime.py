@@ -10,14 +10,17 @@ def _own(names: str) -> frozenset[str]:
     return frozenset(f"com.microsoft::{name}" for name in names.split())
 
 
-_ATTENTION = _own("MultiHeadAttention")
-_FUSED = _ATTENTION | _own(
-    "RotaryEmbedding SkipLayerNormalization SkipSimplifiedLayerNormalization Gelu BiasGelu FastGelu QuickGelu"
-)
+_ATTENTION = _own("MultiHeadAttention RotaryEmbedding")
+_FUSED = _ATTENTION | _own("SkipLayerNormalization SkipSimplifiedLayerNormalization Gelu BiasGelu FastGelu QuickGelu")
 
 ONNXRUNTIME = FEWEST_OPS._replace(
     name="onnxruntime",
     summary="what is measured fastest on its CPU provider",
+    kernels={**FEWEST_OPS.kernels, **dict.fromkeys(_ATTENTION, Kernel(("float32",)))},
+    # It fuses norms and GELUs by itself. Its skip norm takes three times as long as a Sum and a LayerNormalization.
+    wants=_ATTENTION | {Form.SUM_BEFORE_NORM},
+    # A Gemm is no faster than a MatMul and its Add, and it holds the bias that BiasGelu would add in passing.
+    avoids=frozenset(["Gemm", Form.RESPELLED_RMS_NORM]),
     quantized=Reads.STANDARD | Reads.FUSED_OPS,
     runtime="onnxruntime",
 )

@@ -5,8 +5,9 @@ from __future__ import annotations
 from progopt.optimizers.ir import Value
 from progopt.optimizers.ir.dims import Dim, Dims, static
 from progopt.optimizers.onnx.emit import build, views
+from progopt.optimizers.onnx.facts.shapes.reshape import when_not_empty
 from progopt.optimizers.onnx.model.operands import elements, made_by, only_read_here, perm_of
-from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.rewriter import Declined, Rewriter
 
 HEADS_FIRST = (0, 2, 1, 3)  # It is its own inverse.
 ROTATIONS = ("RotaryEmbedding", "com.microsoft::RotaryEmbedding")
@@ -81,6 +82,21 @@ def parted(rw: Rewriter, x: Value, dims: Dims) -> Value | None:
     """[batch, length, heads * size] as split heads of the shape `dims`."""
     split = views.reshape(rw, x, tuple(dims[axis] for axis in HEADS_FIRST))
     return split and build.transpose(rw, split, HEADS_FIRST)
+
+
+def holds_heads(x: Value, dims: Dims) -> bool:
+    """Whether, unless it is empty, `x` has the four `dims`, or those with batch and heads on one axis."""
+    return tuple(map(when_not_empty, x.dims or ())) in (dims, (dims[0] * dims[1], *dims[2:]))
+
+
+def unbatched(rw: Rewriter, x: Value, lead: Dims) -> Value:
+    """[batch * heads, length, size] as split heads, unless it is empty. `lead` is [batch, heads]."""
+    dims = (*lead, *map(when_not_empty, (x.dims or ())[1:]))
+    merge = made_by(x, "Reshape")
+    result = views.view(rw, merge.inputs[0] if merge else x, dims) if len(dims) == 4 and holds_heads(x, dims) else None
+    if result is None:
+        raise Declined("batch and heads cannot be parted")
+    return result
 
 
 def expanded(rw: Rewriter, x: Value, sizes: Dims, *holders: Value) -> Value:

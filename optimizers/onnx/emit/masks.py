@@ -16,7 +16,7 @@ from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.elements import uniform
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import made_by, scalar
-from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, same_dtype
+from progopt.optimizers.onnx.model.types import BOOL, FLOAT16, FLOAT32, code_of, same_dtype
 from progopt.optimizers.rewriter import Rewriter
 
 _LOWEST = np.finfo(FLOAT32).min
@@ -24,6 +24,8 @@ _STEP_TO_ZERO = np.nextafter(np.float32(1), np.float32(0))  # A float times it i
 _SELECTIONS = (*VIEWS, "Expand", "Tile", "Transpose", "Slice", "Gather")
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 _DEPTH = 8
+_LAST_WHOLE = 2.0**24  # Beside a larger float32, a score loses even its whole part.
+_HALF_FILL = -1e4  # Far below any score, and far enough from float16's end to take one.
 SWAMPING_FILL = -1e30  # Adding a score to it changes nothing.
 
 
@@ -95,6 +97,27 @@ def repaired(rw: Rewriter, mask: Value, *, wants_zeros: bool) -> Value:
         return mask
     peak = build.with_axes(rw, "ReduceMax", mask, [-1]) if mask.dims else mask
     return rw.op("Add", mask, rw.op("Sub", peak, peak))
+
+
+def may_exceed_half(mask: Value) -> bool:
+    if not same_dtype(mask.dtype, FLOAT32):
+        return False
+    return (known := extremes(mask)) is None or bool(np.abs(known[1:]).max() > np.finfo(FLOAT16).max)
+
+
+def narrowed(rw: Rewriter, mask: Value) -> tuple[Value, Value]:
+    """The mask within float16's range, and for each row a factor for its query.
+
+    No float16 swamps the scores of a row that is all masked. A query of zeros makes them level instead.
+    """
+    peak = build.with_axes(rw, "ReduceMax", mask, [3])
+    is_open = rw.op("Less", rw.op("Abs", peak), rw.constant(_LAST_WHOLE, FLOAT32))
+    shifted = rw.op("Sub", mask, peak)
+    if build.opset(rw) < 11:
+        clipped = rw.op("Clip", shifted, min=_HALF_FILL, max=0.0)
+    else:
+        clipped = rw.op("Clip", shifted, rw.constant(_HALF_FILL, FLOAT32), rw.constant(0, FLOAT32))
+    return clipped, rw.op("Cast", is_open, to=code_of(FLOAT32))
 
 
 def _has_no_closed_row(mask: Value) -> bool:

@@ -1,5 +1,7 @@
 """Scaled dot-product attention as one op, from opset 23."""
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from progopt.optimizers.onnx.match.ops import (
     X,
     Y,
 )
-from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, other_input, perm_of, rank, scalar
+from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, perm_of, rank, scalar
 from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -31,14 +33,19 @@ EMPTY_INPUTS_WARNING = (
 )
 _MOST_MASKS = 3
 
-Masking = tuple[tuple[Op, Value], ...]  # Add and Where ops, each with its operand that holds the scores.
+
+class _Masking(NamedTuple):
+    kind: str  # Add or Where.
+    operands: list[Value]  # ABSENT stands for the scores.
+    rank: int | None  # Of the scores.
 
 
 class _Scores(NamedTuple):
     product: Op
     scale: float
     cap: float = 0
-    masking: Masking = ()
+    masking: tuple[_Masking, ...] = ()
+    views: tuple[Op, ...] = ()  # Reshapes on the way.
 
 
 class Spelled(NamedTuple):
@@ -50,12 +57,12 @@ class Spelled(NamedTuple):
     dims: Dims  # Of the scores.
     scale: float
     cap: float
-    masking: Masking
+    masking: tuple[_Masking, ...]
 
     @property
     def may_hide_nan(self) -> bool:
         """Whether a Where may overwrite a NaN among the scores, which an added mask would pass on."""
-        if all(step.kind != "Where" for step, _ in self.masking):
+        if all(step.kind != "Where" for step in self.masking):
             return False
         source = finiteness.common_source(self.queries, self.keys, self.values)
         return source is None or not is_normalized(source)
@@ -99,25 +106,45 @@ def fuse_attention(rw: Rewriter, op: Op, softmax: Op, nan_test: Op | None = None
     return rw.op("Where", rw.op("IsNaN", result), blank, result)
 
 
-def spelled_attention(rw: Rewriter, op: Op, softmax: Op) -> Spelled | None:
-    """The operands of a match of `MIXED_VALUES`, if no broadcast makes the scores or the result larger."""
-    if (scores := _scores(softmax.inputs[0])) is None:
+def spelled_attention(rw: Rewriter, op: Op, softmax: Op, lead: Dims | None = None) -> Spelled | None:
+    """The operands of a match of `MIXED_VALUES`, if no broadcast makes the scores or the result larger.
+
+    `lead` is the batch size and the number of heads, if the products have these two on one axis.
+    """
+    if (scores := _scores(softmax.inputs[0], may_regroup=bool(lead))) is None:
         return None
     queries, (transposed, factor), values = scores.product.inputs[0], unscaled(scores.product.inputs[1]), op.inputs[1]
-    if not (queries.dims and values.dims) or not rank(queries) == rank(transposed) == rank(values) in (3, 4):
+    if not rank(queries) == rank(transposed) == rank(values) in (3, 4):
         return None
-    keys = heads.untransposed(rw, transposed)
-    if not keys.dims or keys.dims[:-1] != values.dims[:-1] or keys.dims[0] != queries.dims[0]:
+    operands, masking = [queries, heads.untransposed(rw, transposed), values], scores.masking
+    if lead:
+        operands = [heads.unbatched(rw, each, lead) for each in operands]
+        masking = tuple(_unbatched(rw, step, lead) for step in masking)
+    queries, keys, values = operands
+    if not (queries.dims and keys.dims and values.dims) or 0 in (*queries.dims, *values.dims):
         return None
-    if 0 in (*queries.dims, *values.dims) or (len(keys.dims) == 4 and keys.dims[1] not in (1, queries.dims[1])):
+    if keys.dims[:-1] != values.dims[:-1] or keys.dims[0] != queries.dims[0]:
+        return None
+    if len(keys.dims) == 4 and keys.dims[1] not in (1, queries.dims[1]):
         return None
     scale, dims = scores.scale * factor, (*queries.dims[:-1], keys.dims[-2])
-    if scale < 0 or not fits_attribute(scale) or not all(_fits(*step, dims) for step in scores.masking):
+    if scale < 0 or not fits_attribute(scale) or not all(_fits(step, dims) for step in masking):
         return None
-    return Spelled(queries, keys, values, dims, scale, scores.cap, scores.masking)
+    regrouped = [op.inputs[0], softmax.output, *(view.output for view in scores.views)] if lead else []
+    if not all(heads.holds_heads(value, dims) for value in regrouped):
+        return None
+    return Spelled(queries, keys, values, dims, scale, scores.cap, masking)
 
 
-def _scores(value: Value, masks_left: int = _MOST_MASKS) -> _Scores | None:
+def _unbatched(rw: Rewriter, step: _Masking, lead: Dims) -> _Masking:
+    if step.rank == 4:
+        return step
+    is_shared = [each is ABSENT or rank(each) in (0, 1, 2) or (each.dims or ())[:-2] == (1,) for each in step.operands]
+    pairs = zip(step.operands, is_shared, strict=True)
+    return step._replace(operands=[each if stays else heads.unbatched(rw, each, lead) for each, stays in pairs])
+
+
+def _scores(value: Value, masks_left: int = _MOST_MASKS, *, may_regroup: bool) -> _Scores | None:
     base, scale = unscaled(value)
     if product := only_read_here(base, "MatMul"):
         return _Scores(product, scale)
@@ -125,10 +152,14 @@ def _scores(value: Value, masks_left: int = _MOST_MASKS) -> _Scores | None:
         inner, slope = unscaled(curve.inputs[0])
         product = only_read_here(inner, "MatMul")
         return _Scores(product, scale * slope, cap=abs(scale)) if product and fits_attribute(scale) else None
+    if may_regroup and (view := only_read_here(value, "Reshape")) and not made_by(view.inputs[0], "Reshape"):
+        found = _scores(view.inputs[0], masks_left, may_regroup=True)
+        return found and found._replace(views=(*found.views, view))
     op = only_read_here(value, "Add", "Where") if masks_left else None
     for operand in op.inputs[-2:] if op else ():
-        if op and (found := _scores(operand, masks_left - 1)):
-            return found._replace(masking=(*found.masking, (op, operand)))
+        if op and (found := _scores(operand, masks_left - 1, may_regroup=may_regroup)):
+            step = _Masking(op.kind, [ABSENT if each is operand else each for each in op.inputs], rank(operand))
+            return found._replace(masking=(*found.masking, step))
     return None
 
 
@@ -139,9 +170,9 @@ def _grouped(rw: Rewriter, found: Spelled) -> tuple[Value, Value]:
     return (keys, values) if keys and values and groups and groups[1:] == (groups[1],) * 2 else found[1:3]
 
 
-def _fits(step: Op, scores: Value, dims: Dims) -> bool:
+def _fits(step: _Masking, dims: Dims) -> bool:
     """Whether the op masks the scores without making them larger. The product with V vouches for the last axis."""
-    others = [value for value in step.inputs if value is not scores]
+    others = [value for value in step.operands if value is not ABSENT]
     if step.kind == "Where" and ((fill := scalar(others[1])) is None or not fill <= masks.SWAMPING_FILL):
         return False
     return all(value.dims is not None and broadcasts_into(value.dims[:-1], dims[:-1]) for value in others)
@@ -150,18 +181,18 @@ def _fits(step: Op, scores: Value, dims: Dims) -> bool:
 def mask_terms(rw: Rewriter, found: Spelled) -> list[Value]:
     """Float masks whose sum does what all the masking ops do. Equal ops are shared between layers later."""
     terms: list[Value] = []
-    for step, operand in found.masking:
+    for step in found.masking:
         if step.kind == "Where":
-            kept = masks.total(rw, terms) or rw.constant(0, operand.dtype)
-            terms = [rw.op("Where", *(kept if value is operand else value for value in step.inputs))]
+            kept = masks.total(rw, terms) or rw.constant(0, found.queries.dtype)
+            terms = [rw.op("Where", *(kept if value is ABSENT else value for value in step.operands))]
         else:
-            terms.append(other_input(step, operand))
+            terms += [value for value in step.operands if value is not ABSENT]
     return terms
 
 
-def with_zero_weights(rw: Rewriter, values: Value) -> Value:
+def with_zero_weights(rw: Rewriter, values: Value, reduction: str = "ReduceSum") -> Value:
     """What weights of 0 give, for all queries at once: 0, or NaN for values that are not finite."""
-    total = build.with_axes(rw, "ReduceSum", values, [-2])
+    total = build.with_axes(rw, reduction, values, [-2])
     return rw.op("Sub", total, total)
 
 

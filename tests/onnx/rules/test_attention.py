@@ -15,6 +15,8 @@ QKV = "float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v"
 GROUPED = "float[B,4,S,2] q, float[B,2,T,2] k0, float[B,2,T,3] v0"
 BOOLS, FLOATS = f"{QKV}, bool[B,1,S,T] keep", f"{QKV}, float[B,1,S,T] m"
 NAN_TO_ZERO = "r = Softmax(s) n = IsNaN(r) p = Where(n, #0.0, r)"
+CAPPED = "d = Div(qk, #3.0) t = Tanh(d) s = Mul(t, #2.0)"
+CLOSED = f"m = Where(keep, #0.0, {LOW}) s = Add(c, m)"
 NAN_ROWS = "ReduceMax Sub Add"
 PATCH = "ReduceSum Sub IsNaN Where"
 
@@ -73,6 +75,10 @@ FUSE_ATTENTION_ROWS = {
     ),
     "NaN to zero": Row(f"Attention {PATCH}", attend(weights=NAN_TO_ZERO)),
     "and grouped": Row(f"Attention {PATCH} Gather", f"{repeated()} {attend(weights=NAN_TO_ZERO)}", inputs=GROUPED),
+    "soft cap": Row("Attention", attend(CAPPED)),
+    "cap, then mask": Row("Where Attention", attend(f"{CAPPED.replace('s =', 'c =')} {CLOSED}"), inputs=BOOLS),
+    "negative cap": Row("Attention", attend(CAPPED.replace("#", "#-"))),
+    "mask, then cap": Row(KEEPS, attend(f"c = Add(qk, m) {CAPPED.replace('qk', 'c')}"), inputs=FLOATS),
     "NaN to one": Row(KEEPS, attend(weights=NAN_TO_ZERO.replace("#0.0", "#1.0"))),
     "other axis": Row(KEEPS, attend(weights="p = Softmax<axis=2>(s)")),
     "negative scale": Row(KEEPS, attend("s = Mul(qk, #-0.5)")),

@@ -11,11 +11,14 @@ import numpy as np
 from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit import build, heads, masks, views
+from progopt.optimizers.onnx.facts.shapes.reshape import when_not_empty
 from progopt.optimizers.onnx.match import finiteness
 from progopt.optimizers.onnx.match.formulas import fits_attribute, unscaled
+from progopt.optimizers.onnx.match.ops import MatMul, Reshape, Y
 from progopt.optimizers.onnx.model.operands import made_by, rank
 from progopt.optimizers.onnx.rules.attention import (
     MIXED_VALUES,
+    WEIGHTS,
     Spelled,
     family,
     mask_terms,
@@ -23,20 +26,39 @@ from progopt.optimizers.onnx.rules.attention import (
     with_zero_weights,
 )
 from progopt.optimizers.onnx.rules.rotary import ROTATION, rotated, spelled_rotation
-from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.rewriter import Declined, Rewriter
+from progopt.optimizers.targets import Form
 
 ATTENTION, ROTARY = "com.microsoft::MultiHeadAttention", "com.microsoft::RotaryEmbedding"
 EMPTY_INPUTS_WARNING = (
-    "with MultiHeadAttention, the model may refuse an empty batch or sequence; "
-    "if you need those, add: --skip fuse-multi-head-attention"
+    "with MultiHeadAttention, the model may refuse an empty batch or sequence; if you need those, add: --skip attention"
 )
+
+
+@family.rewrite(MatMul(WEIGHTS | Reshape(WEIGHTS, ...), Y), makes=ATTENTION, exact=False)
+def fuse_batched_head_attention(rw: Rewriter, op: Op, softmax: Op, nan_test: Op | None = None) -> None:
+    """Attention on [batch * heads, length, size], and the Reshape that parts the two -> MultiHeadAttention"""
+    view = op.output.only_user
+    if not (view and view.kind == "Reshape" and view.block is op.block) or (rank(op.output), rank(view.output)) != (
+        3,
+        4,
+    ):
+        return
+    dims = tuple(map(when_not_empty, view.output.dims or ()))
+    found = spelled_attention(rw, op, softmax, dims[:2]) if heads.holds_heads(op.output, dims) else None
+    if found and (result := _fused(rw, found, zeroes_nan=nan_test is not None)):
+        rw.replace(view.output, result)
 
 
 @family.rewrite(MIXED_VALUES, makes=ATTENTION, exact=False)
 def fuse_multi_head_attention(rw: Rewriter, op: Op, softmax: Op, nan_test: Op | None = None) -> Value | None:
     """Softmax(s * Q @ K' + mask) @ V -> MultiHeadAttention(Q, K, V, mask)"""
     found = spelled_attention(rw, op, softmax)
-    if found is None or found.cap or found.may_hide_nan:
+    return found and _fused(rw, found, zeroes_nan=nan_test is not None)
+
+
+def _fused(rw: Rewriter, found: Spelled, *, zeroes_nan: bool) -> Value | None:
+    if found.cap or found.may_hide_nan:
         return None
     queries, factor = unscaled(found.queries) if len(found.queries.uses) == 1 else (found.queries, 1.0)
     if factor > 0 and fits_attribute(found.scale * factor):
@@ -45,10 +67,12 @@ def fuse_multi_head_attention(rw: Rewriter, op: Op, softmax: Op, nan_test: Op | 
     if not isinstance(count, int) or (operands := _operands(rw, found)) is None:
         return None
     mask = masks.total(rw, mask_terms(rw, found))
-    bias = [ABSENT, ABSENT, _as_bias(rw, mask, found)] if mask else []
-    result: Value | None = rw.op(ATTENTION, *operands, *bias, num_heads=count, scale=found.scale)
-    if result and nan_test and not (_keeps_rows_open(mask) and finiteness.common_source(*found[:3])):
-        blank: Value | None = with_zero_weights(rw, operands[2])
+    if mask:
+        operands[0], bias = _with_bias(rw, operands[0], mask, found)
+        operands += [ABSENT, ABSENT, bias]
+    result: Value | None = rw.op(ATTENTION, *operands, num_heads=count, scale=found.scale)
+    if result and zeroes_nan and not (_keeps_rows_open(mask) and finiteness.common_source(*found[:3])):
+        blank: Value | None = with_zero_weights(rw, operands[2], "ReduceMean")  # A sum may overflow float16.
         if blank and blank.dims and len(blank.dims) == 4:
             blank = views.reshape(rw, blank, (blank.dims[0], 1, count * blank.dims[3]))
         result = blank and rw.op("Where", rw.op("IsNaN", result), blank, result)
@@ -72,10 +96,25 @@ def _operands(rw: Rewriter, found: Spelled) -> list[Value] | None:
     return [each for each in operands if each] if all(operands) else None
 
 
-def _as_bias(rw: Rewriter, mask: Value, found: Spelled) -> Value:
-    """The mask as [batch or 1, heads or 1, queries, keys]."""
-    mask = heads.expanded(rw, mask, found.dims[-2:], found.queries, found.keys)
-    return build.unsqueeze(rw, mask, [1] if rank(mask) == len(found.dims) == 3 else range(4 - (rank(mask) or 0)))
+def _with_bias(rw: Rewriter, queries: Value, mask: Value, found: Spelled) -> tuple[Value, Value]:
+    """The merged queries, and the mask as [batch or 1, heads or 1, queries, keys]."""
+    must_narrow = rw.target.allows(Form.HALF_MASK) and masks.may_exceed_half(mask)
+    mask = build.unsqueeze(rw, mask, [1] if rank(mask) == len(found.dims) == 3 else range(4 - (rank(mask) or 0)))
+    if must_narrow:
+        mask, gate = masks.narrowed(rw, mask)
+        queries = _gated(rw, queries, gate, found)
+    return queries, heads.expanded(rw, mask, found.dims[-2:], found.queries, found.keys)
+
+
+def _gated(rw: Rewriter, queries: Value, gate: Value, found: Spelled) -> Value:
+    if (gate.dims or ())[1] == 1:
+        return rw.op("Mul", queries, build.squeeze(rw, gate, [1]))
+    batch, count, length, size = found.queries.dims or ()
+    split = views.reshape(rw, queries, (batch, length, count, size))
+    gated = split and views.reshape(rw, rw.op("Mul", split, build.transpose(rw, gate, heads.HEADS_FIRST)), queries.dims)
+    if gated is None:
+        raise Declined("the heads cannot be split at every size")
+    return gated
 
 
 def _keeps_rows_open(mask: Value | None) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from progopt.optimizers.ir import ABSENT, Op, Value
-from progopt.optimizers.onnx.match.norms import DISTRIBUTED_LAYER_NORM, LAYER_NORM, RMS_NORM, averaged_axes
+from progopt.optimizers.onnx.match.norms import CENTERED, DISTRIBUTED_LAYER_NORM, LAYER_NORM, RMS_NORM, averaged_axes
 from progopt.optimizers.onnx.model.op_sets import NORMS
 from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, rank
 from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.onnx.rules.onnxruntime.vectors import as_vector, is_row_of, with_row
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("norms", "onnx", Phase.FLATTEN)
 
@@ -59,6 +60,19 @@ def fuse_spelled_skip_norm(
     if gain or rw.spend(x.dims[-1] * FLOAT32.itemsize):
         weights = [gain or rw.constant(np.ones(x.dims[-1], FLOAT32)), *([bias] if bias else [])]
         _fuse(rw, CENTERING if mean else SCALING, x, result, weights, epsilon)
+
+
+@family.rule("LayerNormalization", "ReduceMean", reading=["Add"], makes=("Sum", Form.SUM_BEFORE_NORM))
+def sum_before_norm(op: Op, rw: Rewriter) -> None:
+    """LayerNormalization(Add(x, skip)) -> LayerNormalization(Sum(x, skip)), where a skip norm would be slower"""
+    x = op.inputs[0]
+    total = made_by(x, "Add")
+    differences = (user.output for user in op.output.users if user.kind == "Sub")
+    is_norm = op.kind == "LayerNormalization" or any(map(CENTERED.match, differences))
+    if not (total and is_norm and same_dtype(x.dtype, FLOAT32)) or rank(x) != 3 or total.block is not op.block:
+        return
+    if all(rank(term) == 3 and not term.constant for term in total.inputs):
+        rw.replace(x, rw.op("Sum", *total.inputs))
 
 
 def _followed_by(value: Value, kind: str, rw: Rewriter) -> tuple[Value, Value | None]:
