@@ -17,6 +17,7 @@ from progopt.exporter.verify.runs import Differences, Subject, compare_runs, is_
 from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, Session
 from progopt.exporter.verify.vocabulary import FUSED_ATTENTION, name_of
 from progopt.optimizers.ir import Program
+from progopt.optimizers.onnx.model.conditions import conditions_of
 
 _JUMP = 0.1  # No smooth op makes this much of the last bit of an input below `_LEAST_TO_JUMP`.
 _LEAST_TO_JUMP = 4000
@@ -47,6 +48,8 @@ class EdgeJudge:
         left_out = {Edge.EMPTY} if refuses_empty else set()
         if reference.options.atol or (reference.options.rtol or 0) > RTOL_BY_BYTES[4]:
             left_out |= _FAR_EDGES
+        if reference.options.target and conditions_of(program):
+            left_out |= {*_FAR_EDGES, Edge.EMPTY}  # The export has said that it is not made for them.
         return [number for number, case in enumerate(reference.edge_cases) if case.edge not in left_out]
 
     def run(self, session: Session, numbers: list[int]) -> dict[int, Differences]:
