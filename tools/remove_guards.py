@@ -197,7 +197,9 @@ def _report(guards: list[Guard], memory: Memory) -> float:
 
 
 @click.command(help=__doc__, context_settings={"ignore_unknown_options": True})
-@click.option("--source", "sources", multiple=True, type=click.Path(exists=True, path_type=Path), help="File or folder.")
+@click.option(
+    "--source", "sources", multiple=True, type=click.Path(exists=True, path_type=Path), help="File or folder."
+)
 @click.option("--function", help="Only the guards in this rule or function.")
 @click.option("--most", default=5.0, show_default=True, help="Fail if more percent than this survive.")
 @click.option("--memory", "file", default=ROOT / ".guards_cache" / "tried.json", type=click.Path(path_type=Path))

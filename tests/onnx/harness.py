@@ -18,6 +18,7 @@ from progopt.optimizers.ir.order import broken_links
 from progopt.optimizers.rewriter import Settings
 
 KEEPS = None  # In place of the op types that a rule leaves: it must not fire.
+OPAQUE = "Opaque"  # In the domain "local": an op that progopt does not know, and that runs as an Identity.
 SIZES = ((2, 3, 5, 4), (3, 7, 2, 6), (1, 1, 1, 1), (0, 2, 3, 1), (2, 0, 1, 3), (0, 0, 0, 0))  # Of the named dims.
 
 
@@ -57,18 +58,23 @@ def optimize(model, *names, settings=None):
     return onnx.ModelProto.FromString(serialize(program)), history.edits
 
 
-def op_types(model):
-    def walk(nodes):
-        for node in nodes:
-            yield node.op_type
-            for attribute in node.attribute:
-                yield from walk(attribute.g.node)
+def _walk(nodes):
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _walk(attribute.g.node)
 
+
+def op_types(model):
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    return [name for name in walk(nodes) if name != "Constant"]
+    return [node.op_type for node in _walk(nodes) if node.op_type != "Constant"]
 
 
 def session(model):
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    for node in _walk(model.graph.node):
+        if node.op_type == OPAQUE:
+            node.op_type, node.domain = "Identity", ""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

@@ -5,6 +5,7 @@
         "crossed":       Row(KEEPS, {"#2.0": "#-2.0"}),  # Pieces of the text, and what takes their place.
         "only zero":     Row("Relu", "y = Max(x, #0.0)"),  # Other ops altogether.
         "at opset 9":    Row("Clip", opset=9),
+        "zero is fed":   Row(KEEPS, like="only zero", fed="#0.0"),  # A near miss of another row.
         "for a runtime": Row("Clip", target="opencv"),
     })
     def test_fuse_clip(row):
@@ -15,7 +16,7 @@ The model is a `Graph`, or a whole graph in ONNX text. In both, an operand may b
 """
 
 import re
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from progopt.optimizers import targets
 from progopt.optimizers.rewriter import Settings
-from tests.onnx.harness import check_rule, parse
+from tests.onnx.harness import OPAQUE, check_rule, parse
 
 END = (1 << 63) - 1
 
@@ -48,6 +49,7 @@ class Row:
     expected: str | None  # The op types that are left, or KEEPS.
     changes: dict[str, str] | str = field(default_factory=dict)
     _: KW_ONLY
+    like: str = ""  # The name of an earlier row, whose changes and options come first.
     inputs: str | None = None  # These three take the place of a Graph's.
     constants: str | None = None
     dtype: str | None = None
@@ -56,9 +58,13 @@ class Row:
     ir_version: int = 10
     half: bool = False  # Every float is a float16.
     quantized: bool = False  # A quantizer reads the first output.
-    output: str = ""  # These floats are outputs as well.
+    inverted: bool = False  # A Reciprocal reads it, so the sign of a zero shows.
+    output: str = ""  # These values are outputs as well.
+    fed: str = ""  # The caller may override this constant, which is given as the text spells it.
+    opaque: str = ""  # This value reaches its readers through an op of which nothing is known.
+    shapeless: str = ""  # The same, but they know its type.
     nested: int = 0  # So many of the last nodes run in a branch of an If.
-    base: Graph | str = ""  # The table's model.
+    base: "Graph | str | Row" = ""  # The table's model, or the row that this one is like.
 
     def check(self, rules, feeds=None):
         """Run a rule, a family or a list of them, as `check_rule` does. `feeds(model)` yields inputs of one's own."""
@@ -67,40 +73,63 @@ class Row:
         return check_rule(rules, model, self.expected, inputs=feeds and list(feeds(model)), settings=settings)
 
     def model(self):
-        model = parse(self._text(), self.opset or 17, self.ir_version)
+        text, literals = _declare_literals(*self.text())
+        model = parse(text, self.opset or 17, self.ir_version)
         graph = model.graph
-        graph.output.extend(_entry(name) for name in self.output.split())
+        graph.output.extend(_entry(name, _dtype_of(model, name)) for name in self.output.split())
+        if self.fed:
+            fed = [each for each in graph.initializer if literals.get(each.name, each.name) == self.fed]
+            assert fed
+            graph.input.extend(_entry(each.name, each.data_type, each.dims) for each in fed)
+        if self.opaque:
+            _hide(graph, self.opaque, None)
+        if self.shapeless:
+            _hide(graph, self.shapeless, _dtype_of(model, self.shapeless))
         if self.nested:
             _nest(graph, self.nested)
         if self.quantized:
             graph.node.append(helper.make_node("DynamicQuantizeLinear", [graph.output[0].name], ["q_", "s_", "z_"]))
             graph.output.append(_entry("q_", TensorProto.UINT8))
+        if self.inverted:
+            graph.node.append(helper.make_node("Reciprocal", [graph.output[0].name], ["r_"]))
+            graph.output.append(_entry("r_", graph.output[0].type.tensor_type.elem_type))
         if self.half:
             _halve(graph)
         if self.ir_version < 4:
             graph.input.extend(_entry(each.name, each.data_type, each.dims) for each in graph.initializer)
         return model
 
-    def _text(self):
+    def text(self):
+        """With its operands still in place; and the type of the floats among them."""
         ops, pieces = (self.changes, {}) if isinstance(self.changes, str) else (None, self.changes)
-        parts = {"inputs": self.inputs, "constants": self.constants, "ops": ops, "dtype": self.dtype}
+        parts = {"inputs": self.inputs, "constants": self.constants, "ops": ops}
         parts = {name: part for name, part in parts.items() if part is not None}
-        if isinstance(self.base, str):
-            assert not parts, "only a Graph has parts to replace"
-            return _declare_literals(_replace(self.base, pieces), "float")
-        graph = self.base._replace(**parts)
-        return _declare_literals(_replace(graph.text(), pieces), graph.dtype)
+        if isinstance(self.base, Graph):
+            graph = self.base._replace(**parts, dtype=self.dtype or self.base.dtype)
+            return _replace(graph.text(), pieces), graph.dtype
+        assert not parts, "only a Graph has parts to replace"
+        text, dtype = self.base.text() if isinstance(self.base, Row) else (self.base, "float")
+        return _replace(text, pieces), self.dtype or dtype
+
+    def after(self, other):
+        """This row as a change to another."""
+        own = ("expected", "changes", "like", "inputs", "constants", "base")
+        unset = [each.name for each in fields(self) if getattr(self, each.name) == each.default]
+        return replace(self, base=other, **{name: getattr(other, name) for name in unset if name not in own})
 
 
 def table(base, rows, *, opset=None, target=None):
     """Runs a test once for each `row`."""
-    filled = [replace(row, base=base, opset=row.opset or opset, target=row.target or target) for row in rows.values()]
-    return pytest.mark.parametrize("row", filled, ids=list(rows))
+    filled = {}
+    for name, row in rows.items():
+        row = row.after(filled[row.like]) if row.like else replace(row, base=base)
+        filled[name] = replace(row, opset=row.opset or opset, target=row.target or target)
+    return pytest.mark.parametrize("row", filled.values(), ids=list(filled))
 
 
 def model_text(inputs, constants, ops, dtype="float"):
     """A Graph as ONNX text, for a test that is no table."""
-    return _declare_literals(Graph(inputs, constants, ops, dtype).text(), dtype)
+    return _declare_literals(Graph(inputs, constants, ops, dtype).text(), dtype)[0]
 
 
 def _replace(text, pieces):
@@ -111,24 +140,44 @@ def _replace(text, pieces):
 
 
 def _declare_literals(text, dtype):
-    declared = []
+    """The text with a constant for each operand in place, and how each of those was spelled."""
+    declared, spellings = [], {}
 
     def declare(match):
         vector, scalar = match[2], match[3]
         kind = f"int64[{vector.count(',') + 1}]" if vector else "int64" if scalar.lstrip("-").isdigit() else dtype
-        declared.append(f"{kind} literal_{len(declared)} = {{{(vector or scalar).replace('END', str(END))}}}")
-        return f"{match[1]}literal_{len(declared) - 1}"
+        name = f"literal_{len(declared)}"
+        spellings[name] = match[0].removeprefix(match[1])
+        declared.append(f"{kind} {name} = {{{(vector or scalar).replace('END', str(END))}}}")
+        return match[1] + name
 
     text = re.sub(r"(\(|, )(?:\[([-\dEND, ]+)\]|#([-+\w.]+))(?=[,)])", declare, text)
     if not declared:
-        return text
+        return text, spellings
     head = re.search(r"=>\s*\(.*?\)\s*(?:<(.*?)>\s*)?(?=\{)", text, re.DOTALL)
     start = head.start(1) - 1 if head[1] else head.end()
-    return f"{text[:start]}<{', '.join(filter(None, [head[1], *declared]))}> {text[head.end() :]}"
+    return f"{text[:start]}<{', '.join(filter(None, [head[1], *declared]))}> {text[head.end() :]}", spellings
 
 
 def _entry(name, dtype=TensorProto.FLOAT, shape=None):
     return helper.make_tensor_value_info(name, dtype, shape)
+
+
+def _dtype_of(model, name):
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    dtypes = {each.name: each.type.tensor_type.elem_type for each in (*graph.input, *graph.value_info)}
+    return (dtypes | {each.name: each.data_type for each in graph.initializer}).get(name) or TensorProto.FLOAT
+
+
+def _hide(graph, name, dtype):
+    readers = [index for index, node in enumerate(graph.node) if name in node.input]
+    for index in readers:
+        graph.node[index].input[:] = ["hidden_" if each == name else each for each in graph.node[index].input]
+    if dtype:
+        graph.node.insert(readers[0], helper.make_node("Cast", ["untyped_"], ["hidden_"], to=dtype))
+    graph.node.insert(
+        readers[0], helper.make_node(OPAQUE, [name], ["untyped_" if dtype else "hidden_"], domain="local")
+    )
 
 
 def _nest(graph, count):
