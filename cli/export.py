@@ -21,6 +21,7 @@ _FLAGS: list[click.Parameter] = [
     click.Argument(["destination"], metavar="[DST]", type=PATH, required=False),
     value("Output", "-o --output", "DST", "A file, or a folder that ends in '/'.", type=PATH),
     Flag("Output", "--external-data/--no-external-data", help="Default: as the source, and external past 2 GB."),
+    switch("Output", "--all", "SRC is a folder: export every model in it, and copy its other files."),
     flags.TARGET,
     Flag("Verification", "--verify/--no-verify", help="Require or skip it. Default: wherever the source can run."),
     *flags.VERIFICATION,
@@ -42,6 +43,7 @@ _FLAGS: list[click.Parameter] = [
     value("Gates", "--max-latency", "RATIO", "Fail if the result's time over the source's is more, beyond noise."),
     values("Gates", "--forbid-op", "OP", "Fail if the result has this op type."),
     value("Gates", "--baseline", "FILE", "Fail on a regression from this JSON report.", type=PATH),
+    switch("Gates", "--update-baseline", "Accept the result as the new baseline."),
     *flags.REPORTS,
     switch("Reports", "--bench", "Time the source and the result in the target's runtime."),
     switch("Reports", "--profile", "Print time and hits for each stage and rule."),
@@ -53,8 +55,9 @@ _FLAGS: list[click.Parameter] = [
 def export(source: str, destination: str | None, config: str | None, **options: object) -> None:
     """Normalize, optimize, verify and write a model, and print the op diff.
 
-    SRC is a model file, a Paddle prefix, or a folder that holds one model. Without DST, the result goes beside the
-    source with .opt in its name. On any exit but 0, the destination is as it was.
+    SRC is a model file, a Paddle prefix, or a folder that holds one model. With --all it is a folder of models.
+    Without DST, the result goes beside the source with .opt in its name. On any exit but 0, the destination is as
+    it was.
     """
     from progopt.cli.results import run_and_print
 

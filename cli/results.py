@@ -44,6 +44,8 @@ def _print(report: Report, *, as_json: bool) -> None:
             terminal.print_text(report.to_json())
         elif (report.latency or (report.before and report.after)) and isinstance(report.error, RejectedError | None):
             terminal.print_lines(_lines(report))
+        elif report.models:
+            terminal.print_lines(_release_lines(report))
     except WriteError as error:
         if not (report.written or report.error):  # Otherwise the exit code has more to tell than this.
             raise
@@ -55,9 +57,27 @@ def _lines(report: Report) -> list[Line]:
     lines: list[Line] = [[(path, "bold"), (f"  {kind}", "")] for path, kind in outline.subjects(report)]
     if report.before and report.after and report.command not in ("verify", "bench"):
         lines += [[], *_op_diff(report.before, report.after)]
+    lines += _table(outline.baseline_table(report), with_title=True)
     facts = [((fact.label, _STYLES[fact.tone]), fact.lines) for fact in outline.facts(report)]
     lines += [[], *terminal.labelled(facts)]
     return lines + (_profile(report) if report.options.get("profile") else [])
+
+
+def _release_lines(report: Report) -> list[Line]:
+    [(path, kind)] = outline.subjects(report)
+    lines: list[Line] = [[(path, "bold"), (f"  {kind}", "")], *_table(outline.release_table(report))]
+    for model in (report.models or {}).values():
+        lines += _table(outline.baseline_table(model), with_title=True)
+    facts = [((fact.label, _STYLES[fact.tone]), fact.lines) for fact in outline.facts(report)]
+    return [*lines, [], *terminal.labelled(facts)]
+
+
+def _table(table: outline.Table | None, *, with_title: bool = False) -> list[Line]:
+    if table is None:
+        return []
+    rows = [terminal.heading(*table.header), *([(cell, "") for cell in row] for row in table.rows)]
+    title: list[Line] = [[(table.title, "bold")]] if with_title else []
+    return [[], *title, *terminal.columns(rows, "<" + ">" * (len(table.header) - 1))]
 
 
 def _op_diff(before: Summary, after: Summary) -> list[Line]:

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import difflib
-import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from types import NoneType
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from progopt.exporter.options.fields import Options
-from progopt.exporter.reports.summary import Port, Summary, interface_changes
+from progopt.exporter.reports.baseline import Baseline
+from progopt.exporter.reports.summary import Summary, interface_changes
 from progopt.exporter.reports.text import size_text
-from progopt.optimizers.errors import UsageError
-from progopt.optimizers.targets import FEWEST_OPS
 
-SCHEMA = 1
 _BASELINE_GROWTH_PERCENT = 1
 _LISTED = 6
+UPDATE_ADVICE = "If the change is meant, accept it as the new baseline: add --update-baseline"
 _PIR_NAMES = {"0": "builtin", "1": "pd_op", "2": "cf", "p": "parameter"}  # What a PIR file's short forms stand for.
 
 
@@ -30,15 +25,6 @@ class Gate:
     value: float
     limit: float
     message: str
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """What an earlier export's report says."""
-
-    result: Summary
-    target: str
-    error_l2: float | None = None
 
 
 def check_gate(changes: list[str]) -> Gate:
@@ -57,13 +43,33 @@ def evaluate(result: Summary, options: Options, baseline: Baseline | None) -> li
     return gates + (_baseline_gates(result, baseline.result) if baseline else [])
 
 
+def models_gate(models: Collection[str], earlier: Collection[str]) -> Gate:
+    changes = [f"{name} is new" for name in models if name not in earlier]
+    changes += [f"{name} is gone" for name in earlier if name not in models]
+    return Gate("baseline-models", not changes, len(changes), 0, "; ".join(changes) or "the same models")
+
+
+def misses_baseline(gates: Iterable[Gate]) -> bool:
+    return any(not gate.passed and gate.name.startswith("baseline-") for gate in gates)
+
+
+def with_update(gates: list[Gate], options: Options) -> list[Gate]:
+    """The gates, of which --update-baseline passes those that compare with the baseline."""
+    return [
+        replace(gate, passed=True, message=f"accepted: {gate.message}")
+        if options.update_baseline and misses_baseline([gate])
+        else gate
+        for gate in gates
+    ]
+
+
 def refused_types(op_types: Iterable[str], options: Options, baseline: Baseline | None) -> set[str]:
     """Those of the op types that would fail a gate."""
     return {
         op_type
         for op_type in op_types
         if any(_is_named(op_type, name) for name in options.forbid_op)
-        or (baseline and op_type not in baseline.result.ops_by_type)
+        or (baseline and not options.update_baseline and op_type not in baseline.result.ops_by_type)
     }
 
 
@@ -125,60 +131,3 @@ def _baseline_gates(result: Summary, baseline: Summary) -> list[Gate]:
         Gate("baseline-op-types", not new, len(new), 0, new_message),
         Gate("baseline-interface", not changes, len(changes), 0, changes_message),
     ]
-
-
-def read_baseline(path: Path) -> Baseline:
-    advice = "Give the JSON report of an earlier export, as `--report FILE.json` writes it."
-    try:
-        report = json.loads(path.read_bytes(), parse_float=_number)
-    except OSError as error:
-        raise UsageError(f"cannot read the baseline {path}: {error.strerror}", advice) from error
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"the baseline {path} is not valid JSON: {error}", advice) from error
-    if not isinstance(report, dict) or "schema" not in report:
-        raise UsageError(f"the baseline {path} is not a progopt report", advice)
-    if report["schema"] != SCHEMA:
-        raise UsageError(f"the baseline {path} has schema {report['schema']!r}, not {SCHEMA}", advice)
-    if report.get("after") is None:
-        raise UsageError(f"the baseline {path} describes no result: it is the report of a run that failed", advice)
-    try:
-        if not isinstance(target := report.get("target") or FEWEST_OPS.name, str):  # 0.1.0 had no other.
-            raise KeyError("target")
-        measured = report.get("lossy") or report.get("verification")
-        if not isinstance(
-            error_l2 := measured.get("error_l2") if isinstance(measured, dict) else None, int | float | None
-        ):
-            raise KeyError("error_l2")
-        return Baseline(_recorded_result(report["after"]), target, error_l2)
-    except (KeyError, TypeError) as error:
-        raise UsageError(f"the baseline {path} is damaged: its field {error} is missing or wrong", advice) from error
-
-
-def _number(text: str) -> float:
-    """To JSON, 4.0 is the integer 4."""
-    return int(number) if (number := float(text)).is_integer() else number
-
-
-def _recorded_result(after: dict[str, Any]) -> Summary:
-    def typed(record: dict[str, Any], key: str, *kinds: type) -> Any:
-        if not isinstance(record, dict) or type(record[key]) not in kinds:
-            raise KeyError(key)
-        return record[key]
-
-    def ports(key: str) -> list[Port]:
-        return [
-            Port(typed(port, "name", str), typed(port, "dtype", str, NoneType), typed(port, "shape", list, NoneType))
-            for port in typed(after, key, list)
-        ]
-
-    return Summary(
-        path="",
-        format="",
-        description="",
-        ops=typed(after, "ops", int),
-        ops_by_type=typed(after, "ops_by_type", dict),
-        bytes=typed(after, "bytes", int),
-        files=[],
-        inputs=ports("inputs"),
-        outputs=ports("outputs"),
-    )

@@ -12,12 +12,12 @@ from typing import NamedTuple
 from progopt.exporter import formats, gates
 from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError, explain
 from progopt.exporter.formats.base import Layout, OutputFile
-from progopt.exporter.gates import Baseline
 from progopt.exporter.lossy.gates import apply_error_gates, refuse_if_broken
 from progopt.exporter.options.fields import Options
 from progopt.exporter.output import destination as destinations
 from progopt.exporter.output.destination import Destination
 from progopt.exporter.output.staging import Staging, staged
+from progopt.exporter.reports.baseline import Baseline, read_baseline
 from progopt.exporter.reports.report import RuleUse
 from progopt.exporter.reports.summary import Summary, planned_files, summarize, summarize_stored
 from progopt.exporter.reports.text import count_text
@@ -45,8 +45,18 @@ class _Result(NamedTuple):
 
 def export(run: Run, given: Mapping[str, object], config: Path | None) -> None:
     """Fill in `run.report`, and raise unless the export succeeds."""
-    with run.recording(given, config, run.report.source) as options, ExitStack() as stack:
-        baseline = gates.read_baseline(options.baseline) if options.baseline else None
+    with run.recording(given, config, run.report.source) as options:
+        if options.all:
+            from progopt.exporter.release.export import export_release
+
+            export_release(run, given, export_model)
+        else:
+            export_model(run, read_baseline(options))
+
+
+def export_model(run: Run, baseline: Baseline | None) -> None:
+    options = run.options
+    with ExitStack() as stack:
         run.report.target = options.target or (baseline.target if baseline else targets.PORTABLE.name)
         external_data = layout_for(targets.find(run.report.target), options.external_data)
         run.options = replace(options, target=run.report.target, external_data=external_data)
@@ -71,6 +81,7 @@ def _export(run: Run, baseline: Baseline | None) -> None:
             source=report.source,
             external_data=options.external_data,
             positional=options if run.is_output_positional else None,
+            reserved_names=run.reserved_names,
         )
         run.report_files.keep_off([target.path])
         report.before = run.summarize(program)
@@ -258,10 +269,14 @@ def _apply_gates(run: Run, result: Summary, baseline: Baseline | None) -> None:
     run.report.gates += gates.evaluate(result, run.options, baseline)
     apply_error_gates(run.report, run.options, baseline)
     run.report.warnings += gates.misspelled_ops(result, run.options.forbid_op)
+    run.report.gates = gates.with_update(run.report.gates, run.options)
+    if baseline and gates.misses_baseline(run.report.gates):
+        run.report.missed_baseline = baseline.result
     if failed := [gate for gate in run.report.gates if not gate.passed]:
         raise GateError(
             f"{count_text(len(failed), 'gate')} failed" + ("" if run.options.check else ", so no model was written"),
             *(f"{gate.name}: {gate.message}" for gate in failed),
+            gates.UPDATE_ADVICE if run.report.missed_baseline else "",
         )
 
 

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from progopt.exporter import formats
 from progopt.exporter.failures import RejectedError, UnverifiedError, explain
 from progopt.exporter.formats import detect
-from progopt.exporter.options.config import read_config
+from progopt.exporter.options.config import MODELS, read_config
 from progopt.exporter.options.fields import Options
 from progopt.exporter.options.parsing import PARSERS, parse_options
 from progopt.exporter.reports.files import ReportFiles
@@ -44,22 +44,33 @@ class Run:
         self.lossy: Conversion | None = None
         self.report_files = ReportFiles()
         self.sources = SourceWatch()
+        self.config: dict[str, Any] = {}
+        self.config_by_pattern: dict[str, dict[str, Any]] = {}
+        self.reserved_names: frozenset[str] = frozenset()  # Other models of the release read data files of these names.
         self.is_output_positional = False
         self.failed_trial: Trial | None = None  # Set if the last result failed only in its target's runtime.
 
     @contextmanager
     def recording(self, given: Mapping[str, object], config: Path | None, *models: str) -> Iterator[Options]:
-        """Parse the options, and on any failure complete the report and write it. `models` are paths as typed."""
-        try:
-            self._adopt(parse_options({"json": given.get("json")}, {}))
-            defaults = {}
+        """Parse the options, and guard the run. `models` are paths as typed."""
+        with self.guarded():
+            self.adopt(parse_options({"json": given.get("json")}, {}))
             try:
-                defaults = read_config(config) if config else {}
+                self.config = read_config(config) if config else {}
+                self.config_by_pattern = self.config.pop(MODELS, {})
             finally:  # A faulty config still gets the reports that the flags ask for.
-                self._plan_reports(parse_options(_early(given), _early(defaults)), models)
-            self._adopt(parse_options(given, defaults))
+                self._plan_reports(parse_options(_early(given), _early(self.config)), models)
+            self.adopt(parse_options(given, self.config))
+            if self.options.update_baseline:
+                self.report_files.renew_baseline()
+            yield self.options
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """On any failure, complete the report and write it."""
+        try:
             try:
-                yield self.options
+                yield
             except Exception:
                 self.sources.check()  # A source that changed explains any failure.
                 raise
@@ -73,13 +84,13 @@ class Run:
             raise
 
     def _plan_reports(self, options: Options, models: Sequence[str]) -> None:
-        self._adopt(options)
+        self.adopt(options)
         self.report_files = ReportFiles(options.report, options.baseline)
         for model in models:
             with suppress(ModelError):  # Reading it will say so.
                 self.report_files.keep_off([detect.model_file(Path(model))])
 
-    def _adopt(self, options: Options) -> None:
+    def adopt(self, options: Options) -> None:
         self.options = options
         self.report.options = {name: value for name, value in vars(options).items() if name in PARSERS}
 
@@ -105,7 +116,7 @@ class Run:
 
     @property
     def wants_hashes(self) -> bool:
-        return self.options.json or bool(self.options.report)
+        return self.options.json or bool(self.report_files.paths)
 
     def read(self, source: str) -> Program:
         with self.stage("read"):

@@ -96,7 +96,10 @@ def _recognized(paths: Iterable[Path]) -> list[Path]:
 
 def _only(models: list[Path], subject: str) -> Path:
     if len(models) > 1:
-        raise ModelError(f"{subject} several models: {_listed(models)}", f"Name one of them, such as {models[0]}.")
+        raise ModelError(
+            f"{subject} several models: {_listed(models)}",
+            f"Name one of them, such as {models[0]}, or export them all with --all.",
+        )
     return models[0]
 
 
@@ -108,7 +111,7 @@ def _suspect(folder: Path) -> list[Path]:
             return [path]
     hints = ["progopt reads .onnx files, Paddle's .pdmodel, .json and __model__ files, and GraphEngine's .pbtxt dumps."]
     if nested := [path for path in paths if path.is_dir() and os.access(path, os.R_OK) and models_in(path)]:
-        hints = [f"There are models in its subfolders: {_listed(nested)}. Name one of those, such as {nested[0]}."]
+        hints = [f"There are models in its subfolders: {_listed(nested)}. Name one, such as {nested[0]}, or add --all."]
     elif weights := [path for path in paths if path.suffix in _WEIGHT_SUFFIXES]:
         hints.append(f"Export {weights[0].name} to ONNX first, from the framework that made it.")
     raise ModelError(f"the folder {folder} holds no model", *hints)

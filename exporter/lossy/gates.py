@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from progopt.exporter.failures import MismatchError
-from progopt.exporter.gates import Baseline, Gate
+from progopt.exporter.gates import Gate
 from progopt.exporter.lossy.cost import breakage, worst_error
 from progopt.exporter.options.fields import Options
+from progopt.exporter.reports.baseline import Baseline
 from progopt.exporter.reports.report import Report
 
 _BASELINE_GROWTH = 0.1  # Another processor rounds a little differently.

@@ -27,7 +27,7 @@ class Inputs(NamedTuple):
 
 
 def divide(program: Program, options: Options, shelf: Shelf) -> Inputs:
-    paths = [file for path in options.calibrate for file in _files(Path(path))]
+    paths = [file for path in options.calibrate for file in npz_files(Path(path))]
     samples = [Path(path) for path in options.sample]
     if samples and (options.max_error is not None or len(paths) < 2):
         return Inputs(paths, samples, "sample")
@@ -42,7 +42,7 @@ def divide(program: Program, options: Options, shelf: Shelf) -> Inputs:
     return Inputs(paths[:-count], paths[-count:], "held-out")
 
 
-def _files(path: Path) -> list[Path]:
+def npz_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".npz" and not file.name.startswith("."))

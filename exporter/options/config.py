@@ -9,6 +9,9 @@ from typing import Any
 from progopt.exporter.options.parsing import PARSERS, option_name, parse_value
 from progopt.optimizers.errors import UsageError, suggest
 
+MODELS = "models"
+_FOR_THE_WHOLE_RUN = ("all", "output", "report", "json", "baseline", "check")
+
 
 def find_config() -> Path | None:
     """The working folder's config file, if it has one."""
@@ -20,9 +23,33 @@ def find_config() -> Path | None:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """Parsed values by option name. Relative paths start at the file's folder."""
+    """Parsed values by option name, and under `models` more of them by pattern. Paths start at the file's folder."""
+    table = _read_table(path)
+    patterns = table.pop(MODELS, {})
+    if not isinstance(patterns, dict) or not all(_is_pattern_table(inner) for inner in patterns.values()):
+        raise UsageError(
+            f"'{MODELS}' in {path} must hold a table of options for each pattern",
+            f'Write a heading such as [{MODELS}."decoder*.onnx"], with the quotes.',
+        )
+    by_pattern = {
+        pattern.replace("\\", "/").removeprefix("./"): _values(inner, path) for pattern, inner in patterns.items()
+    }
+    for pattern, values in by_pattern.items():
+        if misplaced := [name.replace("_", "-") for name in _FOR_THE_WHOLE_RUN if name in values]:
+            raise UsageError(f"{path} sets '{misplaced[0]}' for '{pattern}' alone", "Move it above the first heading.")
+    return _values(table, path) | ({MODELS: by_pattern} if by_pattern else {})
+
+
+def _is_pattern_table(table: object) -> bool:
+    """Without quotes, TOML reads `[models.encoder.onnx]` as a table within a table."""
+    return isinstance(table, dict) and not any(
+        isinstance(value, dict) and key.replace("-", "_") not in PARSERS for key, value in table.items()
+    )
+
+
+def _values(table: dict[str, Any], path: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for key, value in _read_table(path).items():
+    for key, value in table.items():
         spelled = key.replace("-", "_")
         name = option_name(spelled)
         if name not in PARSERS:
@@ -32,6 +59,8 @@ def read_config(path: Path) -> dict[str, Any]:
             raise UsageError(f"unknown key '{key}' in {path}", suggest(key.lower(), known))
         if name == "custom_ops":  # A config can come with a downloaded model, and a library is code.
             raise UsageError(f"{path} cannot name a library to load", f"Remove '{key}', and give --custom-ops LIB.")
+        if name == "update_baseline":
+            raise UsageError(f"{path} sets '{key}', so its baseline could never fail", "Remove it, and give the flag.")
         if name in values:
             raise UsageError(f"{path} sets '{name.replace('_', '-')}' twice", f"Remove '{key}'.")
         values[name] = _rebase(name, parse_value(spelled, value, f"'{key}' in {path}"), path.parent)

@@ -43,7 +43,9 @@ class Options:
     max_latency: float | None = None  # The result's time over the source's.
     forbid_op: Sequence[str] = ()
     baseline: Path | None = None
+    update_baseline: bool = False
 
+    all: bool = False
     output: str | None = None  # Text, because a trailing slash names a folder.
     report: Sequence[Path] = ()
     json: bool = False

@@ -163,6 +163,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "opset": lambda value: _integer(value, 1),
     "dim": lambda value: _named(value, _split_dims, _integer),
     "input_shape": lambda value: _named(value, _split_shapes, _shape),
+    **dict.fromkeys(["all", "update_baseline"], _switch),
     "target": _target,
     "quantize": _precision,
     "max_latency": _ratio,
@@ -200,4 +201,6 @@ def parse_options(given: Mapping[str, object], defaults: Mapping[str, Any]) -> O
         raise UsageError("--normalize-only and --only exclude each other", "Leave out one of them.")
     if options.check and options.max_latency is not None:
         raise UsageError("--check writes no result that --max-latency could time", "Leave out one of them.")
+    if options.update_baseline and not options.baseline:
+        raise UsageError("--update-baseline needs a baseline to update", "Add: --baseline FILE.json")
     return options

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
@@ -42,6 +42,7 @@ def resolve(
     source: str | os.PathLike[str] | None = None,
     external_data: bool | None = None,
     positional: Options | None = None,
+    reserved_names: Collection[str] = (),
 ) -> Destination:
     """The destination that the user means by `target`. `source` is SRC as typed: a folder's result goes beside it.
 
@@ -52,7 +53,8 @@ def resolve(
     else:
         folder, name, into_folder = _named(program, os.fspath(target))
     occupant = Occupant(folder / name, program, positional) if positional else None
-    layout = Layout(name, external_data, into_folder, Neighbours(folder / name, program.files, occupant).is_taken)
+    neighbours = Neighbours(folder / name, program.files, occupant)
+    layout = Layout(name, external_data, into_folder, lambda data: data in reserved_names or neighbours.is_taken(data))
     destination = Destination(folder, layout, tuple(program.files), occupant)
     check_writable(destination.path)
     if any(entry(destination.path) in (entry(data), data.resolve()) for data in program.files[1:]):

@@ -59,16 +59,36 @@ class Staging:
     def commit(self) -> list[Path]:
         """Put the files that were written last in place, and return their paths, the model file first."""
         folder, names = self._destination.folder, [file.name for file in self._files]
-        self._locks.enter_context(locked(folder))  # Held to the end, while the commit can still be undone.
-        for name in names:
-            with write_errors(folder / name):
-                check_replaceable(folder / name)
-                _inherit_mode(folder / name, self._swap.new / name)
+        self._prepare(names)
         with write_errors(self._destination.path):
             neighbours = Neighbours(self._destination.path, self._destination.source_files, self._destination.occupant)
             stale = neighbours.stale_files(names)
             self._swap.apply([*names, *self._keep(neighbours.files_to_keep([*names, *stale]))], stale)
         return [folder / name for name in names]
+
+    @property
+    def tree(self) -> Path:
+        """For a whole release: where its files go aside, under their names in the destination."""
+        return self._swap.new
+
+    @property
+    def workshop(self) -> Path:
+        """A place on the destination's file system, which goes with the staging."""
+        return self._swap.root / "workshop"
+
+    def commit_tree(self, names: Sequence[str], stale: Sequence[str]) -> list[Path]:
+        """Put these files of the tree in place, of which the first is a model, and remove the stale ones."""
+        self._prepare(names)
+        self._swap.apply(names, stale)
+        return [self._destination.folder / name for name in names]
+
+    def _prepare(self, names: Sequence[str]) -> None:
+        folder = self._destination.folder
+        self._locks.enter_context(locked(folder))  # Held to the end, while the commit can still be undone.
+        for name in names:
+            with write_errors(folder / name):
+                check_replaceable(folder / name)
+                _inherit_mode(folder / name, self._swap.new / name)
 
     def _keep(self, names: Sequence[str]) -> list[str]:
         """Stage files of the destination under their spare names, and return those."""

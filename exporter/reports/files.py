@@ -27,9 +27,15 @@ class ReportFiles:
             check_writable(path)
             if detect.sniff(path):
                 raise _is_model(path)
-        self._baseline = baseline and os.path.realpath(baseline)
+        self._baseline = baseline
         # A report that renews the baseline goes last, when nothing else can fail any more.
         self.paths = sorted(paths, key=self._is_baseline)
+
+    def renew_baseline(self) -> None:
+        """A run that succeeds writes its report over the baseline."""
+        if self._baseline and not any(map(self._is_baseline, self.paths)):
+            check_writable(self._baseline)
+            self.paths.append(self._baseline)
 
     def keep_off(self, models: Iterable[Path]) -> None:
         """Refuse a report at one of these paths, and do not write it even to tell of that."""
@@ -57,7 +63,7 @@ class ReportFiles:
                 report.warnings.append(error.message)
 
     def _is_baseline(self, path: Path) -> bool:
-        return os.path.realpath(path) == self._baseline
+        return self._baseline is not None and os.path.realpath(path) == os.path.realpath(self._baseline)
 
 
 def _is_model(path: Path) -> UsageError:

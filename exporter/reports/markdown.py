@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -45,6 +46,9 @@ def render(report: Report) -> str:
         parts.append(_item("Error", [report.error.message, *report.error.hints]))
     if report.before and report.after:
         parts += _diff(report.before, report.after)
+    for title, header, cells in outline.tables(report):
+        listing = table(header, [":--", *["--:"] * (len(header) - 1)], (list(map(escape, row)) for row in cells))
+        parts += [f"**{escape(title)}**", listing]
     items = [_item(fact.label, fact.lines) for fact in outline.facts(report)]
     parts.append("\n".join(items + ([_item("Warnings", report.warnings)] if report.warnings else [])))
     if report.fired:
@@ -52,6 +56,9 @@ def render(report: Report) -> str:
         listing = table(["Rule", "Hits", "What it does"], [":--", "--:", ":--"], rows)
         title = f"{count_text(len(report.fired), 'rule')} fired"
         parts.append(f"<details><summary>{title}</summary>\n\n{listing}\n\n</details>")
+    for path, model in (report.models or {}).items():
+        is_open = " open" if model.error else ""
+        parts.append(f"<details{is_open}><summary>{html.escape(plain(path))}</summary>\n\n{render(model)}\n</details>")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -37,6 +37,12 @@ class Row(NamedTuple):
         return [show(self.before), show(self.after), change_text(self.before, self.after, is_size=self.is_size)]
 
 
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
 class Fact(NamedTuple):
     label: str
     lines: list[str]
@@ -58,6 +64,38 @@ def total_rows(before: Summary, after: Summary) -> list[Row]:
     ]
 
 
+def baseline_table(report: Report) -> Table | None:
+    """The baseline's column beside the result's, if a gate failed against it."""
+    old, new = report.missed_baseline, report.after
+    if not (old and new):
+        return None
+    rows = [[row.name, *row.figures] for row in (*op_rows(old, new)[0], *total_rows(old, new))]
+    return Table(f"{new.path} against the baseline", ["op", "baseline", "result", "change"], rows)
+
+
+def release_table(report: Report) -> Table | None:
+    if not report.models:
+        return None
+    rows = []
+    for path, model in report.models.items():
+        totals = total_rows(model.before, model.after) if model.before and model.after else []
+        figures = [figure for row in totals for figure in row.figures[:2]] or [""] * 4
+        rows.append([path, *figures, _outcome(model)])
+    return Table("Models", ["model", "ops before", "after", "size before", "after", "result"], rows)
+
+
+def _outcome(model: Report) -> str:
+    if model.error or model.options.get("check"):
+        return verdict(model)[0]
+    cost = f", {model.cost.mode} with error {model.cost.error_l2:.2g}" if model.cost and model.cost.outputs else ""
+    return ("verified" if model.verification.status == "passed" else "not verified") + cost
+
+
+def tables(report: Report) -> list[Table]:
+    """Those beside the op diff."""
+    return [table for table in (release_table(report), baseline_table(report)) if table]
+
+
 def unchanged_text(changed: list[Row], unchanged: list[Row]) -> str:
     return f"{count_text(len(unchanged), 'other op type' if changed else 'op type')} unchanged"
 
@@ -65,6 +103,8 @@ def unchanged_text(changed: list[Row], unchanged: list[Row]) -> str:
 def subjects(report: Report) -> list[tuple[str, str]]:
     """The models that the report is about, each with its format."""
     before, after = report.before, report.after
+    if report.models:
+        return [(report.source, count_text(len(report.models), "model"))]
     if not before:
         return [(report.source, "")]
     if not after:
@@ -85,7 +125,7 @@ def verdict(report: Report) -> tuple[str, Tone]:
         return "timed", ""
     if report.written:
         return "written, not verified", "warning"
-    return ("check passed", "good") if report.gates else ("compared", "")
+    return ("check passed", "good") if report.gates or report.models else ("compared", "")
 
 
 def facts(report: Report) -> list[Fact]:

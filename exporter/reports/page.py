@@ -25,18 +25,7 @@ def render(report: Report) -> str:
     words, tone = outline.verdict(report)
     subjects = outline.subjects(report)
     models = " → ".join(_text(path) + (f" <small>{_text(kind)}</small>" if kind else "") for path, kind in subjects)
-    facts = [Fact("Error", [report.error.message, *report.error.hints], "bad")] if report.error else []
-    facts += outline.facts(report) + ([Fact("Warnings", report.warnings, "warning")] if report.warnings else [])
-    sections = [f'<section id="summary"><dl>{"".join(map(_fact, facts))}</dl></section>']
-    if report.before and report.after:
-        sections = [_totals(report.before, report.after), *sections, _op_chart(report.before, report.after)]
-    if report.cost and (shares := [layer for layer in report.cost.layers if layer.share is not None]):
-        sections.append(_error_chart(shares))
-    if report.fired:
-        rows = [(rule.name, rule.hits, rule.equation) for rule in report.fired]
-        sections.append(_section("rules", "Rules fired", _table(["Rule", "Hits", "What it does"], rows)))
-    sections += _details(report)
-    body = "\n".join(sections)
+    body = "\n".join(_sections(report))
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -54,6 +43,27 @@ def render(report: Report) -> str:
 </body>
 </html>
 """
+
+
+def _sections(report: Report) -> list[str]:
+    facts = [Fact("Error", [report.error.message, *report.error.hints], "bad")] if report.error else []
+    facts += outline.facts(report) + ([Fact("Warnings", report.warnings, "warning")] if report.warnings else [])
+    sections = [f'<section id="summary"><dl>{"".join(map(_fact, facts))}</dl></section>']
+    if report.before and report.after:
+        sections = [_totals(report.before, report.after), *sections, _op_chart(report.before, report.after)]
+    sections += [
+        f"<section><h2>{_text(one.title)}</h2>{_table(one.header, one.rows)}</section>"
+        for one in outline.tables(report)
+    ]
+    if report.cost and (shares := [layer for layer in report.cost.layers if layer.share is not None]):
+        sections.append(_error_chart(shares))
+    if report.fired:
+        rows = [(rule.name, rule.hits, rule.equation) for rule in report.fired]
+        sections.append(_section("rules", "Rules fired", _table(["Rule", "Hits", "What it does"], rows)))
+    for path, model in (report.models or {}).items():
+        inner = "\n".join(_sections(model)).replace(' id="', ' class="')  # An id stands once on a page.
+        sections.append(f"<details{' open' * bool(model.error)}><summary>{_text(path)}</summary>{inner}</details>")
+    return sections + _details(report)
 
 
 def _text(value: object) -> str:

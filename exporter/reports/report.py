@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from progopt import __version__
-from progopt.exporter.gates import SCHEMA, Gate
+from progopt.exporter.gates import Gate
 from progopt.exporter.lossy.cost import Cost
+from progopt.exporter.reports.baseline import SCHEMA
 from progopt.exporter.reports.summary import Summary, interface_changes
 from progopt.exporter.verify import Verification
 
@@ -47,6 +48,8 @@ class Report:
     cost: Cost | None = None  # Of a lossy export.
     latency: Latency | None = None
     gates: list[Gate] = field(default_factory=list)
+    missed_baseline: Summary | None = None  # The baseline's result, if a gate failed against it.
+    models: dict[str, Report] | None = None  # Of a release, by their paths within it.
     written: list[str] = field(default_factory=list)
     stages: dict[str, float] = field(default_factory=dict)  # Seconds.
     seconds: float = 0.0
@@ -94,6 +97,8 @@ class Report:
             "versions": _versions(),
             "seconds": round(self.seconds, 3),
         }
+        if self.models is not None:
+            document["models"] = {path: model.to_dict() for path, model in self.models.items()}
         if self.options.get("profile"):
             document["profile"] = {
                 "stages": [{"name": name, "seconds": seconds} for name, seconds in self.stages.items()],

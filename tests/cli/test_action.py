@@ -130,3 +130,9 @@ def test_the_outputs_of_a_folder_are_sums_and_the_worst_status(monkeypatch, caps
     outputs = Path("outputs").read_text().split()
     assert outputs == ["exit-code=0", "model=dist/", "ops=7", "bytes=30", "verification=unavailable"]
     assert capsys.readouterr().out == "::warning title=progopt::sub/b.onnx: not verified: why\n"
+
+
+def test_a_folder_of_models():
+    write_model(WASTEFUL, "m/a.onnx")
+    write_model(WASTEFUL, "m/sub/b.onnx")
+    assert run_step(model="m", all="true")[2]["ops"] == "8"

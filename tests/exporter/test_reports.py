@@ -57,7 +57,7 @@ def test_json_report_describes_the_files():
     assert (report["options"]["seed"], report["versions"]["onnx"]) == (7, onnx.__version__)
     assert (report["written"], report["verification"]["status"]) == (["dist/model.onnx"], "passed")
     assert report["normalizations"]
-    assert set(SCHEMA["required"]) <= set(report) == set(SCHEMA["properties"]) - {"profile"}
+    assert set(SCHEMA["required"]) <= set(report) == set(SCHEMA["properties"]) - {"profile", "models"}
     assert set(report["verification"]) == set(SCHEMA["properties"]["verification"]["required"])
     assert set(report["after"]) == set(SCHEMA["$defs"]["model"]["required"])
 

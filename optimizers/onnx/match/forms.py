@@ -27,7 +27,7 @@ def _of_view(op: Op) -> Form | None:
 
 
 def _reshapes_recurrence(view: Op) -> bool:
-    """Converters know two ways to lose the axis of directions: a Squeeze, and a Transpose and a Reshape that merge it."""
+    """Converters know two ways to lose the axis of directions: a Squeeze, or a Transpose and a Reshape."""
     turn = made_by(view.inputs[0], "Transpose")
     layer = made_by((turn or view).inputs[0], "LSTM", "GRU", "RNN")
     if layer is None or not (dims := layer.output.dims) or len(dims) != 4:

@@ -20,7 +20,7 @@ def refuse_unfit(program: Program, bits: int, target: Target) -> None:
             f"--quantize takes only ONNX models, and this is {program.dialect.describe(program)}",
             "Convert it to ONNX first, as paddle2onnx does for Paddle models, or leave out --quantize.",
         )
-    if op := next(filter(_is_quantized, program.walk()), None):
+    if op := next(filter(is_quantized, program.walk()), None):
         raise UsageError(
             f"the model is already quantized: it has {op.label}",
             "Rounding it again would only add error. Start from the float model, or leave out --quantize.",
@@ -32,7 +32,7 @@ def refuse_unfit(program: Program, bits: int, target: Target) -> None:
         )
 
 
-def _is_quantized(op: Op) -> bool:
+def is_quantized(op: Op) -> bool:
     if op.kind in ("Cast", "Gather") and (data := op.inputs[0].data):  # As progopt's own int8 weights are read.
         return data.dtype == "int8" and len(data.shape) > 1 and data.size >= _FEWEST_CODES and _is_scaled(op)
     name = op.type.rpartition("::")[2]

@@ -70,7 +70,7 @@ def _branch(conv: Op, rw: Rewriter) -> _Branch | None:
     if weight is None or conv.attrs.get("group", 1) != 1 or not rw.may_round(conv):
         return None
     bias = given.constant if given else ArrayTensor(np.zeros(weight.shape[0], weight.dtype))
-    return bias and _Branch(conv, weight, bias, _activation(conv.output))
+    return _Branch(conv, weight, bias, _activation(conv.output)) if bias else None
 
 
 def _activation(value: Value) -> list[Op]:

@@ -1,0 +1,1 @@
+"""A folder of models as one release: all or nothing, with one report and one baseline."""
