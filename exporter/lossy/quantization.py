@@ -19,7 +19,7 @@ from progopt.optimizers.onnx.quantize.encode import Encoded, Lesson, encode, fit
 from progopt.optimizers.onnx.quantize.forms import Form, ladder, stored_bytes, time_per_row
 from progopt.optimizers.onnx.quantize.layers import Kept, Layer, find_layers
 from progopt.optimizers.onnx.quantize.rewrite import rewrite
-from progopt.optimizers.onnx.quantize.smoothing import guessed_smoothing
+from progopt.optimizers.onnx.quantize.smoothing import evened_inputs, guessed_smoothing
 from progopt.optimizers.rewriter import Rewriter, Settings
 from progopt.optimizers.targets import Target
 
@@ -197,7 +197,9 @@ class Quantization:
 
     def _encode(self, layer: Layer, choice: Choice) -> Encoded:
         if (layer, choice) not in self._encoded:
-            if self._lessons:
+            if layer.conv and choice.form is Form.WEIGHTS:
+                lesson = Lesson(smoothing=evened_inputs(layer))
+            elif self._lessons:
                 lesson = self._lessons.about(layer, choice.form, is_plain=choice.is_plain)
             else:
                 lesson = Lesson(smoothing=guessed_smoothing(layer)) if choice.form is Form.ROWS else Lesson()

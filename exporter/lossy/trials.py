@@ -39,6 +39,8 @@ class Trials:
         self.start_from(program)
         self._child = Child(f"{__package__}.runner:Runner", program.files[0], self._base, options, inputs)
         self._is_ready = False
+        # Any one set may be the only one that takes a branch.
+        self._probed_sets = None if any(op.kind == "If" for op in program.main.walk()) else _PROBED_SETS
         self._exact = self._base
 
     def close(self) -> None:
@@ -61,7 +63,7 @@ class Trials:
 
     def probe(self, edit: Callable[[Program], object]) -> float:
         """A quick measure of the squared error."""
-        return worst_error(self.outputs(edit, _PROBED_SETS)) ** 2
+        return worst_error(self.outputs(edit, self._probed_sets)) ** 2
 
     def observe(self, taps: Mapping[Tap, str]) -> dict[Tap, int]:
         """Record the named values. Returns how many elements passed each tap that could be placed."""

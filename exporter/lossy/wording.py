@@ -57,7 +57,8 @@ def layer_lines(cost: Cost) -> list[str]:
     for (form, reason), names in spared.items():
         shown = ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
         kept = "kept exact" if form == "exact" else f"kept more exact ({form})"
-        lines.append(f"{count_text(len(names), 'layer')} {kept}, as {reason}: {shown}")
+        because = "each because" if len(names) > 1 else "because"
+        lines.append(f"{count_text(len(names), 'layer')} {kept}, {because} {reason}: {shown}")
     if cost.calibration_sets:
         lines.append(f"learned from {count_text(cost.calibration_sets, 'input set')}")
     return lines

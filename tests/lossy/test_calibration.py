@@ -154,3 +154,15 @@ def test_bad_calibration_inputs_are_named(tmp_path, feeds, message):
     save_sets(tmp_path, "calibration", feeds)
     with pytest.raises(UsageError, match=message):
         export(models.mlp(tmp_path), calibrate=tmp_path)
+
+
+def test_a_budget_finds_the_layer_that_only_the_last_sample_reaches(tmp_path):
+    text = """g (float[N,64] x, bool c) => (float[N,40] y) { y = If(c) <
+        then_branch = t () => (float[N,40] p) { [rare] p = MatMul(x, w) },
+        else_branch = e () => (float[N,40] q) { [usual] q = MatMul(x, v) }> }"""
+    w = weight(64, 40)
+    w[[3, 40]] /= 100
+    source = save(tmp_path, text, w=w, v=weight(64, 40, seed=1))
+    feeds = [{"x": noise(4, 64), "c": np.array(False)}] * 2 + [outlying(0) | {"c": np.array(True)}]
+    _, report = export(source, sample=save_sets(tmp_path, "sample", feeds), max_error=0.02, verify=False)
+    assert [layer.name for layer in report.cost.layers if layer.reason] == ["rare"]

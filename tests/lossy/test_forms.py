@@ -197,3 +197,9 @@ def test_what_cannot_be_done_is_refused(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         progopt.export(mlp(tmp_path), tmp_path / "result.onnx", **options)
     assert not (tmp_path / "result.onnx").exists()
+
+
+def test_a_convolution_keeps_its_small_input_channels(tmp_path):
+    sizes = np.geomspace(1, 100, 8, dtype="f")[:, None]
+    source = save(tmp_path, f"g {CASES['convolution'][0]}", w=noise(32, 8, 3) / sizes)
+    assert error(source, quantized(source)[0], {"x": noise(4, 8, 9) * sizes}) < 0.02

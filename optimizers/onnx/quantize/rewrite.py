@@ -100,7 +100,10 @@ class _Writer:
         """The weight as it was stored, for readers that know nothing of integers."""
         if encoded.form is Form.HALF:
             return self._rw.op("Cast", self._codes(layer, encoded), to=code_of(dtype))
-        return self._smoothed(self._dequantized(layer, encoded, dtype), Smoothing(scale=encoded.smoothing.scale), dtype)
+        scale, (_, width, *kernel) = encoded.smoothing.scale, layer.data.shape
+        if scale is not None and kernel:
+            scale = scale[:width].reshape(width, *[1] * len(kernel))
+        return self._smoothed(self._dequantized(layer, encoded, dtype), Smoothing(scale=scale), dtype)
 
     def _dequantized(self, layer: Layer, encoded: Encoded, dtype: DType) -> Value:
         rw, codes = self._rw, self._codes(layer, encoded)

@@ -27,6 +27,7 @@ _SAMPLED_ROWS = 256
 _TINY = np.float32(1e-20)
 _OUTLYING = 4  # Times the median gain.
 _LARGEST_GUESS = 8
+_MOST_KERNEL_BYTES = 64 << 20  # It is read whole.
 _GAIN_OPERANDS = {
     **dict.fromkeys(["Mul", "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"], 1),
     **dict.fromkeys(["com.microsoft::SkipLayerNormalization", "com.microsoft::SkipSimplifiedLayerNormalization"], 2),
@@ -78,6 +79,19 @@ def guessed_smoothing(layer: Layer) -> Smoothing:
         return UNSMOOTHED
     # A small gain may hold down a huge channel, so none is raised.
     return Smoothing(scale=np.maximum(reach / (2 * np.median(reach) + _TINY), 1).clip(max=_LARGEST_GUESS))
+
+
+def evened_inputs(layer: Layer) -> Smoothing:
+    """For a convolution that computes in float. Small weights of an input channel tend to meet large values."""
+    width = layer.data.shape[1]
+    if not layer.conv or layer.conv.attrs.get("group", 1) != 1 or width == 1 or layer.data.nbytes > _MOST_KERNEL_BYTES:
+        return UNSMOOTHED
+    kernels = np.abs(layer.data.array(), dtype=np.float32).reshape(layer.channels, width, -1).max(axis=2)
+    sizes = np.sqrt(np.square(kernels / (kernels.max(axis=1, keepdims=True) + _TINY)).mean(axis=0))
+    if sizes.max() <= _OUTLYING * sizes.min():
+        return UNSMOOTHED
+    scale = sizes.max() / np.maximum(sizes, sizes.max() / _LARGEST_GUESS**2)
+    return Smoothing(scale=np.tile(scale, layer.depth // width))
 
 
 def _norm_reach(value: Value, depth: int) -> Array | None:
