@@ -29,6 +29,8 @@ NCNN = PORTABLE._replace(
         Spelling.QUANTIZED_ACTIVATION,
         Spelling.QUANTIZED_WEIGHT,
         Spelling.HIGH_RANK,
+        Spelling.BROADCAST_BATCH,
+        Spelling.RESHAPED_BATCH,
         Spelling.INDEX_LIST,
         Spelling.STRIDED_SLICE,
         Spelling.IMPLIED_ATTRIBUTES,

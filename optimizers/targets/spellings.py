@@ -15,6 +15,8 @@ class Spelling(enum.StrEnum):
     QUANTIZED_WEIGHT = "DequantizeLinear of a constant"
 
     HIGH_RANK = "a tensor of more than four axes"
+    BROADCAST_BATCH = "broadcasting along a first axis of size 1"
+    RESHAPED_BATCH = "a Reshape that drops one of two leading axes of size 1"
     INDEX_LIST = "a Gather with constant indices"
     STRIDED_SLICE = "a Slice with a step"
     SEVERAL_NEW_AXES = "an Unsqueeze of several axes at once"
@@ -37,4 +39,4 @@ class Spelling(enum.StrEnum):
     BROADCASTING_AND = "an And that broadcasts free sizes"
     CONSTANT_OF_FREE_SIZE = "a constant that is cut or repeated to a free size"
     RESIZE_TO_FREE_SIZE = "a Resize to sizes that are free"
-    INTEGER_CUMSUM = "a CumSum of int64"
+    INTEGER_CUMSUM = "a CumSum of what was cast to int64"

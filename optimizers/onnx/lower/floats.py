@@ -191,8 +191,9 @@ class Floats:
             return rw.op("Add", *(rw.op("Mul", *term) for term in terms))
         if not (a.constant and b.constant):
             self.conditions[NO_NAN] = None
-        # Dividing by 0 makes the infinities, which a converter may fail to read as constants.
-        gates = (calc(rw, "Div", calc(rw, "Sub", *pair), 0) for pair in ((chosen, 0.5), (0.5, chosen)))
+        # The infinities come of an overflow: a converter may fail to read one, and a quick division by 0 is NaN.
+        huge = calc(rw, "Mul", calc(rw, "Sub", chosen, 0.5), np.finfo(dtype_of(a)).max / 2)
+        gates = (calc(rw, "Mul", huge, factor) for factor in (8, -8))
         sides = [(gate, x) for gate, x in zip(gates, (a, b), strict=True) if not _is_number(x, -math.inf, chosen)]
         kept = [gate if _is_number(x, math.inf, chosen) else rw.op("Min", gate, x) for gate, x in sides]
         if not kept:

@@ -25,7 +25,7 @@ from progopt.optimizers.onnx.lower.words import (
     shape_of,
     size_of,
 )
-from progopt.optimizers.onnx.model.op_sets import VIEWS
+from progopt.optimizers.onnx.model.op_sets import MOVES, VIEWS
 from progopt.optimizers.onnx.model.operands import axis_of, elements, ints, made_by, windows_of
 from progopt.optimizers.onnx.model.records import declarations
 from progopt.optimizers.onnx.model.types import FLOAT32, FLOAT64, INT64, declared_type, is_float
@@ -52,7 +52,7 @@ def _is_enlarged(value: Value, reach: int = _LOOK_BACK) -> bool:
 
 
 def _is_rounded(dim: Dim) -> bool:
-    return any(atom.kind in ("floor", "broadcast") for atom in atoms_of(dim))
+    return any(atom.kind in ("floor", "scaled", "broadcast") for atom in atoms_of(dim))
 
 
 @lowers("Concat", form=Spelling.UNPROVED_CONCAT)
@@ -224,9 +224,12 @@ def complete_recurrent_operands(op: Op, rw: Rewriter) -> list[Value] | None:
 
 @lowers("CumSum", form=Spelling.INTEGER_CUMSUM)
 def count_in_floats(op: Op, rw: Rewriter) -> None:
-    """CumSum(int64) -> Cast(CumSum(float64))"""
+    """CumSum(Cast(x) to int64) -> the same in float64"""
     x, axis = op.inputs
-    if dtype_of(x) == INT64:
+    source = x
+    while mover := made_by(source, *MOVES):
+        source = mover.inputs[0]
+    if dtype_of(x) == INT64 and made_by(source, "Cast"):
         result = cast(rw, rw.rebuild(op, cast(rw, x, FLOAT64), axis), INT64)
         assume(rw, op, result, "its running sums of integers stay within ±2^53")
 

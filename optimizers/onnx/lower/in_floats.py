@@ -90,18 +90,6 @@ def _is_cast_of(twin: Value, value: Value) -> bool:
     return (op := made_by(twin, "Cast")) is not None and op.inputs[0] is value
 
 
-@lowers("*", form=Spelling.INTEGER_ARITHMETIC)
-def compute_outputs_in_floats(op: Op, rw: Rewriter) -> None:
-    """An output f(integers or bools) -> Cast(f(floats))"""
-    if len(op.outputs) != 1 or not op.output.is_output or op.output.constant or dtype_of(op.output).kind not in "ib":
-        return
-    if op.kind == "Cast" and is_float(op.inputs[0].dtype):
-        return
-    floats = Floats(rw)
-    if not _is_cast_of(twin := floats.of(op.output), op.output):
-        floats.replace(op, cast(rw, twin, dtype_of(op.output)))
-
-
 def _is_fed(indices: Value) -> bool:
     """Whether they are an input's own, at most moved."""
     while mover := made_by(indices, *VIEWS, "Slice", "Identity", "Cast"):
@@ -171,8 +159,9 @@ def picked(floats: Floats, x: Value, rows: Value, axis: int) -> Value:
     if not (x.constant and all(np.isfinite(piece).all() for piece in x.constant.pieces())):
         floats.conditions[_FINITE_DATA] = None
     rows = cast(rw, rows, dtype_of(x))
-    if outer == 1:
-        return rw.op("MatMul", rows, reshape(rw, x, [shape[axis], inner]))
+    if outer == 1:  # With a leading 1, which may be taken for the batch.
+        table = reshape(rw, x, [shape[axis], inner] if x.constant else [1, shape[axis], inner])
+        return rw.op("MatMul", reshape(rw, rows, [1, *shape_of(rows)]), table)
     columns = build.transpose(rw, reshape(rw, x, [outer, shape[axis], inner]), [0, 2, 1])
     return build.transpose(rw, rw.op("MatMul", columns, build.transpose(rw, rows, [1, 0])), [0, 2, 1])
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 
 from progopt.optimizers.ir import ABSENT, Op, Value
-from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.lower.words import cut, lowers, rank_of, reshape, shape_of
 from progopt.optimizers.onnx.model.op_sets import ARITHMETIC, POINTWISE, REDUCTIONS, VIEWS
 from progopt.optimizers.onnx.model.operands import axis_of, made_by, perm_of, reduced_axes, static_slice, windows_of
@@ -40,12 +40,23 @@ def _around(rw: Rewriter, x: Value, axis: int) -> Value:
 
 
 @lowers(*VIEWS, form=Spelling.HIGH_RANK)
-def skip_high_rank_view(op: Op, rw: Rewriter) -> Value | None:
-    """Reshape(Reshape(x, many axes), shape) -> Reshape(x, shape)"""
-    inner = made_by(op.inputs[0], *VIEWS)
-    if inner is None or rank_of(inner.output) <= _MOST_AXES:
+def merge_fixed_views(op: Op, rw: Rewriter) -> Value | None:
+    """Reshape(Reshape(x, a), b) -> Reshape(x, b), but for what joins the directions of a recurrent layer"""
+    if (inner := made_by(op.inputs[0], *VIEWS)) is None:
         return None
-    return reshape(rw, inner.inputs[0], shape_of(op.output))
+    source = inner.inputs[0]
+    moved = made_by(source, "Transpose")
+    if made_by(moved.inputs[0] if moved else source, "GRU", "LSTM", "RNN"):
+        return None
+    return reshape(rw, source, shape_of(op.output))
+
+
+@lowers("Reshape", form=Spelling.RESHAPED_BATCH)
+def squeeze_behind_the_batch(op: Op, rw: Rewriter) -> Value | None:
+    """Reshape([1, 1, n] to [1, n]) -> Squeeze of the second axis, which says which of the two is the batch"""
+    old, new = shape_of(op.inputs[0]), shape_of(op.output)
+    axes = views.extra_ones(old[1:], new[1:]) if old[:2] == (1, 1) and new[:1] == (1,) and len(new) > 1 else None
+    return build.squeeze(rw, op.inputs[0], [axis + 1 for axis in axes]) if axes else None
 
 
 @lowers("Transpose", form=Spelling.HIGH_RANK)
@@ -95,6 +106,20 @@ def broadcast_on_fewer_axes(op: Op, rw: Rewriter) -> Value | None:
     ]
     rest = [rw.ints(_merged(shapes[-1], groups))] if op.kind == "Expand" else op.inputs[count:]
     return reshape(rw, rw.rebuild(op, *operands, *rest), full)
+
+
+@lowers(*ARITHMETIC, "Expand", form=Spelling.BROADCAST_BATCH)
+def broadcast_behind_a_batch(op: Op, rw: Rewriter) -> Value | None:
+    """f(x, y) -> the same with a leading axis of 1, where x is computed and broadcast along its first axis"""
+    full, count = shape_of(op.output), 1 if op.kind == "Expand" else len(op.inputs)
+    is_broadcast = any(not x.constant and rank_of(x) > 1 and shape_of(x)[0] == 1 for x in op.inputs[:count])
+    if not is_broadcast or full[0] == 1 or len(full) >= _MOST_AXES:
+        return None
+    operands = [
+        reshape(rw, x, (1,) * (len(full) + 1 - rank_of(x)) + shape_of(x)) if rank_of(x) else x
+        for x in op.inputs[:count]
+    ]
+    return reshape(rw, rw.rebuild(op, *operands, *([rw.ints([1, *full])] if op.kind == "Expand" else [])), full)
 
 
 @lowers("Concat", "Split", "Slice", "Softmax", "LogSoftmax", form=Spelling.HIGH_RANK)

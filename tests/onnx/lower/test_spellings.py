@@ -42,7 +42,9 @@ NCNN = {
     **{name: in_floats(f"k = {name}(j)") for name in ("ArgMax<axis=1>", "ArgMin<axis=1, select_last_index=1>")},
     "truncated":        Case("compute-in-floats", X, "k = Cast<to=7>(x) y = Cast<to=1>(k)", condition=RANGE),
     "wraps around":     Case("compute-in-floats", IDS, "k = Cast<to=2>(i) y = Cast<to=1>(k)", keeps=True),
-    "label":            Case("compute-outputs-in-floats", X, "y = ArgMax<axis=2, keepdims=0>(x)", condition=FINITE),
+    "likeliest":        Case("compute-in-floats", X, "k = ArgMax<axis=2, keepdims=0>(x) y = Cast<to=1>(k)", condition=FINITE),
+    "outer product":    Case("broadcast-behind-a-batch", "float[1,6] x", "a = Mul(x, c) y = Reshape(a, [1,4,6])", "float[4,1] c = {...}"),
+    "behind a batch":   Case("broadcast-behind-a-batch", "float[1,1,6] x", "y = Mul(x, c)", "float[4,1] c = {...}", keeps=True),
     "masked":           Case("select-in-floats", MASKED, "c = Cast<to=9>(i) y = Where(c, x, #-1e9)", condition=NO_NAN),
     "additive mask":    Case("select-in-floats", X, "c = Greater(x, #0.0) y = Where(c, #0.0, #-1e4)", condition=NO_NAN),
     "infinite branch":  Case("select-in-floats", X, "c = Less(x, #1.0) m = Where(c, x, #-inf) y = Exp(m)", condition=NO_NAN),
@@ -64,7 +66,9 @@ NCNN = {
     "windows":          Case("transpose-on-fewer-axes", BIG, HIGH + "t = Transpose<perm=[0,1,3,2,4,5,6]>(r) y = Reshape(t, [1,-1])"),
     "shuffled":         Case("transpose-on-fewer-axes", BIG, HIGH + "t = Transpose<perm=[0,6,4,2,5,3,1]>(r) y = Reshape(t, [1,-1])"),
     "four axes":        Case("transpose-on-fewer-axes", "float[1,2,3,4] x", "y = Transpose<perm=[0,3,2,1]>(x)", keeps=True),
-    "views":            Case("skip-high-rank-view", BIG, HIGH + "y = Flatten(r)"),
+    "views":            Case("merge-fixed-views", BIG, HIGH + "y = Flatten(r)"),
+    "pooled":           Case("squeeze-behind-the-batch", "float[1,1,6] x", "y = Reshape(x, [1,6])"),
+    "flattened":        Case("squeeze-behind-the-batch", X, "y = Reshape(x, [1,24])", keeps=True),
     "repeated heads":   Case("broadcast-on-fewer-axes", X, "r = Reshape(x, [1,1,1,4,6]) e = Expand(r, [1,1,3,4,6]) y = Reshape(e, [1,3,4,6])"),
     "bias":             Case("broadcast-on-fewer-axes", BIG, HIGH + "a = Add(r, b) y = Reshape(a, [1,-1])", "float[3,1,1,1] b = {...}"),
     "parts":            Case("work-along-one-of-three-axes", BIG, HIGH + "a, b = Split<axis=3>(r, [1,2]) c = Concat<axis=3>(b, a) d = Softmax<axis=2>(c) e = Slice(d, [1], [2], [5]) y = Reshape(e, [1,-1])"),
@@ -131,7 +135,8 @@ TRACT = {
     "prefix":           Case("gather-instead-of-computed-slice", "float[N] x", "n = Shape(x) y = Slice(w, [0], n, [0])", TABLE, keeps=True),
     "resize":           Case("lower-resize-to-free-size", IMAGES, POOLED + "s = Shape(x) y = Resize(p, , , s)"),
     "free batch":       Case("complete-recurrent-operands", "float[4,N,3] x", "y = LSTM<hidden_size=2>(x, w, r)", LSTM),
-    "positions":        Case("count-in-floats", "int64[N,M] i", "y = CumSum(i, #1)", condition=RANGE),
+    "positions":        Case("count-in-floats", "float[N,M] x", "b = Less(x, #0.0) i = Cast<to=7>(b) k = CumSum(i, #1) y = Cast<to=1>(k)", condition=RANGE),
+    "sum of an input":  Case("count-in-floats", "int64[N,M] i", "y = CumSum(i, #1)", keeps=True),
 }  # fmt: skip
 
 TABLES = {"ncnn": NCNN, "opencv4": OPENCV4, "opencv": OPENCV, "tract": TRACT}
