@@ -7,13 +7,14 @@ import numpy as np
 from progopt.optimizers.ir import ABSENT, ArrayTensor, Value
 from progopt.optimizers.ir.dims import differ, divide_exactly, static
 from progopt.optimizers.onnx.convert.adapter import REDUCTIONS, SOFTMAXES, Adapters, Edit, Inconvertible, require
+from progopt.optimizers.onnx.convert.older_shapes import SHAPE_DOWNGRADES
 from progopt.optimizers.onnx.convert.upgrades import drop_mask
 from progopt.optimizers.onnx.facts.indices import linear
 from progopt.optimizers.onnx.model import operands
 from progopt.optimizers.onnx.model.op_sets import MOVES
 from progopt.optimizers.onnx.model.types import FLOAT32, INT64, code_of, is_integer
 
-DOWNGRADES = Adapters({("Dropout", 10): drop_mask})
+DOWNGRADES = Adapters({("Dropout", 10): drop_mask, **SHAPE_DOWNGRADES})
 
 
 def _take_input(edit: Edit, index: int) -> list[float] | None:
@@ -66,13 +67,6 @@ def scales_to_attribute(edit: Edit) -> None:
 @DOWNGRADES.at(9, "Scan")
 def refuse_batched_scan(edit: Edit) -> None:
     raise Inconvertible("opset 8 gives its inputs another meaning")
-
-
-@DOWNGRADES.at(10, "Resize")
-def resize_to_upsample(edit: Edit) -> None:
-    scales = edit.op.inputs[1].constant
-    require(scales and (scales.array() >= 1).all(), "it may shrink its input, which Upsample cannot")
-    edit.rename("Upsample")
 
 
 @DOWNGRADES.at(10, "Slice")
@@ -139,36 +133,6 @@ def pads_to_attribute(edit: Edit) -> None:
     _number_to_attribute(edit, "value", 2)
 
 
-@DOWNGRADES.at(11, "Resize")
-def drop_resize_modes(edit: Edit) -> None:
-    op, mode = edit.op, edit.attribute("mode", "nearest")
-    require(mode != "cubic", "opset 10 has only the asymmetric nearest and linear modes")
-    scales = _scales_for_sizes(edit) if op.optional(3) else op.inputs[2]
-    factors = scales.constant.array() if scales.constant else np.array([np.nan])
-    spelled = edit.take("coordinate_transformation_mode", "half_pixel"), edit.take("nearest_mode", "round_prefer_floor")
-    repeats = spelled[0] in ("half_pixel", "pytorch_half_pixel") and spelled[1].startswith("round")
-    if not (mode == "nearest" and repeats and (factors % 1 == 0).all()):  # Each pixel is then repeated, either way.
-        require(spelled[0] == "asymmetric", "opset 10 has only the asymmetric nearest and linear modes")
-        is_floored = (factors >= 1).all() and spelled[1] == "floor"
-        require(mode == "linear" or is_floored, "opset 10 rounds to the nearest in another way")
-    op.set_inputs([op.inputs[0], scales])
-    op.attrs = {"mode": mode}
-
-
-def _scales_for_sizes(edit: Edit) -> Value:
-    """Scales that give exactly the sizes asked for."""
-    before, after = edit.op.inputs[0].dims, operands.elements(edit.op.inputs[3])
-    scales = []
-    for old, new in zip(before or (), after or (), strict=False):
-        if isinstance(old, int) and isinstance(new, int) and old:
-            scale = np.float32(new) / np.float32(old)
-            scales += [scale] if int(scale * np.float32(old)) == int(float(scale) * old) == new else []
-        elif isinstance(factor := divide_exactly(new, old), int):
-            scales.append(np.float32(factor))
-    require(before and len(scales) == len(before), "it is given sizes, and opset 10 takes only scales")
-    return edit.constant(scales, FLOAT32)
-
-
 @DOWNGRADES.at(11, "Gather")
 def count_indices_from_the_front(edit: Edit) -> None:
     """What a caller feeds stays as it is: to the caller, the opset says what is allowed."""
@@ -223,6 +187,22 @@ def spell_as_tensor(edit: Edit) -> None:
         edit.op.attrs = {"value": edit.op.output.data}
 
 
+@DOWNGRADES.at(12, "Clip Max Min")
+def choose_between_integers(edit: Edit) -> None:
+    """Before, these took only floats."""
+    op = edit.op
+    if not is_integer(op.inputs[0].dtype):
+        return
+    kinds = ("Max", "Min") if op.type == "Clip" else [op.type] * len(op.inputs)
+    x, choice = op.inputs[0], list[Value]()
+    for kind, other in zip(kinds, op.inputs[1:], strict=False):
+        if other is not ABSENT:
+            x = edit.before("Where", *choice) if choice else x
+            choice = [edit.before("Less" if kind == "Max" else "Greater", x, other), other, x]
+    op.set_inputs(choice or [x])
+    edit.rename("Where" if choice else "Identity")
+
+
 @DOWNGRADES.at(12, "Dropout")
 def drop_ratio(edit: Edit) -> None:
     require(not any(_take_input(edit, 2) or ()), "it is in training mode")
@@ -235,13 +215,6 @@ def drop_ratio(edit: Edit) -> None:
 def require_one_scale(edit: Edit) -> None:
     require(edit.op.inputs[1].dims in ((), (1,)), "it has a scale for each channel")
     edit.op.attrs.pop("axis", None)
-
-
-@DOWNGRADES.at(13, "Resize")
-def fill_in_empty_operands(edit: Edit) -> None:
-    for index in (1, 2):
-        if edit.op.optional(index) is None:
-            edit.set_input(index, edit.constant([], FLOAT32))
 
 
 @DOWNGRADES.at(13, "ReduceSum Squeeze Unsqueeze")
@@ -271,14 +244,6 @@ def work_on_the_last_axis(edit: Edit) -> None:
     edit.after("Transpose", perm=tuple(perm))
 
 
-@DOWNGRADES.at(14, "Reshape")
-def drop_allowzero(edit: Edit) -> None:
-    if edit.take("allowzero"):
-        sizes, dims = operands.elements(edit.op.inputs[1]), edit.op.inputs[0].dims or ()
-        is_same = sizes is not None and all(differ(n, 0) or (n,) == dims[i : i + 1] for i, n in enumerate(sizes))
-        require(is_same, "it may make an axis empty (allowzero=1)")
-
-
 @DOWNGRADES.at(15, "Shape")
 def slice_the_shape(edit: Edit) -> None:
     start, end = edit.take("start", 0), edit.take("end", operands.INT64_MAX)
@@ -300,37 +265,6 @@ def pad_every_axis(edit: Edit) -> None:
             raise Inconvertible("its pads or axes are computed")
         edit.set_input(3, ABSENT)
         edit.set_input(1, edit.constant(amounts))
-
-
-@DOWNGRADES.at(18, "Resize")
-def resize_every_axis(edit: Edit) -> None:
-    op = edit.op
-    if op.optional(3) is None:
-        op.attrs.pop("keep_aspect_ratio_policy", None)  # It is about sizes.
-    if not (axes := edit.take("axes")):
-        return
-    count = edit.rank()
-    places = {axis % count: place for place, axis in enumerate(axes)}
-    is_cropped = edit.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
-    if not is_cropped:
-        edit.set_input(1, ABSENT)
-    for index, filler in ((1, [0] * count + [1] * count), (2, [1] * count), (3, None)):
-        if (given := op.optional(index)) is None or given.dims == (0,):
-            continue
-        length = count if filler is None else len(filler)
-        order = [
-            length + places[each % count] + each // count * len(axes) if each % count in places else each
-            for each in range(length)
-        ]
-        dtype = FLOAT32 if given.dtype is None else given.dtype
-        others = filler or static(1 if axis in places else dim for axis, dim in enumerate(op.inputs[0].dims or ()))
-        if given.constant and others:
-            edit.set_input(index, edit.constant(np.append(others, given.constant.array())[order], dtype))
-        else:
-            start = edit.constant(others, dtype) if others else edit.before("Shape", op.inputs[0])
-            edit.set_input(
-                index, edit.before("Gather", edit.before("Concat", start, given, axis=0), edit.constant(order))
-            )
 
 
 @DOWNGRADES.at(18, "ScatterElements ScatterND")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.lower.words import lowers, rank_of, total
+from progopt.optimizers.onnx.model.types import is_plain_number
 from progopt.optimizers.rewriter import Rewriter
 
 
@@ -21,7 +22,7 @@ def lower_einsum(op: Op, rw: Rewriter) -> Value | None:
     """Einsum -> Transpose, MatMul, ReduceSum"""
     left, arrow, result = op.attrs["equation"].replace(" ", "").partition("->")
     given = left.split(",")
-    if len(given) != len(op.inputs):
+    if len(given) != len(op.inputs) or not is_plain_number(op.output.dtype):
         return None
     dots = [
         rank_of(value) - len(text) + 3 if "..." in text else 0 for value, text in zip(op.inputs, given, strict=True)

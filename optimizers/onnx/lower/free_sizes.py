@@ -61,16 +61,14 @@ def crop_before_concat(op: Op, rw: Rewriter) -> None:
     if any(value.dims is None or _is_cropped(value) for value in op.inputs):
         return
     model = next((value for value in reversed(op.inputs) if not _is_enlarged(value)), op.inputs[-1])
-    joined, edits = axis_of(op, rank_of(model)), []
-    for index, x in enumerate(op.inputs):
-        pairs = enumerate(zip(x.dims or (), model.dims or (), strict=True))
-        axes = [axis for axis, (a, b) in pairs if axis != joined and a != b and (_is_rounded(a) or _is_rounded(b))]
-        if axes:
-            edits.append(
-                (op, index, rw.op("Slice", x, rw.ints([0] * len(axes)), _sizes(rw, model, axes), rw.ints(axes)))
-            )
-    if edits:
-        rw.set_inputs(edits)
+    axes = [
+        axis
+        for axis, sizes in enumerate(zip(*(value.dims or () for value in op.inputs), strict=True))
+        if axis != axis_of(op, rank_of(model)) and len(set(sizes)) > 1 and any(map(_is_rounded, sizes))
+    ]
+    if axes:
+        window = rw.ints([0] * len(axes)), _sizes(rw, model, axes), rw.ints(axes)
+        rw.set_inputs([(op, index, rw.op("Slice", x, *window)) for index, x in enumerate(op.inputs) if x is not model])
 
 
 @lowers("Gather", form=Spelling.FLATTENED_FREE_SIZES)

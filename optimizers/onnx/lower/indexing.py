@@ -25,7 +25,7 @@ from progopt.optimizers.onnx.lower.words import (
     swap_with_last,
 )
 from progopt.optimizers.onnx.model.operands import axis_of, ints, pads_of, scalar
-from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, INT64
+from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, INT64, is_float
 from progopt.optimizers.rewriter import Rewriter
 from progopt.optimizers.targets.spellings import Spelling
 
@@ -133,11 +133,15 @@ def running_sum(rw: Rewriter, op: Op, x: Value) -> Value | None:
 
 @lowers("Range")
 def lower_range(op: Op, rw: Rewriter) -> Value | None:
-    """Range(a, b, step) -> NonZero(ones) * step + a, for integers"""
+    """Range(a, b, step) -> NonZero(ones) * step + a, for whole numbers"""
     start, limit, step = op.inputs
-    if dtype_of(start).kind != "i" or not (stride := scalar(step)):
+    stride, first = scalar(step), scalar(start)
+    if not stride or (is_float(start.dtype) and (first is None or first % 1 or stride % 1)):
         return None
-    count = calc(rw, "Div", calc(rw, "Add", rw.op("Sub", limit, start), stride - np.sign(stride)), stride)
+    if is_float(start.dtype):
+        count = rw.op("Ceil", rw.op("Div", rw.op("Sub", limit, start), step))
+    else:
+        count = calc(rw, "Div", calc(rw, "Add", rw.op("Sub", limit, start), stride - np.sign(stride)), stride)
     count = cast(rw, rw.op("Mul", count, cast(rw, calc(rw, "Greater", count, 0), dtype_of(count))), INT64)
     ones = rw.op("Expand", rw.constant(1, FLOAT32), rw.op("Reshape", count, rw.ints([1])))
     steps = cast(rw, build.squeeze(rw, rw.op("NonZero", ones), [0]), dtype_of(start))

@@ -13,13 +13,13 @@ from progopt.optimizers.onnx.model import schemas
 from progopt.optimizers.onnx.model.op_sets import BROADCASTING, MOVES, POINTWISE, REDUCTIONS
 from progopt.optimizers.onnx.model.operands import ints
 from progopt.optimizers.onnx.model.records import constant_data, decode_plain, encode_plain
-from progopt.optimizers.onnx.model.types import DTYPES, type_proto
+from progopt.optimizers.onnx.model.types import DTYPES, is_plain_number, type_proto
 from progopt.optimizers.rewriter import Declined, Rewriter
 
 # Their bodies are tested to compute what onnxruntime's kernels do.
 _OPS = """
 Attention BlackmanWindow CastLike Celu CenterCropPad DynamicQuantizeLinear Elu Gelu HammingWindow HannWindow
-LogSoftmax MeanVarianceNormalization Mish ReduceLogSum RotaryEmbedding Selu Shrink Softmax Softsign
+LogSoftmax Mish ReduceLogSum RotaryEmbedding Selu Shrink Softmax Softsign
 Swish ThresholdedRelu
 """
 # Where these fit an opset's schema, they mean there what they mean in a body for a later one.
@@ -29,6 +29,10 @@ _SAME_IN_ALL_OPSETS = POINTWISE | BROADCASTING | {*MOVES, *REDUCTIONS, "Cast", "
 @lowers(*_OPS.split(), exact=False)
 def expand_standard_function(op: Op, rw: Rewriter) -> list[Value] | None:
     """Gelu, Mish, Attention, RotaryEmbedding and the like -> the body that the ONNX standard gives them"""
+    if op.kind == "Attention" and op.outputs[3:]:  # The body masks those scores with another number.
+        return None
+    if not all(is_plain_number(value.dtype) for value in op.inputs if value is not ABSENT):
+        return None
     signature = schemas.signature(op.type, build.opset(rw))
     if signature is None or (found := _body(op, signature.schema, build.opset(rw))) is None:
         return None
