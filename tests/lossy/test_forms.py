@@ -65,6 +65,16 @@ CASES = {
         X | {"c": np.array(False)},
         2,
     ),
+    "table in a branch": (
+        "(int64[N] i, bool c) => (float[N,40] y) { y = If(c) <"
+        + BRANCH.format("then", "p", "p = Gather(w, i)")
+        + ", "
+        + BRANCH.format("else", "q", "e = Gather(v, i)  q = Neg(e)")
+        + "> }",
+        {"w": W, "v": noise(4, 40)},
+        {"i": np.array([1, 3]), "c": np.array(True)},
+        0,
+    ),
     "loop": (
         "(float[N,64] x, int64 n, bool c) => (float[N,64] y) "
         "{ y = Loop(n, c, x) <body = b (int64 i, bool d, float[N,64] h)"

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from progopt.optimizers.errors import UsageError
-from progopt.optimizers.ir import ABSENT, Array, ArrayTensor, DType, Op, Program, Tensor, Value, lazy
+from progopt.optimizers.ir import ABSENT, Array, ArrayTensor, Block, DType, Op, Program, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit.build import transpose, with_axes
 from progopt.optimizers.onnx.model.op_sets import QUANTIZATION_PAIR
 from progopt.optimizers.onnx.model.types import DTYPES, FLOAT32, code_of, is_float
@@ -46,10 +46,15 @@ def _rewrite(rw: Rewriter, plan: Mapping[Layer, Encoded], ranges: Mapping[Value,
     reads = rw.target.quantized
     convs = {layer.conv: encoded for layer, encoded in plan.items() if layer.conv and encoded.form is Form.PAIRS}
     pairs.place_pairs(rw, convs, ranges)
-    writer = _Writer(rw, reads)
     integer = {layer: encoded for layer, encoded in plan.items() if encoded.form.is_integer}
     products = {op: layer for layer in integer for op in layer.products}
     lookups = {op: layer for layer in integer for op in layer.lookups if Reads.INTEGER_OPS in reads}
+    homes = {}  # A weight moves into the one block that reads it, unless it is also needed whole.
+    for layer in integer:
+        readers = [*layer.products, *layer.lookups, *layer.others]
+        if all((op in products or op in lookups) and op.block is readers[0].block for op in readers):
+            homes[layer] = readers[0].block
+    writer = _Writer(rw, reads, homes)
     for op in list(rw.program.main.walk()):  # In order, so that what siblings share stands before them all.
         if layer := products.get(op):
             writer.product(op, layer, plan[layer])
@@ -62,8 +67,8 @@ def _rewrite(rw: Rewriter, plan: Mapping[Layer, Encoded], ranges: Mapping[Value,
 
 
 class _Writer:
-    def __init__(self, rw: Rewriter, reads: Reads) -> None:
-        self._rw, self._reads = rw, reads
+    def __init__(self, rw: Rewriter, reads: Reads, homes: Mapping[Layer, Block]) -> None:
+        self._rw, self._reads, self._homes = rw, reads, homes
         self._made: dict[Hashable, object] = {}
 
     def product(self, op: Op, layer: Layer, encoded: Encoded) -> None:
@@ -181,9 +186,10 @@ class _Writer:
 
     def _stored(self, layer: Layer, data: Tensor) -> Value:
         """Where all the weight's readers see it."""
-        blocks = {op.block for op in (*layer.products, *layer.lookups)}
-        block = blocks.pop() if len(blocks) == 1 and not layer.others else layer.weight.block
-        value = Value(f"{layer.weight.name}_{'scale' if is_float(data.dtype) else 'quantized'}")
+        block = self._homes.get(layer, layer.weight.block)
+        value = Value(
+            f"{layer.weight.name}_{'scale' if is_float(data.dtype) and data.shape != layer.data.shape else 'quantized'}"
+        )
         value.store(data)
         self._rw.dialect.declare_constant(value, block.exit)
         return value
