@@ -100,8 +100,6 @@ def repaired(rw: Rewriter, mask: Value, *, wants_zeros: bool) -> Value:
 
 
 def may_exceed_half(mask: Value) -> bool:
-    if not same_dtype(mask.dtype, FLOAT32):
-        return False
     return (known := extremes(mask)) is None or bool(np.abs(known[1:]).max() > np.finfo(FLOAT16).max)
 
 

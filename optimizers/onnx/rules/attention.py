@@ -183,7 +183,7 @@ def mask_terms(rw: Rewriter, found: Spelled) -> list[Value]:
     terms: list[Value] = []
     for step in found.masking:
         if step.kind == "Where":
-            kept = masks.total(rw, terms) or rw.constant(0, found.queries.dtype)
+            kept = masks.total(rw, terms) or rw.constant(0, FLOAT32)
             terms = [rw.op("Where", *(kept if value is ABSENT else value for value in step.operands))]
         else:
             terms += [value for value in step.operands if value is not ABSENT]

@@ -9,7 +9,6 @@ from tests.onnx.harness import KEEPS, feeds, load, parse
 from tests.onnx.tables import Graph, Row, model_text, table
 
 FUSING = FEWEST_OPS.wanting(Form.FUSED_ATTENTION)
-LOWEST = np.finfo(np.float32).min
 LOW = "#-3.4028234664e38"
 QKV = "float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v"
 GROUPED = "float[B,4,S,2] q, float[B,2,T,2] k0, float[B,2,T,3] v0"
@@ -27,7 +26,7 @@ def hard_feeds(model):
     yield from plain
     for name, array in plain[0].items():
         if name in ("m", "keep"):
-            for fill in (0, LOWEST, -np.inf) if name == "m" else (0,):
+            for fill in (0, np.finfo(array.dtype).min, -np.inf) if name == "m" else (0,):
                 closed = array.copy()
                 closed[0] = closed[..., 0] = fill
                 yield plain[0] | {name: closed}

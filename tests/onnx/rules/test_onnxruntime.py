@@ -5,9 +5,10 @@ import onnx
 import pytest
 
 import progopt
+from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import Form
 from progopt.optimizers.targets.onnxruntime import ONNXRUNTIME_GPU
-from tests.onnx.harness import KEEPS, assert_same_outputs, op_types, parse, session
+from tests.onnx.harness import KEEPS, assert_same_outputs, op_types, optimize, parse, session
 from tests.onnx.rules.test_attention import (
     ADDED,
     BOOLS,
@@ -17,9 +18,12 @@ from tests.onnx.rules.test_attention import (
     LOW,
     NAN_TO_ZERO,
     QKV,
+    TOKENS,
+    WEIGHTS,
     attend,
     hard_feeds,
     masked,
+    projected,
     repeated,
 )
 from tests.onnx.rules.test_rotary import halves, whole
@@ -54,6 +58,7 @@ PADDING = f"{QKV}, bool[B,1,1,T] keep"
     "zeroed, cached":  Row(f"{CACHED} {PATCH} Reshape", attend(weights=NAN_TO_ZERO), inputs=EVEN),
     "float16":         Row(MERGED, half=True),
     "for the CPU":     Row(MERGED, target="onnxruntime"),
+    "float16, masked": Row(KEEPS, ADDED, inputs=FLOATS, half=True),
     "float64":         Row(KEEPS, inputs=QKV.replace("float", "double"), dtype="double"),
     "soft cap":        Row(KEEPS, attend(CAPPED)),
     "hides a NaN":     Row(KEEPS, attend(f"s = Where(keep, qk, {LOW})"), inputs=BOOLS),
@@ -237,6 +242,16 @@ def padded_feeds():
     for length in (3, 6):
         keep = np.arange(length) >= np.array([2, length]).reshape(2, 1, 1, 1)
         yield {"a": np.random.default_rng(0).standard_normal((2, length, 4), np.float32), "keep": keep}
+
+
+def test_scores_may_be_overwritten_after_a_spelled_out_norm():
+    norm = f"{CENTER} square = Mul(d, d) e = ReduceMean<axes=[2]>(square) r = Sqrt(e) n = Div(d, r) h = Mul(n, g)"
+    layer = attend(f"s = Where(keep, qk, {LOW})")
+    ops = f"{projected()} {layer}".replace("h = RMSNormalization(x, g)", norm)
+    source = parse(model_text(TOKENS, WEIGHTS, ops), 13)
+    result, _ = optimize(source, settings=Settings(target=ONNXRUNTIME_GPU))
+    assert "MultiHeadAttention" in op_types(result)
+    assert_same_outputs(source, result, list(hard_feeds(source)))
 
 
 @pytest.mark.parametrize(

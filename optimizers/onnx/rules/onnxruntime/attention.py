@@ -16,6 +16,7 @@ from progopt.optimizers.onnx.match import finiteness
 from progopt.optimizers.onnx.match.formulas import fits_attribute, unscaled
 from progopt.optimizers.onnx.match.ops import MatMul, Reshape, Y
 from progopt.optimizers.onnx.model.operands import made_by, rank
+from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.onnx.rules.attention import (
     MIXED_VALUES,
     WEIGHTS,
@@ -60,6 +61,8 @@ def fuse_multi_head_attention(rw: Rewriter, op: Op, softmax: Op, nan_test: Op | 
 def _fused(rw: Rewriter, found: Spelled, *, zeroes_nan: bool) -> Value | None:
     if found.cap or found.may_hide_nan:
         return None
+    if found.masking and not same_dtype(found.queries.dtype, FLOAT32):
+        return None  # In float16, adding the mask rounds the scores of a row that is all masked. The op would not.
     queries, factor = unscaled(found.queries) if len(found.queries.uses) == 1 else (found.queries, 1.0)
     if factor > 0 and fits_attribute(found.scale * factor):
         found = found._replace(queries=queries, scale=found.scale * factor)
