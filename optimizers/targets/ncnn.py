@@ -6,9 +6,10 @@ from progopt.optimizers.targets.spellings import Spelling
 
 # It computes in floats alone. pnnx drops a single axis that is an operand, as ReduceSum's is from opset 13 on.
 _LACKING = """
-And ArgMax ArgMin Attention CumSum DequantizeLinear Einsum Equal GatherElements GatherND Greater GreaterOrEqual IsInf
-IsNaN Less LessOrEqual LpNormalization Mean Mod NonMaxSuppression NonZero Not OneHot Or QuantizeLinear Range ReduceSum
-ReduceSumSquare ScatterElements ScatterND Sum Tile TopK Trilu Where Xor
+And ArgMax ArgMin Attention CenterCropPad CumSum DequantizeLinear Einsum Equal GatherElements GatherND Greater
+GreaterOrEqual IsInf IsNaN Less LessOrEqual LpNormalization Mean NonMaxSuppression NonZero Not OneHot Or QuantizeLinear
+Range ReduceSum ReduceSumSquare ScatterElements ScatterND Softsign SpaceToDepth Sum ThresholdedRelu Tile TopK Trilu
+Where Xor
 """
 
 NCNN = PORTABLE._replace(
@@ -36,6 +37,8 @@ NCNN = PORTABLE._replace(
         Spelling.IMPLIED_ATTRIBUTES,
         Spelling.SHAPED_NUMBER,
         Spelling.BARE_RECURRENCE,
+        Spelling.BLOCKS_BEFORE_CHANNELS,
+        Spelling.SLOPES_ACROSS_CHANNELS,
         Spelling.POWER_OF_NEGATIVES,
         Spelling.GEMM_OF_ACTIVATIONS,
         Spelling.NORM_OF_SEQUENCES,

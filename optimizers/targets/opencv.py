@@ -4,10 +4,10 @@ from progopt.optimizers.targets.portable import PORTABLE
 from progopt.optimizers.targets.quantized import Reads
 from progopt.optimizers.targets.spellings import Spelling
 
-_BOTH_LACK = frozenset([Spelling.HARD_SIGMOID_GATE, Spelling.QUANTIZED_ACTIVATION, Spelling.QUANTIZED_WEIGHT])
+_BOTH_LACK = frozenset(["Einsum", Spelling.HARD_SIGMOID_GATE, Spelling.QUANTIZED_ACTIVATION, Spelling.QUANTIZED_WEIGHT])
 _FOUR_LACKS = """
-Attention GatherElements GatherND GridSample IsInf IsNaN Mish NonMaxSuppression NonZero OneHot RMSNormalization Range
-RotaryEmbedding Swish Tile Trilu
+Attention CenterCropPad GatherElements GatherND GridSample IsInf IsNaN LpNormalization Mean NonMaxSuppression NonZero
+OneHot RMSNormalization Range RotaryEmbedding Sum Swish Tile Trilu
 """
 
 OPENCV = PORTABLE._replace(
@@ -32,6 +32,7 @@ OPENCV4 = PORTABLE._replace(
         Spelling.NAN_GUARD,
         Spelling.BARE_RECURRENT_OPERANDS,
         Spelling.MIRRORED_SEQUENCE,
+        Spelling.SLOPES_ACROSS_CHANNELS,
         Spelling.SEVERAL_NEW_AXES,
     },
 )  # fmt: skip

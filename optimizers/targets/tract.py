@@ -10,6 +10,7 @@ TRACT = PORTABLE._replace(
     runtime="tract",
     quantized=Reads.PAIRS,
     lacks=frozenset([
+        "CenterCropPad",
         Spelling.UNNAMED_SIZE,
         Spelling.UNPROVED_CONCAT,
         Spelling.FLATTENED_FREE_SIZES,

@@ -11,6 +11,7 @@ from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.lower.words import (
+    assume,
     calc,
     cast,
     concat,
@@ -108,17 +109,27 @@ def lower_mirrored_sequence(op: Op, rw: Rewriter) -> Value | None:
 def lower_trilu(op: Op, rw: Rewriter) -> Value:
     """Trilu(x, k) -> Where(column - row >= k, x, 0)"""
     x = op.inputs[0]
-    offsets = rw.op("Sub", positions(rw, x, -1), build.unsqueeze(rw, positions(rw, x, -2), [1]))
-    is_outside = calc(rw, "Less" if op.attrs.get("upper", 1) else "Greater", offsets, op.optional(1) or 0)
+    is_upper, sizes, diagonal = op.attrs.get("upper", 1), static(x.dims and x.dims[-2:]), op.optional(1) or rw.ints(0)
+    if sizes and (number := scalar(diagonal)) is not None:
+        is_outside = rw.constant(
+            np.tri(*sizes, number - 1, dtype=BOOL) if is_upper else ~np.tri(*sizes, number, dtype=BOOL)
+        )
+    else:
+        offsets = rw.op("Sub", positions(rw, x, -1), build.unsqueeze(rw, positions(rw, x, -2), [1]))
+        is_outside = rw.op("Less" if is_upper else "Greater", offsets, diagonal)
     if dtype_of(x) == BOOL:
         return rw.op("And", x, rw.op("Not", is_outside))
+    if Spelling.INTEGER_ARITHMETIC in rw.target.lacks:  # Its Where is lowered in turn.
+        return rw.add(Op("Where", [is_outside, rw.constant(0, x.dtype), x]), 1)[0]
     return calc(rw, "Where", is_outside, 0, x)
 
 
-@lowers("CumSum")
-def lower_integer_cumsum(op: Op, rw: Rewriter) -> Value | None:
-    """CumSum(x) -> MatMul(x, a triangle of ones), for integers of fixed sizes"""
-    return running_sum(rw, op, op.inputs[0]) if dtype_of(op.inputs[0]).kind == "i" else None
+@lowers("CumSum", exact=False)
+def lower_cumsum(op: Op, rw: Rewriter) -> None:
+    """CumSum(x) -> MatMul(x, a triangle of ones), with fixed sizes"""
+    x = op.inputs[0]
+    if summed := running_sum(rw, op, x):
+        assume(rw, op, summed, *(["what CumSum adds up is finite"] if is_float(x.dtype) else []))
 
 
 def running_sum(rw: Rewriter, op: Op, x: Value) -> Value | None:
@@ -211,6 +222,12 @@ def lower_scatter_nd(op: Op, rw: Rewriter) -> Value | None:
                 return rw.op("Gather", both, rw.constant(order, INT64), axis=axis)
     both = rw.op("Concat", reshape(rw, x, [old.size]), reshape(rw, updates, [new.size]), axis=0)
     return rw.op("Gather", both, rw.constant(sources, INT64))
+
+
+@lowers("DepthToSpace", form=Spelling.BLOCKS_BEFORE_CHANNELS)
+def lower_depth_first_shuffle(op: Op, rw: Rewriter) -> Value | None:
+    """DepthToSpace in the mode DCR -> Reshape, Transpose, Reshape"""
+    return None if op.attrs.get("mode") == "CRD" else lower_space_and_depth(op, rw)
 
 
 @lowers("DepthToSpace", "SpaceToDepth")

@@ -7,7 +7,7 @@ import numpy as np
 from progopt.optimizers.ir import Op, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit import build
-from progopt.optimizers.onnx.lower.arithmetic import clip, lower_gemm, lower_pow
+from progopt.optimizers.onnx.lower.arithmetic import clip, lower_gemm, lower_pow, lower_rectifier
 from progopt.optimizers.onnx.lower.words import calc, family, lowers, rank_of, reshape, shape_of
 from progopt.optimizers.onnx.model.operands import axes_of, axis_of, ints, made_by, other_input, scalar
 from progopt.optimizers.onnx.model.types import is_float
@@ -36,6 +36,14 @@ def subtract_wide_bias(op: Op, rw: Rewriter) -> Value | None:
     return None
 
 
+@lowers("PRelu", form=Spelling.SLOPES_ACROSS_CHANNELS, exact=False)
+def lower_slopes_across_channels(op: Op, rw: Rewriter) -> Value | None:
+    """PRelu(x, slope) -> Relu(x) - slope * Relu(-x), unless there is one slope for each channel"""
+    x, slope = op.inputs
+    sizes = (1,) * (rank_of(x) - rank_of(slope)) + shape_of(slope)
+    return lower_rectifier(op, rw) if set(sizes[:1] + sizes[2:]) - {1} else None
+
+
 @lowers("Gemm", form=Spelling.GEMM_OF_ACTIVATIONS, exact=False)
 def lower_gemm_of_activations(op: Op, rw: Rewriter) -> Value | None:
     """Gemm(a, b, c) -> MatMul(a, b) + c, where b or c is computed"""
@@ -51,13 +59,15 @@ def normalize_as_image(op: Op, rw: Rewriter) -> Value | None:
     return build.squeeze(rw, rw.rebuild(op, build.unsqueeze(rw, x, [3]), *rest), [3])
 
 
-@lowers("Pad", "Split", "Gather", form=Spelling.IMPLIED_ATTRIBUTES)
+@lowers("Pad", "Slice", "Split", "Gather", form=Spelling.IMPLIED_ATTRIBUTES)
 def spell_out_attributes(op: Op, rw: Rewriter) -> list[Value] | None:
-    """Give a Pad its mode and a Split its sizes, and leave out the axis of a lookup in a table"""
+    """Give a Pad its mode, a Slice its axes and a Split its sizes, and leave out the axis of a lookup in a table"""
     if op.kind == "Pad" and "mode" not in op.attrs:
         rw.set_attrs(op, mode="constant")
     elif op.kind == "Gather" and op.inputs[0].constant and op.attrs.get("axis") == 0:
         rw.set_attrs(op, axis=None)
+    elif op.kind == "Slice" and len(op.inputs) > 1 and op.optional(3) is None:
+        rw.set_input(op, 3, rw.constant(np.arange(shape_of(op.inputs[1])[0]), op.inputs[1].dtype))
     elif op.kind == "Split" and op.optional(1) is None and "split" not in op.attrs:
         axis = axis_of(op, rank_of(op.inputs[0]))
         sizes = None if axis is None else static(value.dims[axis] for value in op.outputs if value.dims)

@@ -19,7 +19,7 @@ from progopt.optimizers.rewriter import Declined, Rewriter
 # Their bodies are tested to compute what onnxruntime's kernels do.
 _OPS = """
 Attention BlackmanWindow CastLike Celu CenterCropPad DynamicQuantizeLinear Elu Gelu HammingWindow HannWindow
-LogSoftmax Mish ReduceLogSum RotaryEmbedding Selu Shrink Softmax Softsign
+LogSoftmax Mish ReduceLogSum Selu Shrink Softmax Softsign
 Swish ThresholdedRelu
 """
 # Where these fit an opset's schema, they mean there what they mean in a body for a later one.
@@ -28,7 +28,7 @@ _SAME_IN_ALL_OPSETS = POINTWISE | BROADCASTING | {*MOVES, *REDUCTIONS, "Cast", "
 
 @lowers(*_OPS.split(), exact=False)
 def expand_standard_function(op: Op, rw: Rewriter) -> list[Value] | None:
-    """Gelu, Mish, Attention, RotaryEmbedding and the like -> the body that the ONNX standard gives them"""
+    """Gelu, Mish, Attention and the like -> the body that the ONNX standard gives them"""
     if op.kind == "Attention" and op.outputs[3:]:  # The body masks those scores with another number.
         return None
     if not all(is_plain_number(value.dtype) for value in op.inputs if value is not ABSENT):
