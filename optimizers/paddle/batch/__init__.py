@@ -1,0 +1,1 @@
+"""`--batch` for both of the formats of Paddle."""

@@ -1,0 +1,132 @@
+"""The edits of `--batch` as Paddle's ops."""
+
+from __future__ import annotations
+
+from abc import ABC
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from progopt.optimizers.common.batch.editor import Editor
+from progopt.optimizers.common.batch.flows import UNKNOWN_SIZES, Obstacle, dims_of
+from progopt.optimizers.ir import ABSENT, Op, Value
+from progopt.optimizers.ir.rows import Rows
+from progopt.optimizers.paddle import constants, dtypes, shapes
+from progopt.optimizers.paddle.semantics import paddle_dialect
+from progopt.optimizers.paddle.signatures import SIGNATURES, attribute, operand, plain_name
+
+_ON_CPU, _ANYWHERE = (1, 0, ""), (0, 0, "")
+
+
+class Writer(Editor, ABC):
+    @property
+    def _is_pir(self) -> bool:
+        return self.program.format == "pir"
+
+    def begin(self) -> None:
+        self._old_values = set(self.program.main.vars.values())
+        self._sizes = {value: dims_of(value)[rows.axis] for value, rows in self.rows.items()}
+
+    def _build(self, kind: str, *operands: Value, **attrs: Any) -> Value:
+        return paddle_dialect(self.rw).build(self.rw, kind, *operands, **attrs)
+
+    def _integers(self, numbers: Sequence[int]) -> Value:
+        listed = self.rw.op("1.full_int_array", value=tuple(numbers), dtype="int64", place=_ON_CPU)
+        listed.dtype = np.dtype(np.int64)
+        return listed
+
+    def reshape_to(self, x: Value, target: Sequence[int]) -> Value:
+        return paddle_dialect(self.rw).build_reshape(self.rw, x, target)
+
+    def transpose(self, x: Value, perm: Sequence[int]) -> Value:
+        return self._build("transpose", x, perm=tuple(perm))
+
+    def first_entry(self, x: Value, axis: int) -> Value:
+        index = paddle_dialect(self.rw).build_full(self.rw, Value("", np.dtype(np.int64)), (1,), 0)
+        index.dtype = np.dtype(np.int64)
+        return self._build("index_select", x, index, axis=axis)
+
+    def repeat(self, x: Value, rank: int, axis: int, times: int | str) -> Value:
+        counts = tuple(times if index == axis and isinstance(times, int) else 1 for index in range(rank))
+        if isinstance(times, int):
+            return (
+                self._build("tile", x, self._integers(counts))
+                if self._is_pir
+                else self._build("tile", x, repeat_times=counts)
+            )
+        if x.dtype is None or x.dtype.kind not in "if":
+            raise Obstacle("reads a tensor of a type that cannot be repeated over an open batch")
+        leader, source_axis = next(iter(self.inputs.items()))
+        typed = {"dtype": x.dtype.name, "place": _ANYWHERE} if self._is_pir else {"dtype": dtypes.to_code(x.dtype)}
+        ones = self._build(
+            "full_batch_size_like",
+            leader,
+            shape=counts,
+            value=1.0,
+            input_dim_idx=source_axis,
+            output_dim_idx=axis,
+            **typed,
+        )
+        ones.dtype = x.dtype
+        return self._build("multiply", x, ones, **({} if self._is_pir else {"axis": -1}))
+
+    def set_list(self, op: Op, role: str, name: str, numbers: Sequence[int], *rivals: str) -> None:
+        """Give an op a list of sizes, in place of any operand in these roles that held it."""
+        if self._is_pir:
+            self.rw.set_input(op, SIGNATURES[op.type].roles.index(role), self._integers(numbers))
+            return
+        slots = [slot for slot, count in op.input_slots for _ in range(count)]
+        before = op.inputs
+        op.set_inputs(value for slot, value in zip(slots, before, strict=True) if slot not in (role, *rivals))
+        op.input_slots = tuple((slot, 0 if slot in (role, *rivals) else count) for slot, count in op.input_slots)
+        self.rw.set_attrs(op, **{name: tuple(numbers)})
+        self.rw.release(before)
+
+    def retarget(self, op: Op, old: Rows, new: Rows) -> None:
+        source, dims = dims_of(operand(op)), dims_of(op.output)
+        if _carries(op, len(source), len(dims), old.axis) == new.axis:
+            return
+        if (target := self.target(dims, new.axis, source, old.axis)) is None:
+            raise Obstacle(UNKNOWN_SIZES)
+        if plain_name(op) == "reshape":
+            self.set_list(op, "Shape", "shape", target, "ShapeTensor")
+            return
+        view = self.reshape_to(operand(op), target)
+        self.rows[view], self._sizes[view] = new, dims[new.axis]
+        if not self.rw.replace(op.output, view):
+            raise Obstacle("gives a result that cannot be replaced")
+
+    def rename_open(self, name: str) -> None:
+        """Paddle does not name its dims."""
+
+    def declare(self) -> None:
+        for value, rows in self.rows.items():
+            if value.shape is not None and len(value.shape) > rows.axis:
+                size = self.scaled(self._sizes[value]) or -1
+                value.shape = (*value.shape[: rows.axis], size, *value.shape[rows.axis + 1 :])
+        self.rw.dialect.analyze(self.program)
+        for op in self.program.main.ops:
+            if op.outputs and op.output not in self._old_values and op.output.dims is not None:
+                op.output.shape = shapes.declared(op.output.dims)
+            # The spare result of a view only records the shape of its operand, after a 0.
+            spare = op.outputs[1] if len(op.outputs) == 2 and op.inputs else ABSENT
+            if spare.shape and spare.shape[0] == 0 and (shape := op.inputs[0].shape) and op.kind:
+                spare.shape = (0, *shape) if len(spare.shape) == len(shape) + 1 else spare.shape
+        self.rw.dialect.finish(self.program)
+
+
+def _carries(op: Op, rank: int, new_rank: int, axis: int) -> int | None:
+    """The axis to which a view that names no size takes this one."""
+    kind = plain_name(op)
+    if kind == "flatten":
+        start, stop = (attribute(op, name) % rank for name in ("start_axis", "stop_axis"))
+        return min(axis, start) if axis <= stop else axis - stop + start
+    if kind not in ("squeeze", "unsqueeze") or not (axes := constants.integers(op, "AxesTensor", "axes")):
+        return None
+    if kind == "unsqueeze":
+        for count, added in enumerate(axes, rank + 1):
+            axis += added % count <= axis
+        return axis
+    removed = {each % rank for each in axes}
+    return None if axis in removed or len(removed) != rank - new_rank else axis - sum(each < axis for each in removed)
