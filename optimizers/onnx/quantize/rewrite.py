@@ -56,10 +56,10 @@ def _rewrite(rw: Rewriter, plan: Mapping[Layer, Encoded], ranges: Mapping[Value,
             homes[layer] = readers[0].block
     writer = _Writer(rw, reads, homes)
     for op in list(rw.program.main.walk()):  # In order, so that what siblings share stands before them all.
-        if layer := products.get(op):
-            writer.product(op, layer, plan[layer])
-        elif layer := lookups.get(op):
-            rw.replace(op.output, writer.lookup(op, layer, plan[layer]))
+        if op in products:
+            writer.product(op, products[op], plan[products[op]])
+        elif op in lookups:
+            rw.replace(op.output, writer.lookup(op, lookups[op], plan[lookups[op]]))
     for layer, encoded in plan.items():
         if layer.weight.uses:
             rw.replace(layer.weight, writer.decoded(layer, encoded, layer.data.dtype))
