@@ -69,8 +69,8 @@ class Spelled(NamedTuple):
 
 
 def _is_on_last_axis(weights: Value) -> bool:
-    count = rank(weights)
-    return bool(count and axis_of(weights.writers[0], count, -1) == count - 1)
+    count, default = rank(weights), -1 if weights.block.program.dialect.opset >= 13 else 1
+    return bool(count and axis_of(weights.writers[0], count, default) == count - 1)
 
 
 SOFTMAX = Softmax(X).where(_is_on_last_axis).named("softmax")

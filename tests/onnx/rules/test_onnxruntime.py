@@ -59,6 +59,8 @@ PADDING = f"{QKV}, bool[B,1,1,T] keep"
     "float16":         Row(MERGED, half=True),
     "for the CPU":     Row(MERGED, target="onnxruntime"),
     "float16, masked": Row(KEEPS, ADDED, inputs=FLOATS, half=True),
+    "at opset 11":     Row(MERGED, {"Softmax": "Softmax<axis=3>"}, opset=11),
+    "old default":     Row(KEEPS, opset=11),  # Softmax then takes all axes from 1 on.
     "float64":         Row(KEEPS, inputs=QKV.replace("float", "double"), dtype="double"),
     "soft cap":        Row(KEEPS, attend(CAPPED)),
     "hides a NaN":     Row(KEEPS, attend(f"s = Where(keep, qk, {LOW})"), inputs=BOOLS),
