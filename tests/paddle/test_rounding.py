@@ -35,8 +35,15 @@ CASES = {
 # fmt: on
 
 
-@pytest.mark.parametrize(("fires", "expression"), CASES.values(), ids=list(CASES))
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("format", "fires", "expression"),
+    [
+        pytest.param(format, *row, id=f"{format}-{name}")
+        for format in FORMATS
+        for name, row in CASES.items()
+        if format == "pir" or "branch" not in name  # Paddle 3 builds branches only in PIR.
+    ],
+)
 def test_rounding(format, fires, expression, paddle, tmp_path):
     source = paddle.build(format, tmp_path / "source", expression, [-1, 4])
     assert bool(export(source, tmp_path / "out", only=["affine"], skip=["normalize"])[1]) == fires

@@ -1,6 +1,5 @@
 """Verification in the real Paddle. Each test starts it once, which takes seconds."""
 
-import importlib.util
 import shutil
 import sys
 import tempfile
@@ -15,10 +14,16 @@ from progopt.exporter.transform import transform
 from progopt.exporter.verify import Verifier
 from progopt.optimizers.driver import History
 from progopt.optimizers.ir import ArrayTensor
+from tests.paddle.support import require_paddle
 from tests.verify.models import save, verify, write
 
 FIXTURES = Path(__file__).parents[1] / "paddle" / "fixtures"
-needs_paddle = pytest.mark.skipif(importlib.util.find_spec("paddle") is None, reason="needs the `paddle` extra")
+needs_paddle = pytest.mark.usefixtures("installed_paddle")
+
+
+@pytest.fixture
+def installed_paddle():
+    require_paddle()
 
 
 def exported(source, folder, options, negates=None):
@@ -62,6 +67,20 @@ def test_a_source_that_crashes_paddle_is_not_verified():
         verdict = verifier.check(source)
     assert verdict.status == "unavailable"
     assert "Paddle crashed" in verdict.reason
+
+
+@needs_paddle
+def test_the_default_predictor_counts_only_where_it_gets_the_source_right(tmp_path):
+    source = FIXTURES / "pir33_conv_dropout_matmul" / "model.json"
+    program = formats.load(source)
+    dropout = next(op for op in program.walk() if op.type == "1.dropout")
+    dropout.output.replace_uses(dropout.inputs[0])
+    program.main.remove_op(dropout)
+    tripping = write(formats.get("pir").plan(program, Layout("model.json")), tmp_path)
+    failed, passed = verify(source, tripping), verify(tripping, tripping)
+    assert (failed.status, passed.status) == ("failed", "passed")
+    assert "default predictor" in failed.reason
+    assert any("default predictor" in caveat for caveat in passed.caveats)
 
 
 def test_says_how_to_install_paddle(tmp_path, monkeypatch):

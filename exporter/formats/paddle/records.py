@@ -111,7 +111,7 @@ def _fits(value: Value, tensor: Tensor) -> bool:
     shape = value.shape or ()
     if value.uses and all(plain_name(user) in _LINEAR_QUANTIZERS for user in value.users):
         # These ops go by the record. PaddleSlim declares int8 levels as floats, and a row of scales as a vector.
-        return math.prod(shape) in (1, tensor.size)
+        return math.prod(int(size or 0) for size in shape) in (1, tensor.size)
     if value.dtype is None or value.dtype != tensor.dtype:
         return False
     if not shape or (shape == (1,) and not tensor.shape):  # Releases differ on rank 0, and leave state unshaped.
