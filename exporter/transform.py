@@ -31,16 +31,18 @@ def adapt(program: Program, options: Options) -> None:
 
 def transform(program: Program, options: Options, history: History, lossy: Conversion | None = None) -> None:
     dialect = program.dialect
-    steps = registry.select(dialect.name, skip=options.skip, only=options.only)
     extra = _requested(dialect.name, options)
     target, opset = _target_of_rules(program, options), options.opset
     if lossy:
         target, opset = lossy.prepare(program, target, opset)
+    is_named = opset is not None or target.name not in (PORTABLE.name, FEWEST_OPS.name)
+    steps = registry.select(dialect.name, skip=options.skip, only=options.only, for_targets=is_named)
     settings = Settings(options.keep_output_names, options.keep_stack_traces, target)
 
     rules = [] if options.normalize_only else [step for step in steps if Phase.NORMALIZE < step.phase < Phase.LOWER]
     # `--only` and `--normalize-only` narrow the optimization, but the result must still run.
-    lowerings = [step for step in registry.select(dialect.name, skip=options.skip) if step.phase is Phase.LOWER]
+    unnarrowed = registry.select(dialect.name, skip=options.skip, for_targets=is_named)
+    lowerings = [step for step in unnarrowed if step.phase is Phase.LOWER]
 
     def optimize(target: Target = settings.target) -> None:
         if rules:
@@ -73,9 +75,10 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
 
         dialect.convert_to_fp16(program, find_kept(program), ranges_on_samples(program, options))
         optimize()
-    lower()
-    if history.stop_after is None:
-        _require_runnable(program, settings.target)
+    if is_named:
+        lower()
+        if history.stop_after is None:
+            _require_runnable(program, settings.target)
     if lossy:  # Last, since rules would fold or lower what it writes.
         lossy.apply(program, target, find_kept, optimize)
 
@@ -129,6 +132,10 @@ def _cut(program: Program, options: Options) -> None:
 def _requested(dialect: str, options: Options) -> list[Step]:
     """The passes that run once, before the rules: those in `passes`, and the user's own that `only` names."""
     named = [step for name in options.passes for step in registry.find(dialect, name)]
-    own = [step for step in registry.steps(dialect) if step.phase is Phase.ON_REQUEST and step not in named]
+    own = [
+        step
+        for step in registry.steps(dialect, for_targets=False)
+        if step.phase is Phase.ON_REQUEST and step not in named
+    ]
     chosen = named + [step for step in own if step.name in options.only]
     return [step for step in chosen if step.name not in options.skip]

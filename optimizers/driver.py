@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import enum
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter
+from typing import TypeAlias
 
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
-from progopt.optimizers.pattern import CONSTANT
+from progopt.optimizers.pattern import maker_kind
 from progopt.optimizers.registry import EVERY_DIALECT, Phase, Step
 from progopt.optimizers.rewriter import Declined, History, Rewriter, Settings, Tally
 
 __all__ = ["History", "normalize", "require_ops", "run", "run_once"]
 
 _EDITS_PER_OP = 50
+
+
+_Key: TypeAlias = tuple[str, frozenset[str]]  # An op's kind, and the kinds that make its operands.
 
 
 class _Stop(Exception):
@@ -63,6 +68,8 @@ class _Driver:
         self.steps = [step for step in steps if all(map(self._is_available, step.makes))]
         self.history = history
         self.changes = 0
+        self._candidates: dict[_Key, list[tuple[Step, Tally]]] = {}
+        self._by_root: dict[str, list[Step]] = {}
 
     def _is_available(self, made: str) -> bool:
         """Whether the target allows an op type or a form, and the opset has that op."""
@@ -83,18 +90,19 @@ class _Driver:
         start = self.changes
         if any(step.phase is not Phase.NORMALIZE for step in self.steps):
             self._analyze()
-        rules: list[Step] = []
+        phase = Phase.NORMALIZE
         for phase in sorted({step.phase for step in self.steps}):
             new = [step for step in self.steps if step.phase is phase]
-            rules = [step for step in self.steps if step.roots and step.phase <= phase]
             self._run_passes([step for step in new if not step.roots])
-            self._run_rules(rules, {root for step in new for root in step.roots})
+            self._run_rules(phase, {root for step in new for root in step.roots})
             if phase is Phase.CLEAN and self.changes > start:
                 break  # Later phases look for whole patterns, so they wait for a clean graph and fresh facts.
-        if self.changes > start and rules:  # Sharing what the rules have just made spares a whole round.
+        if self.changes > start and any(
+            step.roots and step.phase <= phase for step in self.steps
+        ):  # Sharing what the rules have just made spares a whole round.
             shared = [step for step in self.steps if step.dialect == EVERY_DIALECT and step.phase is Phase.CLEAN]
             self._run_passes([step for step in shared if not step.roots])
-            self._run_rules(rules, set())
+            self._run_rules(phase, set())
         return self.changes > start
 
     def give_up(self) -> None:
@@ -126,36 +134,45 @@ class _Driver:
             tally.hits += changed
             self.changes += changed
 
-    def _run_rules(self, rules: list[Step], seeds: set[str]) -> None:
-        """Try the rules on the ops of the kinds in `seeds`, and on all that an edit has touched."""
+    def _run_rules(self, phase: Phase, seeds: set[str]) -> None:
+        """Try the phase's rules on the ops of the kinds in `seeds`, and earlier ones too where an edit has touched."""
         rw = self.rw
-        ops = list(rw.program.walk()) if seeds else []
-        touched = list(rw.queue)
-        rw.queue.clear()
-        rw.queued.clear()
-        for op in [*(op for op in ops if op.kind in seeds or "*" in seeds), *touched]:
-            rw.revisit(op)
-        candidates: dict[tuple[str, frozenset[str]], list[tuple[Step, Tally]]] = {}
-        most_changes = self.changes + _EDITS_PER_OP * (len(ops) + len(touched) + 20)
+        ops = [op for op in rw.program.walk() if op.kind in seeds or "*" in seeds] if seeds else []
+        most_changes = self.changes + _EDITS_PER_OP * (len(rw.program.names) + 20)
+        touched, rw.queue = rw.queue, deque()
+        for op in ops:
+            if op not in rw.queued:
+                self._try(op, phase, phase)
+            elif op.is_alive:
+                self._try(op, Phase.NORMALIZE, phase)
+        rw.queue.extendleft(reversed(touched))
         while rw.queue:
             if self.changes > most_changes:
                 self.give_up()
             op = rw.queue.popleft()
-            rw.queued.discard(op)
-            if not (op.is_alive and op.kind):
-                continue
-            key = op.kind, frozenset([_maker_kind(value) for value in op.inputs if value is not ABSENT])
-            if key not in candidates:
-                candidates[key] = [(rule, self.history.tallies[rule.name]) for rule in rules if _admits(rule, *key)]
-            self._try(op, candidates[key])
+            if op in rw.queued:
+                self._try(op, Phase.NORMALIZE, phase)
 
-    def _try(self, op: Op, rules: list[tuple[Step, Tally]]) -> None:
+    def _rules_for(self, op: Op) -> list[tuple[Step, Tally]]:
+        kind = op.kind
+        key = kind, frozenset([maker_kind(value) for value in op.inputs if value is not ABSENT])
+        if (found := self._candidates.get(key)) is None:
+            if kind not in self._by_root:
+                self._by_root[kind] = [step for step in self.steps if kind in step.roots or "*" in step.roots]
+            admitted = (rule for rule in self._by_root[kind] if rule.admits is None or rule.admits(*key))
+            found = self._candidates[key] = [(rule, self.history.tallies[rule.name]) for rule in admitted]
+        return found
+
+    def _try(self, op: Op, earliest: Phase, latest: Phase) -> None:
         rw = self.rw
+        rw.queued.discard(op)
+        if not (op.is_alive and op.kind):
+            return
         self._check_fuel()
         may_round = rw.may_round(op)
         began = perf_counter()
-        for rule, tally in rules:
-            if not may_round and rule.needs_leave_to_round:
+        for rule, tally in self._rules_for(op):
+            if not earliest <= rule.phase <= latest or (not may_round and rule.needs_leave_to_round):
                 continue
             rw.begin(rule.name, rounds=rule.needs_leave_to_round, root=op)
             try:
@@ -178,13 +195,3 @@ class _Driver:
     def _check_fuel(self) -> None:
         if self.history.has_stopped:
             raise _Stop
-
-
-def _maker_kind(value: Value) -> str:
-    if value.constant is not None:
-        return CONSTANT
-    return value.writers[0].kind if value.writers else ""
-
-
-def _admits(rule: Step, kind: str, operands: frozenset[str]) -> bool:
-    return (kind in rule.roots or "*" in rule.roots) and (rule.admits is None or rule.admits(kind, operands))

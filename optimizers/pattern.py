@@ -22,6 +22,12 @@ CONSTANT = "constant"  # Stands for the kind of op that makes an operand, where 
 _COMMUTATIVE = frozenset(["Add", "Mul", "And", "Or", "Xor", "Min", "Max", "Equal", "Sum"])
 
 
+def maker_kind(value: Value) -> str:
+    if value.data is not None and value.constant is not None:
+        return CONSTANT
+    return value.writers[0].kind if value.writers else ""
+
+
 class Pattern(ABC):
     kinds: frozenset[str] | None = None  # Of the op that makes a matching value. None means any.
 
@@ -129,9 +135,10 @@ class _Call(Pattern):
         self._is_open = operands[-1] is ...
         given = (each for each in operands if not isinstance(each, EllipsisType))
         self._operands = [each if isinstance(each, Pattern) else Number(each) for each in given]
+        self._demands = [(index, each.kinds) for index, each in enumerate(self._operands) if each.kinds is not None]
 
     def admits(self, kind: str, operands: frozenset[str]) -> bool:
-        return kind in self.kinds and all(each.kinds is None or each.kinds & operands for each in self._operands)
+        return kind in self.kinds and all(kinds & operands for _, kinds in self._demands)
 
     def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterator[Bindings]:
         op = value.producer
@@ -139,9 +146,16 @@ class _Call(Pattern):
             return
         count = len(self._operands)
         if len(op.inputs) == count or (self._is_open and len(op.inputs) > count):
-            yield from self._bind_operands(op, op.inputs, 0, bound)
-            if len(op.inputs) == 2 and op.kind in _COMMUTATIVE:
-                yield from self._bind_operands(op, op.inputs[::-1], 0, bound)
+            if self._kinds_fit(op.inputs):
+                yield from self._bind_operands(op, op.inputs, 0, bound)
+            if len(op.inputs) == 2 and op.kind in _COMMUTATIVE and self._kinds_fit(swapped := op.inputs[::-1]):
+                yield from self._bind_operands(op, swapped, 0, bound)
+
+    def _kinds_fit(self, values: list[Value]) -> bool:
+        for index, kinds in self._demands:  # noqa: SIM110 - a generator would cost more than the test.
+            if maker_kind(values[index]) not in kinds:
+                return False
+        return True
 
     def _bind_operands(self, op: Op, values: list[Value], start: int, bound: Bindings) -> Iterator[Bindings]:
         if start == len(self._operands):

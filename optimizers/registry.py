@@ -158,12 +158,16 @@ class Family(NamedTuple):
         register(Step(name, self.name, self.dialect, when, function, tuple(roots), exact, made, admits))
 
 
-def steps(dialect: str | None = None) -> list[Step]:
-    """The rules and passes of one dialect, or of all, in a fixed order."""
+def steps(dialect: str | None = None, *, for_targets: bool = True) -> list[Step]:
+    """The rules and passes of one dialect, or of all, in a fixed order.
+
+    Without `for_targets`, those that only lower or only serve one runtime are not loaded, which saves start-up time.
+    """
     wanted = list(_PACKAGES) if dialect is None else [EVERY_DIALECT, dialect]
     rank: dict[str, int] = {}
     for package in dict.fromkeys(f"progopt.optimizers.{_PACKAGES[name]}" for name in wanted if name in _PACKAGES):
-        for module in importlib.import_module(package).FAMILIES:
+        listing = importlib.import_module(package)
+        for module in (*listing.FAMILIES, *getattr(listing, "FOR_TARGETS", ()) * for_targets):
             rank[importlib.import_module(f"{package}.{module}").__name__] = len(rank)
     found = [step for step in _STEPS.values() if step.dialect in wanted]
     return sorted(found, key=lambda step: rank.get(step.function.__module__, len(rank)))
@@ -177,12 +181,14 @@ def check_names(names: Collection[str]) -> None:
             raise UsageError(f"unknown rule '{name}'", suggest(name, known), "`progopt rules` lists them all.")
 
 
-def select(dialect: str, *, skip: Collection[str] = (), only: Collection[str] = ()) -> list[Step]:
+def select(
+    dialect: str, *, skip: Collection[str] = (), only: Collection[str] = (), for_targets: bool = True
+) -> list[Step]:
     """The steps that an export runs. `only` narrows the optimizations; normalization goes only by `skip`."""
     check_names([*skip, *only])
     return [
         step
-        for step in steps(dialect)
+        for step in steps(dialect, for_targets=for_targets)
         if step.phase is not Phase.ON_REQUEST
         and not (step.name in skip or step.family in skip)
         and (not only or step.phase is Phase.NORMALIZE or step.name in only or step.family in only)

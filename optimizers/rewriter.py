@@ -173,6 +173,11 @@ class Rewriter:
 
         `new` must not depend on `old`. To put an op between a value and its readers, use `set_inputs`.
         """
+        if old.data and new.data and new not in self._floating and not self._rounds:  # Thousands of equal constants.
+            if is_allowed := old is not new and self.dialect.can_replace(old, new):
+                self.log_edit()
+                self._move_readers(old, new)
+            return is_allowed
         return old is not new and self.replace_all([(old, new)])
 
     def replace_op(self, op: Op, results: Sequence[Value]) -> bool:
@@ -213,6 +218,8 @@ class Rewriter:
             return False
         dialect, news = self.dialect, dict(pairs)
         readers = [user for old in news for user, _ in old.uses if user.kind in dialect.kinds_with_forms]
+        if not (readers or placed):
+            return False
         after = [Op(op.type, [news.get(value, value) for value in op.inputs], op.outputs, op.attrs) for op in readers]
         forms = set(map(dialect.form_of, [*after, *(op for value in placed for op in value.writers)]))
         if not (forms := forms & self.target.avoids):

@@ -16,6 +16,8 @@ def remove_dead_ops(rw: Rewriter) -> int:
     def sweep(block: Block) -> int:
         erased = 0
         for op in reversed(block.ops):  # Users first, so one sweep clears a whole dead chain.
+            if op.outputs and op.outputs[0].uses and not op.blocks:
+                continue
             is_last = block is rw.program.main and op.next is op.previous  # A program must not be empty.
             if not is_last and not any(result.uses for result in op.outputs) and rw.dialect.is_pure(op):
                 rw.remove_op(op)

@@ -1,7 +1,7 @@
 """Weights that are stored twice, and ops that are computed twice."""
 
 from collections import ChainMap
-from collections.abc import Hashable
+from collections.abc import Hashable, MutableMapping
 from typing import Any
 
 from progopt.optimizers.ir import ABSENT, Block, Dialect, Op, Tensor, Value
@@ -19,29 +19,30 @@ _MOST_COMPARED_BYTES = 128  # Operands up to this size are compared by value.
 @weights.whole_pass()
 def share_equal_weights(rw: Rewriter) -> int:
     """Store constants with the same type, shape and bits once."""
-    return sum(_share_weights(root, ChainMap(), rw) for root in rw.program.roots)
+    return sum(_share_weights(root, {}, rw) for root in rw.program.roots)
 
 
-def _share_weights(block: Block, seen: ChainMap[Hashable, Value], rw: Rewriter) -> int:
+def _share_weights(block: Block, seen: MutableMapping[Hashable, Value], rw: Rewriter) -> int:
     """`seen` holds the constants that can be read at this point."""
-    stored = [value for value in block.vars.values() if not value.writers]
-    shared = sum(_share_weight(value, seen, rw) for value in stored)
+    shared = sum(_share_weight(value, seen, rw) for value in list(block.vars.values()) if not value.writers)
     for op in block.ops:
         if op.type in rw.dialect.data_ops:
-            shared += sum(_share_weight(value, seen, rw) for value in op.outputs)
+            for value in op.outputs:
+                shared += _share_weight(value, seen, rw)
         for body in op.blocks:
-            shared += _share_weights(body, seen.new_child(), rw)
+            shared += _share_weights(body, ChainMap({}, seen), rw)
     return shared
 
 
-def _share_weight(value: Value, seen: ChainMap[Hashable, Value], rw: Rewriter) -> bool:
+def _share_weight(value: Value, seen: MutableMapping[Hashable, Value], rw: Rewriter) -> bool:
     tensor = value.constant
     if tensor is None or not value.uses:
         return False
-    if not rw.target.allows(Form.SHARED_QUANTIZATION) and any(op.type in rw.dialect.quantizers for op in value.users):
+    if (first := seen.setdefault(tensor.fingerprint(), value)) is value:
         return False
-    first = seen.setdefault(tensor.fingerprint(), value)
-    if first is not value and not (first.constant and first.constant.same_bits(tensor)):
+    if not rw.target.allows(Form.SHARED_QUANTIZATION) and any(op.type in rw.dialect.quantizers for op, _ in value.uses):
+        return False
+    if not (first.constant and first.constant.same_bits(tensor)):
         first = seen.setdefault(_digest(tensor), value)  # Not pair by pair: many can begin alike.
     return rw.replace(value, first)
 
@@ -61,36 +62,48 @@ def share_equal_ops(rw: Rewriter) -> int:
     return sum(_share_ops(root, [], rw) for root in rw.program.roots)
 
 
-def _share_ops(block: Block, outer: list[dict[Hashable, Op]], rw: Rewriter) -> int:
+class _Seen:
+    """The ops of a block so far. Most differ in type or operands, so their attributes are never looked at."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._unexamined: dict[Hashable, list[Op]] = {}
+        self._by_settings: dict[Hashable, Op] = {}
+
+    def add(self, key: Hashable, op: Op) -> None:
+        self._unexamined.setdefault(key, []).append(op)
+
+    def twin(self, key: Hashable, op: Op) -> Op | None:
+        if (waiting := self._unexamined.get(key)) is None or not self._dialect.is_repeatable(op):
+            return None
+        for earlier in filter(self._dialect.is_repeatable, waiting):
+            self._by_settings.setdefault((key, _settings(earlier, self._dialect)), earlier)
+        waiting.clear()
+        return self._by_settings.get((key, _settings(op, self._dialect)))
+
+
+def _share_ops(block: Block, outer: list[_Seen], rw: Rewriter) -> int:
     """`outer` holds the ops that have run before this block does."""
-    shared = 0
-    seen: dict[Hashable, Op] = {}
+    shared, dialect = 0, rw.dialect
+    scopes = [*outer, _Seen(dialect)]
     for op in block.ops:
         if op.blocks:
-            shared += sum(_share_ops(body, [*outer, seen], rw) for body in op.blocks)
-            continue
-        if not op.is_alive or op.type in rw.dialect.data_ops or not rw.dialect.is_repeatable(op):
-            continue
-        key = _signature(op, rw.dialect)
-        first = next((table[key] for table in outer if key in table), None) or seen.setdefault(key, op)
-        if first is not op and first.is_alive and rw.replace_op(op, first.outputs):
-            shared += 1
+            shared += sum(_share_ops(body, scopes, rw) for body in op.blocks)
+        elif op.is_alive and op.type not in dialect.data_ops:
+            keys = [value if value.data is None else _operand_key(value) for value in op.inputs]
+            key = op.type, frozenset(keys) if op.kind in dialect.commutative_ops else tuple(keys)
+            for seen in scopes:
+                if (first := seen.twin(key, op)) and first.is_alive and rw.replace_op(op, first.outputs):
+                    shared += 1
+                    break
+            else:
+                scopes[-1].add(key, op)
     return shared
 
 
-def _signature(op: Op, dialect: Dialect) -> Hashable:
-    attrs = dialect.telling_attrs(op)
-    attributes = frozenset((name, _attribute_key(value)) for name, value in attrs.items()) if attrs else None
-    keys = map(_operand_key, op.inputs)
-    operands = frozenset(keys) if op.kind in dialect.commutative_ops else tuple(keys)
-    return (
-        op.type,
-        operands,
-        tuple(value is ABSENT for value in op.outputs),
-        op.input_slots,
-        op.output_slots,
-        attributes,
-    )
+def _settings(op: Op, dialect: Dialect) -> Hashable:
+    attributes = frozenset((name, _attribute_key(value)) for name, value in dialect.telling_attrs(op).items())
+    return tuple(value is ABSENT for value in op.outputs), op.input_slots, op.output_slots, attributes
 
 
 def _operand_key(value: Value) -> Hashable:

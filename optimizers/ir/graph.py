@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 Shape: TypeAlias = tuple[int | str | None, ...]
 Slots: TypeAlias = tuple[tuple[str, int], ...]  # Each slot's name, and how many of the operands it holds.
+
+
+_BLOCKS_OF = operator.attrgetter("blocks")
 
 
 class Value:
@@ -73,11 +77,10 @@ class Value:
 
     @property
     def is_output(self) -> bool:
-        return any((self.block.exit, index) in self.uses for index in self._output_candidates())
-
-    def _output_candidates(self) -> Iterable[int]:
-        outputs = self.block.exit.inputs
-        return range(len(outputs)) if len(outputs) < len(self.uses) else (index for _, index in self.uses)
+        end = self.block.exit
+        if len(end.inputs) <= 8 * len(self.uses):
+            return self in end.inputs
+        return any(user is end for user, _ in self.uses)
 
     def store(self, data: Tensor) -> None:
         self.data, self.dtype, self.shape, self.dims = data, data.dtype, data.shape, data.shape
@@ -195,6 +198,13 @@ class Op:
         return values
 
 
+def _with_inner_ops(ops: list[Op]) -> Iterator[Op]:
+    for op in ops:
+        yield op
+        for block in op.blocks:
+            yield from block.walk()
+
+
 class Block:
     """Ops in the order in which they run, and the variables that the block declares."""
 
@@ -207,15 +217,17 @@ class Block:
         self.record: Any = None
         self.exit = Op("")  # Reads the block's outputs, and closes the ring of its ops.
         self.exit.block, self.exit.previous, self.exit.next = self, self.exit, self.exit
+        self._listed: list[Op] | None = None  # Most walks follow no edit.
 
     @property
     def ops(self) -> list[Op]:
         """A snapshot, so the block may be edited while it is walked."""
-        ops, op = [], self.exit.next
-        while op is not self.exit:
-            ops.append(op)
-            op = op.next
-        return ops
+        if self._listed is None:
+            self._listed, op, end = [], self.exit.next, self.exit
+            while op is not end:
+                self._listed.append(op)
+                op = op.next
+        return self._listed.copy()
 
     @property
     def outputs(self) -> list[Value]:
@@ -227,10 +239,8 @@ class Block:
 
     def walk(self) -> Iterator[Op]:
         """Its ops, each followed by those of its own blocks."""
-        for op in self.ops:
-            yield op
-            for block in op.blocks:
-                yield from block.walk()
+        ops = self.ops
+        return _with_inner_ops(ops) if any(map(_BLOCKS_OF, ops)) else iter(ops)
 
     def declare(self, value: Value) -> Value:
         value.block = self
@@ -256,10 +266,12 @@ class Block:
     def move(self, op: Op, before: Op | None = None) -> None:
         """Put an op of any block in front of `before`, by default at the end."""
         if op is not before:
+            op.block._listed = None
             op.previous.next, op.next.previous = op.next, op.previous
             self._link(op, before or self.exit)
 
     def _link(self, op: Op, before: Op) -> None:
+        self._listed = None
         op.block, op.previous, op.next = self, before.previous, before
         before.previous.next = op
         before.previous = op
@@ -274,7 +286,7 @@ class Block:
             block.exit.set_inputs(())
             for inner in block.ops:
                 block.remove_op(inner)
-        op.is_alive = False
+        op.is_alive, self._listed = False, None
         op.previous.next, op.next.previous = op.next, op.previous
         for index, value in enumerate(op.inputs):
             value.uses.pop((op, index), None)

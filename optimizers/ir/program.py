@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -44,15 +45,14 @@ class Program:
         """Every block, the main one first."""
         blocks = []
         for root in self.roots:
-            blocks += [root, *(block for op in root.walk() for block in op.blocks)]
+            blocks += [root, *[block for op in root.walk() if op.blocks for block in op.blocks]]
         return blocks
 
     def walk(self) -> Iterator[Op]:
-        for root in self.roots:
-            yield from root.walk()
+        return itertools.chain.from_iterable(map(Block.walk, self.roots))
 
     def op_counts(self) -> Counter[str]:
-        return Counter(op.type for op in self.walk() if op.type not in self.dialect.data_ops)
+        return Counter([op.type for op in self.walk() if op.type not in self.dialect.data_ops])
 
     def fresh_name(self, stem: str) -> str:
         while True:

@@ -33,6 +33,8 @@ FAMILIES = (
     "rules.group_norm",
     "rules.rotary",
     "rules.attention",
+)
+FOR_TARGETS = (
     "rules.onnxruntime.attention",
     "rules.onnxruntime.norms",
     "rules.onnxruntime.activations",

@@ -12,6 +12,7 @@ from progopt.optimizers.onnx.model.operands import made_by
 from progopt.optimizers.onnx.model.types import same_dtype
 
 _LOOK_BACK = 8
+KEEP_UNIFORM = frozenset([*MOVES, "Split", "Neg", "Exp", "Cast", "Not"])
 
 
 def uniform(value: Value, reach: int = _LOOK_BACK) -> Any:
@@ -23,10 +24,7 @@ def uniform(value: Value, reach: int = _LOOK_BACK) -> Any:
     if op.kind == "ConstantOfShape":
         fill = op.attrs.get("value")
         return 0.0 if fill is None else fill.item() if same_dtype(fill.dtype, value.dtype) else None
-    if (
-        op.kind not in (*MOVES, "Split", "Neg", "Exp", "Cast", "Not")
-        or (number := uniform(op.inputs[0], reach - 1)) is None
-    ):
+    if op.kind not in KEEP_UNIFORM or (number := uniform(op.inputs[0], reach - 1)) is None:
         return None
     if op.kind in (*MOVES, "Split"):
         return number

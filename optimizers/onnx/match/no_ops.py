@@ -7,14 +7,9 @@ import numpy as np
 from progopt.optimizers.ir import DType, Op, Value
 from progopt.optimizers.onnx.facts.elements import uniform
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
-from progopt.optimizers.onnx.match.ops import (
-    X,
-    Y,
-)
 from progopt.optimizers.onnx.model.op_sets import VIEWS
 from progopt.optimizers.onnx.model.operands import perm_of
 from progopt.optimizers.onnx.model.types import is_float, same_dtype
-from progopt.optimizers.pattern import Ops
 
 _NEUTRAL = {
     "Add": 0,
@@ -28,7 +23,7 @@ _NEUTRAL = {
     "Max": -np.inf,
     "Min": np.inf,
 }
-_BINARY = Ops(*_NEUTRAL)(X, Y)
+_ORDERED = ("Sub", "Div", "Pow")
 
 
 def passed_through(op: Op) -> Value | None:
@@ -38,14 +33,16 @@ def passed_through(op: Op) -> Value | None:
         return x
     if op.kind in ("Cast", "CastLike"):
         return x if x and same_dtype(x.dtype, op.output.dtype) and _is_plain(x.dtype) else None
-    for found in _BINARY.bind(op.output, None, {}) if op.outputs else ():
-        operand: Value = found["x"]
-        if uniform(found["y"]) != _NEUTRAL[op.kind]:
-            continue
-        # An integer Pow goes through floats, and ones can still make the result larger.
-        if (op.kind != "Pow" or is_float(operand.dtype)) and broadcasts_into(found["y"].dims, operand.dims):
-            return operand
-    return None
+    if op.kind not in _NEUTRAL or len(op.inputs) != 2:
+        return None
+    first, second = op.inputs
+    return _beside_neutral(op, first, second) or (None if op.kind in _ORDERED else _beside_neutral(op, second, first))
+
+
+def _beside_neutral(op: Op, x: Value, other: Value) -> Value | None:
+    # An integer Pow goes through floats, and ones can still make the result larger.
+    is_neutral = uniform(other) == _NEUTRAL[op.kind] and (op.kind != "Pow" or is_float(x.dtype))
+    return x if is_neutral and broadcasts_into(other.dims, x.dims) else None
 
 
 def _is_plain(dtype: DType | None) -> bool:

@@ -4,7 +4,7 @@ import math
 
 from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.onnx.emit import build
-from progopt.optimizers.onnx.facts.elements import keeps_every_value, uniform
+from progopt.optimizers.onnx.facts.elements import KEEP_UNIFORM, keeps_every_value, uniform
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match.no_ops import passed_through
 from progopt.optimizers.onnx.match.ops import (
@@ -17,11 +17,13 @@ from progopt.optimizers.onnx.match.ops import (
 from progopt.optimizers.onnx.model.operands import clip_bounds, made_by
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, FLOAT64, code_of, is_float, is_integer, same_dtype
-from progopt.optimizers.pattern import Ops, Var
+from progopt.optimizers.pattern import CONSTANT, Ops, Var
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 
 family = Family("no-ops", "onnx")
+
+_MAY_BE_UNIFORM = (CONSTANT, "ConstantOfShape", *KEEP_UNIFORM)
 
 
 @family.rule("Identity")
@@ -36,7 +38,7 @@ def drop_dropout(op: Op, rw: Rewriter) -> Value | None:
     return op.inputs[0] if onnx_dialect(rw).is_deterministic(op) else None
 
 
-@family.rule("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Max", "Min")
+@family.rule("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Max", "Min", reading=_MAY_BE_UNIFORM)
 def drop_neutral_operand(op: Op, rw: Rewriter) -> Value | None:
     """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, x or false, Max(x, -inf) -> x"""
     return passed_through(op) if op.kind not in ("Add", "Sub") or rw.may_flip_zero(op) else None
