@@ -81,6 +81,7 @@ TARGET = value("Target", "--target", "NAME", "Where the model will run: see `pro
 RESHAPING = [
     values("Sizes and cuts", "--dim", "NAME=N", "Pin a named size in every input and output."),
     values("Sizes and cuts", "--input-shape", "X:1,3,224,224", "Pin the shape of an input."),
+    value("Sizes and cuts", "--batch", "N|NAME", "Change a fixed batch size, or open it under a name."),
     values("Sizes and cuts", "--inputs", "A,B", "Cut the model: start at these values."),
     values("Sizes and cuts", "--outputs", "C,D", "Cut the model: end at these values."),
 ]

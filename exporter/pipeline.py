@@ -298,7 +298,7 @@ def _check(run: Run, baseline: Baseline | None) -> None:
 
 def _option_effects(run: Run, source: Path, files: list[OutputFile]) -> list[str]:
     """The flags that may change a model without a rule, if its bytes show that they did."""
-    names = ("dim", "input_shape", "inputs", "outputs", "opset", "fp16", "quantize", "passes")
+    names = ("dim", "input_shape", "batch", "inputs", "outputs", "opset", "fp16", "quantize", "passes")
     flags = [f"--{name.replace('_', '-')}" for name in names if getattr(run.options, name)]
     if run.options.external_data is not None:
         flags.append("--external-data" if run.options.external_data else "--no-external-data")

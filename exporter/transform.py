@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from progopt.exporter.options.fields import Options
 from progopt.exporter.options.names import rejoin_names
 from progopt.optimizers import driver, registry, targets
+from progopt.optimizers.common.stuck_sizes import warn_of_stuck_sizes
 from progopt.optimizers.driver import History
 from progopt.optimizers.errors import UnrunnableError, UsageError
 from progopt.optimizers.ir import Program
+from progopt.optimizers.ir.rows import Batching
 from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import FEWEST_OPS, PORTABLE, Form, Target
@@ -21,12 +23,17 @@ if TYPE_CHECKING:
     from progopt.exporter.lossy.conversion import Conversion
 
 
-def adapt(program: Program, options: Options) -> None:
-    """Cut the program and pin its sizes, if asked. The verifier does the same to its copy of the source."""
+def adapt(program: Program, options: Options) -> Batching | None:
+    """Cut the program and set its sizes, if asked. The verifier does the same to its copy of the source."""
     if options.inputs or options.outputs:
         _cut(program, options)
+    return _resize(program, options)
+
+
+def _resize(program: Program, options: Options) -> Batching | None:
     if options.dim or options.input_shape:
         program.dialect.pin(program, options.dim, options.input_shape)
+    return None if options.batch is None else program.dialect.change_batch(program, options.batch)
 
 
 def transform(program: Program, options: Options, history: History, lossy: Conversion | None = None) -> None:
@@ -58,8 +65,7 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
     op_names = {name for op in program.walk() for name in (op.name, op.type)} if options.keep_float else set()
     find_kept = dialect.follow_ops(program, rejoin_names(options.keep_float, op_names | program.names))
     driver.normalize(program, steps, settings, history)
-    if options.dim or options.input_shape:
-        dialect.pin(program, options.dim, options.input_shape)
+    _resize(program, options)
     require_fixed_sizes(program, settings.target)
     for step in extra:
         driver.run_once(program, step, settings._replace(target=FEWEST_OPS), history)
@@ -70,6 +76,7 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
         if not history.has_stopped or dialect.ops_beyond(program, opset) is None:
             dialect.convert_opset(program, opset)
     optimize()
+    warn_of_stuck_sizes(program)
     if options.fp16 and not lossy:
         from progopt.exporter.verify.ranges import ranges_on_samples
 

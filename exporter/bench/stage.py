@@ -52,7 +52,7 @@ def time_export(run: Run, verifier: Verifier, source: Path, result: Path) -> Non
     """Fill in the report's latency and its gate. A gate that cannot be measured does not pass."""
     old, options = formats.load(source), run.options
     with tempfile.TemporaryDirectory(prefix="progopt-") as folder:
-        if options.inputs or options.outputs:  # The part that was kept is all that the result can be held against.
+        if options.inputs or options.outputs or options.batch:  # The source must take the same inputs.
             adapt(old, options)
             old = formats.load(write_copy(old, Path(folder)))
         latency = _measure(run, [("the source", old), ("the result", formats.load(result))], verifier, threads=1)

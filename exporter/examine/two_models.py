@@ -55,7 +55,7 @@ def verify(run: Run, new: str, given: Mapping[str, object]) -> None:
 
 def _forgotten_flags(run: Run, old: Program, new: Program) -> list[str]:
     if run.report.verification.reason.startswith(INTERFACE_DIFFERS):
-        return ["If it was pinned or cut, give the same --dim, --input-shape, --inputs or --outputs here."]
+        return ["If it was pinned or cut, give the same --dim, --input-shape, --batch, --inputs or --outputs here."]
     if not run.options.fp16 and _has_fp16_weights(new) and not _has_fp16_weights(old):
         with Verifier(old.files[0], old.format, replace(run.options, fp16=True)) as lenient:
             if lenient.check(new.files[0]).status == "passed":

@@ -27,6 +27,7 @@ class Options:
 
     dim: Mapping[str, int] = field(default_factory=dict)
     input_shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    batch: int | str | None = None  # A name opens it.
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     opset: int | None = None

@@ -16,6 +16,7 @@ from progopt.exporter.options.names import comma_parts
 from progopt.optimizers.errors import UsageError, suggest
 
 _LARGEST_INTEGER = (1 << 63) - 1
+_LARGEST_BATCH = 1 << 20
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _RIVALS = {"only": "normalize_only", "normalize_only": "only"}  # Given one, the config's other one is dropped.
 
@@ -48,6 +49,17 @@ def _precision(value: object) -> str:
     if (name := str(value).strip().lower()) not in ("int8", "int4"):
         raise ValueError("Give int8 or int4. For float16, use --fp16.")
     return name
+
+
+def _batch(value: object) -> int | str:
+    if isinstance(value, str) and value.strip().isidentifier():
+        return value.strip()
+    try:
+        if (size := _integer(value, 1)) <= _LARGEST_BATCH:
+            return size
+    except ValueError:
+        pass
+    raise ValueError(f"Give a size from 1 to {_LARGEST_BATCH:,}, or a name such as `batch` to leave it open.")
 
 
 def _ratio(value: object) -> float:
@@ -164,6 +176,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "dim": lambda value: _named(value, _split_dims, _integer),
     "input_shape": lambda value: _named(value, _split_shapes, _shape),
     **dict.fromkeys(["all", "update_baseline"], _switch),
+    "batch": _batch,
     "target": _target,
     "quantize": _precision,
     "max_latency": _ratio,

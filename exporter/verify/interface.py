@@ -18,10 +18,10 @@ class Interface:
     outputs: list[str]
 
     @classmethod
-    def of(cls, program: Program, runtime: Runtime) -> Interface:
+    def of(cls, program: Program, runtime: Runtime, ports: list[Port] | None = None) -> Interface:
         names = [name for name, _ in program.dialect.outputs(program)]
         outputs = [f"'{name}'" if runtime.names_outputs else "present" for name in names]
-        return cls([_describe(port) for port in runtime.ports(program)], outputs)
+        return cls([_describe(port) for port in ports or runtime.ports(program)], outputs)
 
     def across_formats(self) -> Interface:
         """What a converter keeps: it renames the outputs, and may reorder the inputs."""

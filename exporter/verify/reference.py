@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from progopt.exporter.verify.inputs.values import Recipe
 from progopt.exporter.verify.interface import Interface
 from progopt.exporter.verify.jitter import Jitter
 from progopt.exporter.verify.probes import Probe, find_probes, is_bounded, varying_values
+from progopt.exporter.verify.row_by_row import RowByRow, read_batch, with_batch
 from progopt.exporter.verify.runtimes import runtime_for
 from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, Session, Setup
 from progopt.exporter.verify.selections import steer
@@ -48,9 +49,10 @@ class Reference:
         self.branch_count = 0
         self.obstacle = ""  # Why the source cannot be run.
         self.source = source
+        self._batching = adapt(formats.load(source), options) if options.batch else None
         program, self._is_edited = self._read(options)
         self.runtime = runtime_for(program)
-        self.interface = Interface.of(program, self.runtime)
+        self.interface = Interface.of(program, self.runtime, self._ports(program))
         outputs = program.dialect.outputs(program)
         self.output_names = [name for name, _ in outputs]
         self.scored = scored_outputs(program)
@@ -98,7 +100,7 @@ class Reference:
             jitter.shake_weights(program)
         is_edited = self._is_edited or jitter is not None
         setup = replace(self.setup, probes=find_probes(program), is_edited=is_edited, shares_seed=shares_seed)
-        session = self.runtime.open(program, setup)
+        session = self._session(program, setup)
         runs = [session.run(jitter.shake_feed(case.feed) if jitter else case.feed) for case in self.cases]
         for case in self.edge_cases if with_edges else ():
             try:
@@ -109,7 +111,7 @@ class Reference:
 
     def open_optimized(self) -> Session:
         program, _ = self._read(self.options)
-        return self.runtime.open(program, replace(self.setup, is_edited=self._is_edited, is_optimized=True))
+        return self._session(program, replace(self.setup, is_edited=self._is_edited, is_optimized=True))
 
     def rerun_with_indices(self, indices: Mapping[int, Mapping[Probe, Array]], *, shares_seed: bool) -> dict[int, Run]:
         """By input set, the source's run with other indices for its selections, where those are near ties."""
@@ -117,7 +119,7 @@ class Reference:
         probes = find_probes(program)
         selections, watched = steer(program, list(next(iter(indices.values()))))
         setup = replace(self.setup, probes=probes | watched, is_edited=True, shares_seed=shares_seed)
-        session = self.runtime.open(program, setup)
+        session = self._session(program, setup, [each.input_name for each in selections])
         runs = {}
         for number, fed in indices.items():
             with contextlib.suppress(CannotRun):
@@ -126,18 +128,28 @@ class Reference:
                     runs[number] = run
         return runs
 
+    def _ports(self, program: Program) -> list[Port]:
+        ports, batch = self.runtime.ports(program), self.options.batch
+        return with_batch(ports, self._batching, batch) if self._batching and batch else ports
+
+    def _session(self, program: Program, setup: Setup, further_inputs: Sequence[str] = ()) -> Session:
+        session = self.runtime.open(program, setup)
+        return RowByRow(session, self._batching, further_inputs) if self._batching else session
+
     def _read(self, options: Options) -> tuple[Program, bool]:
         """The source as the result should behave, and whether that differs from its files."""
         program = formats.load(self.source)
         repairs = [step for step in registry.steps(program.dialect.name) if step.name == REPAIR_STEP]
         repairs = [step for step in repairs if not {step.name, step.family} & set(options.skip)]
-        adapt(program, replace(options, dim={}, input_shape={}))
+        adapt(program, replace(options, dim={}, input_shape={}, batch=None))
         changes = sum(driver.run_once(program, step, Settings(), driver.History()) for step in repairs)
-        adapt(program, replace(options, inputs=(), outputs=()))
-        return program, bool(changes or options.inputs or options.outputs or options.dim or options.input_shape)
+        adapt(program, replace(options, inputs=(), outputs=(), batch=None if self._batching else options.batch))
+        is_resized = options.dim or options.input_shape or (options.batch and not self._batching)
+        return program, bool(changes or options.inputs or options.outputs or is_resized)
 
     def _run(self, program: Program, samples: list[Path]) -> None:
-        if (self.options.inputs or self.options.outputs) and self.runtime.can_watch_any_value and not self.random_ops:
+        is_cut = self.options.inputs or self.options.outputs
+        if is_cut and self.runtime.can_watch_any_value and not (self.random_ops or self.options.batch):
             # What was cut away may be what cannot run, and samples may be for the new inputs.
             with contextlib.suppress(CannotRun, ProgoptError):
                 self.cases = self._run_uncut(program, samples)
@@ -146,8 +158,11 @@ class Reference:
             self.cases = self._find_cases(program, samples)
 
     def _find_cases(self, program: Program, samples: list[Path]) -> list[Case]:
-        ports = self.runtime.ports(program)
-        feeds = [read_sample(sample, ports) for sample in samples]
+        ports = self._ports(program)
+        if self._batching and self.options.batch:
+            feeds = [read_batch(sample, ports, self._batching, self.options.batch) for sample in samples]
+        else:
+            feeds = [read_sample(sample, ports) for sample in samples]
         self.runtime.start()
         self.setup.budget.limit_memory()
         if not feeds:
@@ -205,7 +220,7 @@ class Reference:
 
     def _open(self, program: Program) -> Session:
         setup = replace(self.setup, probes=find_probes(program), traces_branches=True, is_edited=self._is_edited)
-        session = self.runtime.open(program, setup)
+        session = self._session(program, setup)
         self.branch_count = session.branch_count
         return session
 

@@ -9,7 +9,9 @@ from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir.graph import Block, Op, Value
 
 if TYPE_CHECKING:
+    from progopt.optimizers.ir.dims import Dim
     from progopt.optimizers.ir.program import Program
+    from progopt.optimizers.ir.rows import Batching
     from progopt.optimizers.ir.tensor import Tensor
     from progopt.optimizers.registry import Step
     from progopt.optimizers.rewriter import History, Settings
@@ -132,6 +134,14 @@ class Dialect:
     def pin(self, program: Program, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> None:
         """Fix sizes of the inputs, by dim name or by input name."""
         raise self._unsupported(program, "--dim and --input-shape")
+
+    def change_batch(self, program: Program, batch: int | str) -> Batching | None:
+        """Give the batch another size, or open it under a name. None if the source itself can run that batch."""
+        raise self._unsupported(program, "--batch")
+
+    def equal_sizes(self, op: Op) -> Sequence[tuple[Dim, Dim]]:
+        """Pairs of sizes that must be equal for the op to run."""
+        return ()
 
     def convert_opset(self, program: Program, opset: int) -> None:
         raise self._unsupported(program, "--opset")

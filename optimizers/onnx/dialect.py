@@ -6,6 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from progopt.optimizers.ir import Op, Program
 from progopt.optimizers.ir.dialect import Sensitivity
+from progopt.optimizers.ir.dims import Dim
+from progopt.optimizers.ir.rows import Batching
+from progopt.optimizers.onnx.facts.demands import equal_sizes
 from progopt.optimizers.onnx.facts.rounding import QUANTIZERS, sensitivity
 from progopt.optimizers.onnx.match.forms import FORM_OF
 from progopt.optimizers.onnx.model.semantics import OnnxSemantics
@@ -52,6 +55,15 @@ class OnnxDialect(OnnxSemantics):
         from progopt.optimizers.onnx.convert.pin import pin
 
         pin(program, dims, shapes)
+
+    def change_batch(self, program: Program, batch: int | str) -> Batching | None:
+        from progopt.optimizers.common.batch.change import change_batch
+        from progopt.optimizers.onnx.convert.batch.editor import OnnxEditor
+
+        return change_batch(OnnxEditor(program, batch))
+
+    def equal_sizes(self, op: Op) -> Sequence[tuple[Dim, Dim]]:
+        return equal_sizes(op)
 
     def convert_opset(self, program: Program, opset: int) -> None:
         from progopt.optimizers.onnx.convert.opset import convert_opset
