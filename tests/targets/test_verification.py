@@ -109,8 +109,9 @@ def test_verify_runs_the_second_model_in_the_target(faulty_runtime):
     assert "In OpenCV 5, output 'y'" in run("verify", new, old, "--target=opencv", exit_code=4).stderr
 
 
-def test_random_outputs_are_not_held_against_the_runtime(faulty_runtime):
-    faulty_runtime("outputs[0] = 1 - outputs[0]")
+@pytest.mark.parametrize("change", ["1 - outputs[0]", "outputs[0][:, 1:]"], ids=["values", "shape"])
+def test_random_outputs_are_not_held_against_the_runtime(faulty_runtime, change):
+    faulty_runtime(f"outputs[0] = {change}")
     model = write_model("g (float[1,9] x) => (float[1,9] y) { y = RandomUniformLike(x) }")
     verdict = Trial(RUNTIMES["opencv"], [{"x": np.ones((1, 9), np.float32)}], Options()).check(Path(model))
     assert (verdict.status, verdict.caveats) == ("passed", ["output 'y' differs in OpenCV 5, but it is random"])

@@ -153,13 +153,13 @@ class Trial:
         tolerance: Tolerance,
     ) -> str:
         """Why onnxruntime's own output is no firmer than this difference. Empty if it is."""
-        if not math.isfinite(difference.largest):
-            return ""
         with suppress(Refusal):
             self._load_plainly(ours, model)
             first = ours.run(feed)[index]
-            if measure(ours.run(feed)[index], first, tolerance).mismatch:
+            if measure(ours.run(feed)[index], first, tolerance).mismatch:  # Its shape may be random too.
                 return "it is random"
+            if not math.isfinite(difference.largest):
+                return ""
             if (difference.largest if difference.is_continuous else difference.mean) > _LARGEST_EXCUSED:
                 return ""
             for sign in (1, -1) if self._options.rtol is None and self._options.atol is None else ():
