@@ -67,7 +67,9 @@ def normalizing(x: Value, mean: Array, variance: Array, epsilon: float, gain: Ar
 
 def joined_shift(carried: Array, added: Array, dtype: DType | None, *, by_layer: bool = False) -> Array | None:
     """One constant for a shift that was carried forward and one that is added there, if both keep their digits."""
-    is_absorbed = 0 < _peak(added) * 2**_KEPT_BITS < _peak(carried)
+    # Among a layer's many channels, some shift is tiny by chance.
+    small, large = (_peak(added), _peak(carried)) if by_layer else (np.abs(added), np.abs(carried))
+    is_absorbed = np.any((small > 0) & (small * 2**_KEPT_BITS < large))
     return None if is_absorbed or not may_carry(carried, dtype, by_layer=by_layer) else np.asarray(carried + added)
 
 
@@ -75,6 +77,14 @@ def may_carry(term: Array, dtype: DType | None, *, by_layer: bool = False) -> bo
     """Whether a term this large may cancel against the data only after both were rounded."""
     limit = _CARRIED_IN_FLOAT16 if _is_half(dtype) else _CARRIED_IN_FLOAT32
     return _peak(term) <= limit * (_LAYER_SLACK if by_layer else 1)
+
+
+def may_scale_shift(shift: Tensor, factor: Array) -> bool:
+    """Whether `(x + shift) * factor` may become `x * factor + shift * factor`. A power of two rounds nothing."""
+    if (np.abs(np.frexp(factor)[0]) == 0.5).all():
+        return True
+    peak = max((_peak(piece.astype(np.float64)) for piece in shift.pieces() if piece.size), default=0)
+    return may_carry(factor * peak, shift.dtype, by_layer=True)
 
 
 def is_moderate(scale: Array, dtype: DType | None) -> bool:

@@ -9,16 +9,17 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Tensor, Value
 
+Handovers = Mapping[Value, list[Value]]  # Where values come from, at the edges of blocks.
+
 _SAMPLE_BYTES = 1 << 12
 _FEWEST_DISTINCT = 4
 _ENOUGH_DISTINCT = 32
+_WHOLE_WITHIN = 1e-5  # Published coefficients have about six decimals.
 _verdicts: weakref.WeakKeyDictionary[Tensor, bool] = weakref.WeakKeyDictionary()
 
 
-def ops_upstream(
-    seeds: Iterable[Value], stops_at: Callable[[Value], bool], handovers: Mapping[Value, list[Value]]
-) -> set[Op]:
-    """The ops whose results reach a seed. `handovers` says which values become which at the edges of blocks."""
+def ops_upstream(seeds: Iterable[Value], stops_at: Callable[[Value], bool], handovers: Handovers) -> set[Op]:
+    """The ops whose results reach a seed."""
     found: set[Op] = set()
     pending, seen = list(seeds), set()
     while pending:
@@ -42,11 +43,23 @@ def looks_learned(weight: Tensor) -> bool:
     """Whether a layer with this weight makes exact ties implausible.
 
     Weights that a person wrote are few, repeat, are mostly zero, or are short numbers such as 8, 0.25, 0.299 or 1/41.
+    Or they add up to whole numbers, as those of a blur or a change of colour space do.
     """
     if weight not in _verdicts:
         is_usable = weight.size > 0 and weight.dtype.kind not in "iubO"
-        _verdicts[weight] = is_usable and _is_varied(weight)
+        _verdicts[weight] = is_usable and _is_varied(weight) and not _has_whole_sums(weight)
     return _verdicts[weight]
+
+
+def _has_whole_sums(weight: Tensor) -> bool:
+    if weight.nbytes > _SAMPLE_BYTES or not weight.shape:
+        return False
+    rows = weight.array().astype(np.float64).reshape(weight.shape[0], -1)
+    with np.errstate(all="ignore"):
+        return any(
+            np.round(sums).any() and (np.abs(sums - np.round(sums)) <= _WHOLE_WITHIN).all()
+            for sums in (rows.sum(0), rows.sum(1))
+        )
 
 
 def _is_varied(weight: Tensor) -> bool:

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
+import progopt
 from tests.onnx.harness import op_types, optimize, parse, session
 from tests.onnx.tables import model_text
 
 LEARNED = "float[4,4] w = {...}, float[4] b = {...}"
 TWICE_A_41ST = "a = Div(x, #41.0)  t = Mul(a, #2.0)"  # Exactly 2 at 41, which one merged factor misses.
+OSCILLATOR = "g (float[4] p, float[4] e) => (float[4] q, float[4] o) { q = Add(p, e)  o = Sin(q) }"
 FLOAT = "y = Cast<to = 1>(r)"
 CASES = {
     "an epsilon":          ("", "d = Sub(x, #1.0)  e = Add(d, #1e-9)  y = Mul(e, #1e9)", 1, 1),
@@ -25,6 +28,20 @@ CASES = {
     "a root":              ("", f"{TWICE_A_41ST}  d = Sub(t, #2.0)  y = Sqrt(d)", 41, 0),
     "an arc cosine":       ("", f"{TWICE_A_41ST}  d = Sub(t, #1.0)  y = Acos(d)", 41, 0),
     "a threshold":         ("", f"{TWICE_A_41ST}  n = Neg(t)  y = Shrink<lambd = 1.9999999>(n)", 41, -2),
+    "one epsilon of four": ("float[4] e = {1e-9, 1, 1, 1}",
+                            "d = Sub(x, #1.0)  s = Add(d, e)  r = Abs(s)  y = Gather<axis = 1>(r, #0)", 1, 1e-9),
+    "a scale past a bias": ("float[4,1] w = {1, 0, 0, 0}, float[1] b = {-151.25}, float[1] s = {0.03}",
+                            "p = Gemm(x, w, b)  y = Div(p, s)", 151.2578125, 0.0078125 / 0.03),
+    "a large factor":      ("", f"{TWICE_A_41ST}  d = Sub(t, #2.0)  m = Mul(d, #1e8)  y = Sigmoid(m)", 41, 0.5),
+    "a tiny divisor":      ("", f"{TWICE_A_41ST}  d = Sub(#2.0, t)  r = Relu(d)  y = Div(r, #1e-8)", 41, 0),
+    "a steep slope":       ("", f"{TWICE_A_41ST}  d = Sub(t, #2.0)  y = HardSigmoid<alpha = 1e8>(d)", 41, 0.5),
+    "a high power":        ("", f"{TWICE_A_41ST}  d = Sub(t, #1.0)  y = Pow(d, #1e5)", 41, 1),
+    "one square":          ("", f"{TWICE_A_41ST}  d = Sub(t, #2.0)  q = Mul(d, d)  e = Add(q, #1e-20)  y = Log(e)",
+                            41, np.log(1e-20)),
+    "a large term":        ("", f"{TWICE_A_41ST}  y = Sub(t, #4000.0)", 82000, 0),
+    "many turns":          ("", f"{TWICE_A_41ST}  y = Sin(t)", 41 * 2**16, np.sin(2**17)),
+    "a text":              ("", "r = Add(x, #0.0)  s = Cast<to = 8>(r)  f = Cast<to = 1>(s)  y = Reciprocal(f)",
+                            -0.0, np.inf),
     "minus zero":          ("", "c = LessOrEqual(x, #0.0)  r = Where(c, #0.0, x)  y = Div(#1.0, r)", -0.0, np.inf),
     "plus zero":           ("", "r = Add(x, #0.0)  y = Reciprocal(r)", -0.0, np.inf),
 }  # fmt: skip
@@ -50,6 +67,15 @@ def test_rounding_by_a_large_number_stays():
         ("y = Floor(n)", True),
         ("q = Round(n)  c = Clip(q, #-8.0, #7.0)  y = Mul(c, #0.1)", False),
         ("y = Mod<fmod = 1>(n, #6.2831855)", False),
+        ("f = Floor(n)  y = Mul(f, #64.0)", True),
+        ("f = Floor(n)  y = Mul(f, #0.1)", False),
+        ("f = Floor(n)  y = Sub(n, f)", False),
+        ("c = Cast<to = 3>(n)  f = Cast<to = 1>(c)  y = Div(f, #127.0)", False),
+        ("u = Add(n, #49152.0)  y = Add(u, #49152.0)", True),
+        ("u = Sum(n, #49152.0)  y = Sub(u, #49152.0)", False),
+        ("y = Sin(n)", True),
+        ("c = CumSum(n, #0)  s = Sum(c, x)  y = Tan(s)", False),
+        (f"last, y = Scan(b, n) <num_scan_inputs = 1, body = {OSCILLATOR}>", False),
     ],
 )
 def test_a_learned_layer_takes_its_batch_norm_unless_a_barrier_follows(tail, folds):
@@ -61,3 +87,27 @@ def test_a_learned_layer_takes_its_batch_norm_unless_a_barrier_follows(tail, fol
 def test_an_unknown_op_is_not_safe():
     text = model_text("float[N,4] x", "", f"{TWICE_A_41ST}  y = local.Mystery(t)")
     assert op_types(optimize(parse(text))[0]) == ["Div", "Mul", "Mystery"]
+
+
+def test_a_change_of_colour_space_is_no_learned_layer():
+    weights = "float[3,2] w = {0.2126, -0.114572, 0.7152, -0.385428, 0.0722, 0.5}"
+    ops = "a = Div(x, #255.0)  p = MatMul(a, w)  m = Mul(p, #255.0)  y = Floor(m)"
+    source = parse(model_text("float[N,3] x", weights, ops))
+    greys = {"x": np.arange(256, dtype=np.float32).repeat(3).reshape(-1, 3)}
+    np.testing.assert_array_equal(session(optimize(source)[0]).run(None, greys), session(source).run(None, greys))
+
+
+FP16_CASES = {
+    "a distance":      "g = Gather(t, i)  f = Gather(t, #2999)  y = Sub(g, f)",
+    "a shifted angle": "g = Gather(t, i)  p = MatMul(x, w)  a = Add(g, p)  y = Sin(a)",
+    "a scattered sum": 'p = MatMul(x, w)  s = ScatterND<reduction = "add">(p, i, p)  y = MatMul(s, w)',
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("ops", FP16_CASES.values(), ids=list(FP16_CASES))
+def test_fp16_keeps_the_value(ops):
+    source = parse(model_text("float[1,4] x, int64[1,1] i", "float[4,4] w = {...}", ops))
+    source.graph.initializer.append(numpy_helper.from_array(np.arange(3000, dtype=np.float32) * 0.731, "t"))
+    feeds = {"x": np.ones((1, 4), np.float32), "i": np.array([[0 if "Scatter" in ops else 2990]])}
+    result = progopt.optimize(source, fp16=True, verify=False)[0]
+    np.testing.assert_allclose(session(result).run(None, feeds), session(source).run(None, feeds), atol=0.02)

@@ -8,16 +8,23 @@ from collections.abc import Callable, Iterable
 from progopt.optimizers.common.rounding import ops_upstream
 from progopt.optimizers.ir import Op, Program, Value
 from progopt.optimizers.onnx.convert.magnitudes import PRODUCTS, Magnitudes
-from progopt.optimizers.onnx.facts.rounding import Ties, handovers_of, magnifies_without_a_tie, stepped_operands
+from progopt.optimizers.onnx.facts.rounding import (
+    TAKE_AN_ANGLE,
+    Ties,
+    handovers_of,
+    magnifies_without_a_tie,
+    stepped_operands,
+)
 from progopt.optimizers.onnx.model.contrib import RELATIVE, acts_as
-from progopt.optimizers.onnx.model.op_sets import ARITHMETIC
+from progopt.optimizers.onnx.model.op_sets import ARITHMETIC, MOVES
+from progopt.optimizers.onnx.model.operands import made_by
 from progopt.optimizers.onnx.model.types import BOOL, same_dtype
 
 SIZE_READERS = ("Shape", "Size")
 _MOST_EXACT_SHARE = 0.1  # Of the weights. With it, the result still has at most 0.55 of the source's size.
 # They magnify an error beside 0, but not one that is a share of the value, as float16's is.
 _KEEP_A_SHARE = (ARITHMETIC - {"Mod"}) | {"Reciprocal", "Log", "Sqrt"}
-_TAKE_AN_ANGLE = ("Sin", "Cos", "Tan")
+_LARGE_TERM = 32  # From here on, float16's steps are over 3% of a difference of size 1.
 _SELECTORS = frozenset(["NonZero", "NonMaxSuppression", "ArgMax", "ArgMin", "TopK", "Unique", *SIZE_READERS])
 # For each op whose operands decide the shape of its result, the first of them.
 _SIZE_OPERANDS = {"Range": 0, "ConstantOfShape": 0} | dict.fromkeys(
@@ -34,13 +41,18 @@ class Exactness:
             """An angle's error grows with its turns, so a layer that turns positions into many counts too."""
             op = value.producer
             is_first = op is not None and op.kind in PRODUCTS and not any(map(ties.are_implausible, op.inputs))
-            return ties.are_implausible(value) and not (is_first and magnitudes[value].typical > math.tau)
+            is_shifted = op is not None and op.kind in ("Add", "Sub") and not all(map(ties.are_implausible, op.inputs))
+            has_many_turns = (is_first or is_shifted) and magnitudes[value].typical > math.tau
+            return ties.are_implausible(value) and not has_many_turns
 
         # What MatMulNBits loses by quantizing its input is of float16's order, and its model has accepted it.
-        magnifiers = [op for op in ops if magnifies_without_a_tie(op) and op.type not in RELATIVE]
-        stepped = [op for op in program.walk() if op.kind not in _KEEP_A_SHARE]
+        magnifiers = [op for op in ops if magnifies_without_a_tie(op, handovers) and op.type not in RELATIVE]
+        stepped = [op for op in program.walk() if op.kind not in (*_KEEP_A_SHARE, *TAKE_AN_ANGLE)]
         steps = [value for op in stepped for value in stepped_operands(op)]
-        angles = [op.inputs[0] for op in program.walk() if op.kind in _TAKE_AN_ANGLE]
+        for op in ops:  # Such as the distance between two positions.
+            if op.kind == "Sub" and any(magnitudes[value].typical > _LARGE_TERM for value in op.inputs):
+                steps += [value for value in op.inputs if made_by(value, *MOVES)]
+        angles = [op.inputs[0] for op in program.walk() if op.kind in TAKE_AN_ANGLE]
         magnified = ops_upstream((value for op in magnifiers for value in op.inputs), lambda _: False, handovers)
         self.magnified = {*magnifiers, *magnified}
         self.before_steps = ops_upstream(steps, ties.are_implausible, handovers)

@@ -117,8 +117,10 @@ class Plan:
             return Reason.UNSUPPORTED
         if self.misfits(op):
             return Reason.CONSTANT
+        is_quotient = op.kind == "Div" and not op.inputs[1].constant
         is_square = op.kind == "Mul" and op.inputs[0] is op.inputs[1]
-        if op.kind in _STATISTICS or is_square or (op.kind == "Div" and not op.inputs[1].constant):
+        is_scattered_sum = op.kind.startswith("Scatter") and op.attrs.get("reduction", "none") != "none"
+        if op.kind in _STATISTICS or is_square or is_scattered_sum or is_quotient:
             return Reason.STATISTICS
         if op.kind in _STEEP:
             return Reason.STEEP

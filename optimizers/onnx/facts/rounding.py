@@ -14,18 +14,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from progopt.optimizers.common.affine import MOST_ELEMENTS, may_carry
-from progopt.optimizers.common.rounding import is_whole, looks_learned, ops_upstream
-from progopt.optimizers.ir import ABSENT, Op, Program, Value
+from progopt.optimizers.common.rounding import Handovers, is_whole, looks_learned, ops_upstream
+from progopt.optimizers.ir import ABSENT, Array, Op, Program, Value
 from progopt.optimizers.ir.dialect import Sensitivity
 from progopt.optimizers.onnx.model.contrib import acts_as
 from progopt.optimizers.onnx.model.op_sets import CALL, MOVES, NORMS, RANDOM_OPS
 from progopt.optimizers.onnx.model.operands import clip_bounds, made_by, scalar
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import BOOL, FLOAT32
 
 QUANTIZERS = frozenset([
     "QuantizeLinear", "DynamicQuantizeLinear", "com.microsoft::QuantizeLinear", "com.microsoft::DynamicQuantizeMatMul",
     "com.microsoft::DynamicQuantizeLSTM", "com.microsoft::MatMulNBits",
 ])  # fmt: skip
+TAKE_AN_ANGLE = ("Sin", "Cos", "Tan")
 
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _LAYERS = frozenset([*_PRODUCTS, "Einsum", "LSTM", "GRU", "RNN", "Attention"])
@@ -39,8 +41,8 @@ _KEEP_APART = frozenset([
 _KEEP_SIZES_APART = ("Abs", "Pow", "Sqrt", "Log", "Reciprocal", "ReduceL1", "ReduceL2", "ReduceSumSquare")
 # A small change of any operand is a small change of the results.
 _CONTINUOUS = frozenset([
-    *_LAYERS, *_KEEP_APART, *RANDOM_OPS - {"Bernoulli", "Multinomial"}, "Mul", "Sum", "Mean", "Min", "Max", "Abs",
-    "Relu", "Clip", "HardSigmoid", "HardSwish", "Sin", "Cos", "Atan", "Sinh", "Cosh", "Asinh", "Where", "Concat", "Pad",
+    *_LAYERS, *_KEEP_APART, *RANDOM_OPS - {"Bernoulli", "Multinomial"}, "Mul", "Mean", "Min", "Max", "Abs",
+    "Relu", "Clip", "HardSigmoid", "HardSwish", "Atan", "Sinh", "Cosh", "Asinh", "Where", "Concat", "Pad",
     "Trilu", "CumSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare",
     "ReduceLogSumExp", "GlobalMaxPool", "LpPool", "GlobalLpPool", "LRN", "GatherElements", "GatherND", "Scatter",
     "ScatterElements", "ScatterND", "Compress", "ReverseSequence", "CenterCropPad", "Col2Im", "MaxUnpool", "DFT",
@@ -51,17 +53,24 @@ _CONTINUOUS = frozenset([
 ]) - {"Cast"}  # fmt: skip
 _CONTINUOUS_IN_DATA = ("Resize", "Upsample", "RoiAlign", "MaxRoiPool")  # Their other operands pick elements.
 _WITH_INDICES = ("MaxPool", "TopK")
-_CARRY_A_PHASE = (*MOVES, "Mul", "Div", "Add", "Sub", "Neg", "Resize", "Cast", "Concat", "Pad")
+_SUMS = ("Add", "Sub", "Sum")
+_FACTOR_NAMES = dict.fromkeys(["HardSigmoid", "LeakyRelu", "Elu", "Swish", "Gemm"], "alpha") | {
+    "ai.onnx.ml::Scaler": "scale"
+}
 _LOOK_BACK = 12
+_LARGEST_POWER = 256  # It multiplies a relative error by as much.
 _CLEAR_OF_ZERO = 2.0**-10  # A root, logarithm or quotient of a number this large magnifies by at most a thousand.
 
 
 def sensitivity(program: Program) -> Sensitivity:
     ops = list(program.walk())
     steps = [value for op in ops if acts_as(op) not in _CONTINUOUS for value in stepped_operands(op)]
-    magnified = [value for op in ops if magnifies_without_a_tie(op) for value in op.inputs]
-    divisors = [op.inputs[op.kind == "Div"] for op in ops if op.kind in ("Div", "Reciprocal", "Pow") and _has_pole(op)]
+    steps += filter(None, map(_amplified, ops))
     handovers = handovers_of(program, ops)
+    magnifiers = [op for op in ops if magnifies_without_a_tie(op, handovers)]
+    magnified = [value for op in magnifiers for value in (op.outputs if op.kind in _SUMS else op.inputs)]
+    divisors = [op.inputs[op.kind == "Div"] for op in ops if op.kind in ("Div", "Reciprocal", "Pow") and _has_pole(op)]
+    divisors += [op.inputs[0] for op in ops if op.kind in ("Cast", "CastLike") and op.output.dtype == object]  # "-0"
     ties = Ties()
     return Sensitivity(
         ops_upstream(steps, ties.are_implausible, handovers) | ops_upstream(magnified, lambda _: False, handovers),
@@ -74,7 +83,7 @@ def stepped_operands(op: Op) -> Sequence[Value]:
     if acts_as(op) in _CONTINUOUS:
         return ()
     match op.kind:
-        case "Add" | "Sub":
+        case "Add" | "Sub" | "Sum":
             return op.inputs if any(map(_is_large_offset, op.inputs)) else ()
         case "Cast" | "CastLike":
             return op.inputs[:1] if op.output.dtype is None or is_whole(op.output) else ()
@@ -84,7 +93,7 @@ def stepped_operands(op: Op) -> Sequence[Value]:
             return () if _is_clear_of_zero(op.inputs[0]) or _is_sum_of_squares(op.inputs[0]) else op.inputs
         case "Pow":
             exponent = scalar(op.inputs[1])
-            is_polynomial = exponent is not None and exponent >= 0 and exponent % 1 == 0
+            is_polynomial = exponent is not None and exponent % 1 == 0 and 0 <= exponent <= _LARGEST_POWER
             is_length = exponent == 0.5 and _is_sum_of_squares(op.inputs[0])
             return () if is_polynomial or is_length or _is_clear_of_zero(op.inputs[0]) else op.inputs
         case "GridSample" if op.attrs.get("mode") != "nearest":
@@ -96,40 +105,99 @@ def stepped_operands(op: Op) -> Sequence[Value]:
     return [*op.inputs, *(result for block in op.blocks for result in block.outputs)]
 
 
-def magnifies_without_a_tie(op: Op) -> bool:
+def magnifies_without_a_tie(op: Op, handovers: Handovers) -> bool:
     """A quantizer, spelled out or not; the sine of a running sum, as in a vocoder; or an angle, which wraps around."""
+    if op.kind in TAKE_AN_ANGLE:
+        return any(map(_is_running_sum, ops_upstream(op.inputs, _is_of_learned_layer, handovers)))
     match op.kind:
         case "Atan":
             return made_by(op.inputs[0], "Div") is not None
-        case "Sin" | "Cos":
-            return _is_running_sum(op.inputs[0])
         case "Mod":
             return not is_whole(op.output)
-        case "Round":
-            return _is_scaled_back(op.output)
+        case "Round" | "Floor" | "Ceil":
+            return _is_scaled_back(op)
+        case "Add" | "Sub" | "Sum":
+            return _is_taken_back(op)
+        case "Cast" | "CastLike" if is_whole(op.output):
+            return op.output.dtype != BOOL and not is_whole(op.inputs[0]) and _is_scaled_back(op)
         case "Cast" | "CastLike":
             dtype = op.output.dtype
             return dtype is not None and dtype.name.startswith("float") and dtype.itemsize == 1
     return op.type in QUANTIZERS
 
 
-def _is_running_sum(phase: Value) -> bool:
-    values = [phase]
-    for _ in range(_LOOK_BACK):
-        if any(made_by(value, "CumSum") and not is_whole(value) for value in values):
-            return True
-        earlier = {op: None for value in values if (op := made_by(value, *_CARRY_A_PHASE))}
-        values = [value for op in earlier for value in op.inputs if not is_whole(value)][:_LOOK_BACK]
-    return False
+def _is_running_sum(op: Op) -> bool:
+    is_in_loop = op.block.parent is not None and op.block.parent.kind in ("Loop", "Scan")
+    is_step = is_in_loop and op.kind in _SUMS and any(value in op.block.inputs for value in op.inputs)
+    return is_step or op.kind == "CumSum"
 
 
-def _is_scaled_back(levels: Value) -> bool:
+def _is_of_learned_layer(value: Value) -> bool:
+    op = value.producer
+    return op is not None and acts_as(op) in _LAYERS and any(map(_is_learned, op.inputs[:2]))
+
+
+def _is_scaled_back(rounding: Op) -> bool:
+    """Whether its levels become fractions again, or come off the number to leave a rest, and so are no index."""
+    levels = rounding.output
     for _ in range(_LOOK_BACK):
         reader = levels.only_user
-        if reader is None or reader.kind not in ("Clip", "Min", "Max", "Add", "Sub", "Cast"):
-            return reader is not None and reader.kind in ("Mul", "Div") and not is_whole(levels)
+        if reader is None or reader.kind not in ("Clip", "Min", "Max", "Add", "Sub", "Cast", "Mul", "Div"):
+            return False
+        if not is_whole(levels):
+            factors = [numbers for value in reader.inputs if (numbers := _numbers(value)) is not None]
+            is_fraction = rounding.kind == "Round" or any((numbers % 1).any() for numbers in factors)
+            is_rest = reader.kind == "Sub" and not factors
+            if is_rest or reader.kind == "Div" or (reader.kind == "Mul" and is_fraction):
+                return True
         levels = reader.output
     return False
+
+
+def _is_taken_back(op: Op) -> bool:
+    """Whether it adds a large number that a reader takes away, which is a way to round."""
+    added = _offset(op)
+    if added is None or may_carry(added, FLOAT32):
+        return False
+    for reader in op.output.users:
+        if (taken := _offset(reader)) is not None:
+            kept = -added if reader.kind == "Sub" and reader.inputs[1] is op.output else added
+            if np.abs(np.array([kept.max() + taken.min(), kept.min() + taken.max()])).min() < np.abs(added).max() / 2:
+                return True
+    return False
+
+
+def _offset(op: Op) -> Array | None:
+    for index, value in enumerate(op.inputs if op.kind in _SUMS else ()):
+        if (numbers := _numbers(value)) is not None:
+            return -numbers if op.kind == "Sub" and index else numbers
+    return None
+
+
+def _numbers(value: Value) -> Array | None:
+    data = value.constant
+    if data is None or is_whole(value) or not 0 < data.size <= MOST_ELEMENTS:
+        return None
+    numbers = data.array().astype(np.float64)
+    return numbers if np.isfinite(numbers).all() else None
+
+
+def _amplified(op: Op) -> Value | None:
+    """What a large factor multiplies. Terms may have cancelled in it, and the factor brings their error to light."""
+    if (name := _FACTOR_NAMES.get(op.kind)) in op.attrs:
+        return None if may_carry(np.append(op.attrs[name], 0), FLOAT32) else op.inputs[0]
+    if op.kind not in ("Mul", "Div"):
+        return None
+    value, factor = op.inputs[::-1] if op.kind == "Mul" and op.inputs[0].constant else op.inputs
+    if (factors := _numbers(factor)) is None or (op.kind == "Div" and not factors.all()):
+        return None
+    if may_carry(1 / factors if op.kind == "Div" else factors, FLOAT32):
+        return None
+    for _ in range(_LOOK_BACK):  # Nothing cancels in a product.
+        if not (earlier := made_by(value, "Mul", "Div")) or not earlier.inputs[1].constant:
+            break
+        value = earlier.inputs[0]
+    return value
 
 
 def _is_large_offset(value: Value) -> bool:
@@ -138,7 +206,7 @@ def _is_large_offset(value: Value) -> bool:
     if data is None or is_whole(value) or not 0 < data.size <= MOST_ELEMENTS:
         return False
     sizes = (np.abs(piece.astype(np.float64)).min() for piece in data.pieces())
-    return not any(may_carry(size, np.dtype(np.float32)) for size in sizes)
+    return not any(may_carry(size, FLOAT32) for size in sizes)
 
 
 def _has_pole(op: Op) -> bool:
@@ -149,12 +217,17 @@ def _is_clear_of_zero(value: Value, reach: int = _LOOK_BACK) -> bool:
     """Whether a small change upstream is small beside the value itself."""
     if value.constant or _floor(value) >= _CLEAR_OF_ZERO or made_by(value, "Exp", "Sigmoid", "Softplus", "Softmax"):
         return True
-    if _is_sum_of_squares(value):  # With an epsilon, as in every norm.
-        return _floor(value) > 0
+    if _is_sum_of_squares(value):  # With an epsilon, as in every norm. One square alone may well be 0.
+        terms = value.writers[0].inputs
+        return _floor(value) > 0 and not (len(terms) == 2 and all(_is_one_term(term) for term in terms))
     op = made_by(value, *MOVES, "Sqrt", "ReduceSum", "ReduceMean")
     if op is None or not reach or (op.kind.startswith("Reduce") and _floor(op.inputs[0]) < 0):
         return False
     return _is_clear_of_zero(op.inputs[0], reach - 1)
+
+
+def _is_one_term(value: Value) -> bool:
+    return bool(value.constant or made_by(value, "Mul", "Pow"))
 
 
 def _is_sum_of_squares(value: Value, reach: int = _LOOK_BACK) -> bool:

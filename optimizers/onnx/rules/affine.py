@@ -45,7 +45,7 @@ def _fold_into_producer(op: Op, rw: Rewriter) -> Value | None:
     if layer is None or layer.block is not op.block or (axis := _channel_axis(layer)) is None:
         return None
     found = affine_of(op)
-    if found is None or found.x is not layer.output:
+    if found is None or found.x is not layer.output or not rw.may_round(layer):
         return None
     scale, shift = vector_along_axis(found.scale, axis, found.x), vector_along_axis(found.shift, axis, found.x)
     if scale is None or shift is None:
@@ -115,7 +115,7 @@ def merge_affine_ops(op: Op, rw: Rewriter) -> Value | None:
     merged, chain = affine_of(op), [op]
     while merged and len(chain) < 3:
         inner = only_read_here(merged.x, *ARITHMETIC)
-        if inner is None or is_layer_norm_tail(inner):
+        if inner is None or is_layer_norm_tail(inner) or not rw.may_round(inner):
             return None
         chain.append(inner)
         merged = first.then(merged) if (first := affine_of(inner)) else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from progopt.optimizers.common.affine import MOST_ELEMENTS, is_moderate
+from progopt.optimizers.common.affine import MOST_ELEMENTS, is_moderate, may_scale_shift
 from progopt.optimizers.ir import Array, Op, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, Edit, replace_by_edits
@@ -89,6 +89,8 @@ def _operand(op: Op, position: int, factor: Array, reach: int) -> _Plan:
     if tensor is None:
         return _through(value, factor, reach - 1)
     if not is_float(tensor.dtype) or (len(value.uses) > 1 and tensor.nbytes > MOST_GROWTH_BYTES):
+        return None
+    if (op.kind in ("Add", "Sub") or position == 2) and not may_scale_shift(tensor, factor):
         return None
     grows = np.prod(np.broadcast_shapes(tensor.shape, factor.shape)) > max(tensor.size, factor.size)
     return None if grows else [_Scaling(op, position, factor)]
