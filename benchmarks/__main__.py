@@ -1,90 +1,96 @@
-"""Measure progopt beside its peers and at scale, and judge it against its targets.
+"""Build what is missing, measure progopt beside its peers and at scale, and judge it against its targets.
 
-Rows that WORK/results.json already holds are kept. Once every target has a figure, docs/benchmarks.md is rewritten.
-The exit code is 1 if a target is missed.
+A run belongs to one state of progopt's source, and a second call measures only what the run still lacks. Once every
+target has a figure, docs/benchmarks.md and the README's figures are rewritten. The exit code is 1 if a target is missed.
 """
 
 import argparse
+import os
 import sys
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks import corpus, environments, page, scale, tables
-from benchmarks.environments import Environment
-from benchmarks.results import Results
+from benchmarks import corpus, page, quantization, reach, scale, tables
+from benchmarks.catalog import CORPUS, QUANTIZERS, ZOO
+from benchmarks.environments import ROOT, source_digest
+from benchmarks.results import Results, Rows
 from benchmarks.targets import targets
+from benchmarks.workshop import Workshop
 
-PARTS = ["help", "corpus", "latency", "large", "growth"]
-PAGE = environments.ROOT / "docs/benchmarks.md"
+
+class Part(NamedTuple):
+    subjects: Collection[str]
+    measure: Callable[[Workshop, str], Rows]
+    is_timed: bool = True
+
+
+PARTS = {
+    "start": Part(["help"], corpus.start_up),
+    "corpus": Part(CORPUS, corpus.timed),
+    "zoo": Part(ZOO, corpus.counted, is_timed=False),
+    "reach": Part(ZOO, reach.run, is_timed=False),
+    "quantization": Part(QUANTIZERS, quantization.run),
+    "growth": Part(scale.GROWTH, scale.run_growth),
+    "large": Part(scale.LARGE, scale.run_large),
+}
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python3 -m benchmarks", description=__doc__)
 
-    def folder(flag: str, meaning: str, *, required: bool = False) -> None:
-        parser.add_argument(
-            flag, type=lambda text: Path(text).absolute(), metavar="DIR", help=meaning, required=required
-        )
+    def some(flag: str, choices: list[str]) -> None:
+        meaning = f"any of {', '.join(choices)}; default: all"
+        parser.add_argument(flag, nargs="*", choices=choices, default=choices, metavar="NAME", help=meaning)
 
-    def some(flag: str, choices: list[str], default: list[str] | None = None) -> None:
-        meaning = f"any of {', '.join(choices)}; default: {', '.join(default or ['all'])}"
-        parser.add_argument(flag, nargs="*", choices=choices, default=default or choices, metavar="NAME", help=meaning)
-
-    folder("--work", "for environments, models and results; it needs 35 GB", required=True)
-    folder("--corpus", "the models, built where missing; default: WORK/corpus")
-    folder("--peers-env", "the peers' virtual environment; default: WORK/peers")
-    folder("--torch-env", "the virtual environment that builds models; default: WORK/torch")
-    some("--parts", PARTS)
-    some("--models", corpus.MODELS)
-    some("--tools", corpus.TOOLS)
-    some("--latency-tools", corpus.TOOLS, ["progopt"])
-    some("--cases", [*scale.LARGE, *scale.GROWTH])
-    parser.add_argument("--again", action="store_true", help="measure the selected rows even if they are saved")
+    parser.add_argument("--work", type=Path, default=ROOT.parent / "progopt-bench", help="default: ../progopt-bench")
+    parser.add_argument("--torch-env", type=Path, help="the environment that builds models; default: WORK/torch")
+    some("--parts", list(PARTS))
+    some("--only", list(dict.fromkeys(subject for part in PARTS.values() for subject in part.subjects)))
+    parser.add_argument("--build", action="store_true", help="build what the selection needs, and measure nothing")
+    parser.add_argument("--again", action="store_true", help="measure the selection even where the run has it")
+    parser.add_argument("--publish", action="store_true", help="write the pages even if some targets were not run")
     return parser.parse_args()
 
 
-def sources(options: argparse.Namespace) -> list[Path]:
-    folder = options.corpus or options.work / "corpus"
-    if missing := [model for model in options.models if not (folder / model).exists()]:
-        builder = Environment(options.torch_env or options.work / "torch", environments.EXPORTERS)
-        for model in missing:
-            print(f"Building {model}", flush=True)
-            builder.call("models.build", model, folder)
-    return [folder / model / "model.onnx" for model in options.models]
-
-
-def run(options: argparse.Namespace, results: Results) -> None:
-    work, parts = options.work, options.parts
-    ours, peers = environments.with_progopt(work / "progopt"), options.peers_env or work / "peers"
-    tools = options.tools if "corpus" in parts else []
-    timed = options.latency_tools if "latency" in parts else []
-    if {*tools, *timed} & {*corpus.PEERS}:
-        Environment(peers, [*environments.COMMON, *environments.PEERS])
-    models = sources(options) if tools or timed else []
-    results.add("machine", page.machine())
-    if "help" in parts:
-        corpus.run_help(ours, work, results)
-    for source in models:
-        corpus.run_tools(source, tools, ours, peers, work, results)
-        for tool in timed:
-            corpus.run_latency(source, tool, ours, peers, work, results)
-    for case in options.cases:
-        if case in scale.LARGE and "large" in parts:
-            scale.run_large(case, ours, work, results)
-        if case in scale.GROWTH and "growth" in parts:
-            scale.run_growth(case, ours, work, results)
+def run(shop: Workshop, selection: dict[str, list[str]], results: Results) -> None:
+    results.add("machine", {"this": page.machine()})
+    for name, subjects in selection.items():
+        part, start = PARTS[name], time.monotonic()
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            each = map if part.is_timed else pool.map
+            for subject, rows in zip(subjects, each(partial(part.measure, shop), subjects), strict=True):
+                results.add(f"{name}/{subject}", rows)
+                print(f"{name}: {subject} done after {time.monotonic() - start:.0f} s", flush=True)
 
 
 def main() -> int:
     options = parse()
-    options.work.mkdir(parents=True, exist_ok=True)
-    results = Results(options.work / "results.json", again=options.again)
-    if options.parts:
-        run(options, results)
-    print(f"\n{tables.render(results.rows)}\n")
+    work = options.work.absolute()
+    work.mkdir(parents=True, exist_ok=True)
+    shop = Workshop(work, (options.torch_env or work / "torch").absolute())
+    results = Results(work / f"results-{source_digest()}.json", again=options.again or options.build)
+    selection = {
+        name: [
+            subject
+            for subject in PARTS[name].subjects
+            if subject in options.only and results.lacks(f"{name}/{subject}")
+        ]
+        for name in options.parts
+    }
+    if subjects := sorted({subject for chosen in selection.values() for subject in chosen}):
+        shop.build(subjects)
+        if options.build:
+            return 0
+        run(shop, selection, results)
+    print(f"\n{tables.render(results.rows)}\n\nThe rows are in {results.path}")
     verdicts = [target.cells()[-1] for target in targets(results.rows)]
-    if "not run" not in verdicts:
-        page.write(PAGE, results.rows)
-        print(f"Wrote {PAGE}")
+    if results.rows and (options.publish or "not run" not in verdicts):
+        page.write(ROOT, results.rows)
+        print("Wrote docs/benchmarks.md and README.md")
     return int("FAIL" in verdicts)
 
 

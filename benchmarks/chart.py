@@ -2,7 +2,7 @@
 
 from statistics import geometric_mean
 
-from benchmarks.corpus import MODELS, PEERS
+from benchmarks.catalog import CORPUS, PEERS
 from benchmarks.results import MB, Rows
 
 LABELS = {"progopt": "progopt --no-verify", "verified": "progopt --verify"} | {tool: tool for tool in [*PEERS, "cp"]}
@@ -17,7 +17,7 @@ OURS, OTHERS, INK = "#0b6bcb", "#a3adb8", "#1f2328"
 
 def render(rows: Rows) -> str:
     """Geometric means, over the models for which every tool wrote a result."""
-    models = [model for model in MODELS if all("ops" in rows.get(f"corpus/{model}/{tool}", ()) for tool in LABELS)]
+    models = [model for model in CORPUS if all("ops" in rows.get(f"corpus/{model}/{tool}", ()) for tool in LABELS)]
     width, height = LABEL_WIDTH + PANEL_WIDTH * len(PANELS), TOP + LINE * len(LABELS) + 34
     shapes = [f'<rect width="{width}" height="{height}" fill="white"/>']
     for line, label in enumerate(LABELS.values()):

@@ -25,13 +25,15 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 ENVIRONMENT["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-def measure(command: Command, folder: Path, *, cap: int | None = None, runs: int = RUNS) -> tuple[Row, str]:
+def measure(
+    command: Command, folder: Path, *, cap: int | None = None, runs: int = RUNS, limit: int = LIMIT_SECONDS
+) -> tuple[Row, str]:
     """The fastest of a few runs in `folder`, which is emptied before each, with the largest peak and the output."""
     rows: list[Row] = []
     while len(rows) < runs and sum(row["seconds"] for row in rows) < ENOUGH_SECONDS:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        row, output = _run(command, folder, cap)
+        row, output = _run(command, folder, cap, limit)
         if "failure" in row:
             return row, output
         rows.append(row)
@@ -42,12 +44,12 @@ def size_of(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.glob("model.*"))
 
 
-def _run(command: Command, folder: Path, cap: int | None) -> tuple[Row, str]:
-    limit = (lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))) if cap else None
+def _run(command: Command, folder: Path, cap: int | None, limit: int) -> tuple[Row, str]:
+    set_cap = (lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))) if cap else None
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
-        child = subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=log, stderr=log, preexec_fn=limit)
-        watcher = _Watcher(child)
+        child = subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=log, stderr=log, preexec_fn=set_cap)
+        watcher = _Watcher(child, limit)
         watcher.start()
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
@@ -69,14 +71,15 @@ def _run(command: Command, folder: Path, cap: int | None) -> tuple[Row, str]:
 class _Watcher(threading.Thread):
     """The kernel reports only the largest process of a tree, so their sum is sampled."""
 
-    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+    def __init__(self, child: subprocess.Popen[bytes], limit: int) -> None:
         super().__init__(daemon=True)
         self.child = child
+        self.limit = limit
         self.done = threading.Event()
         self.peak = 0
 
     def run(self) -> None:
-        deadline = time.monotonic() + LIMIT_SECONDS
+        deadline = time.monotonic() + self.limit
         tree, seen = {self.child.pid}, set[int]()
         while not self.done.wait(SAMPLE_SECONDS):
             living = {int(name) for name in os.listdir("/proc") if name.isdigit()}  # noqa: PTH208

@@ -1,11 +1,11 @@
-"""Measured rows, saved one by one so that an interrupted run can go on."""
+"""Measured rows, saved as they come so that an interrupted run can go on."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
-Rows = dict[str, Row]  # By keys such as "corpus/minilm/onnxsim".
+Rows = dict[str, Row]  # By keys such as "corpus/minilm/onnxsim": the part, its subject, and the tool.
 MB = 10**6
 
 
@@ -15,15 +15,12 @@ class Results:
         self.again = again
         self.rows: Rows = json.loads(path.read_text()) if path.exists() else {}
 
-    def lacks(self, key: str) -> bool:
-        return self.again or key not in self.rows
+    def lacks(self, subject: str) -> bool:
+        return self.again or not any(key.startswith(f"{subject}/") for key in self.rows)
 
-    def add(self, key: str, row: Row) -> None:
-        self.rows[key] = row
+    def add(self, subject: str, rows: Rows) -> None:
+        """All tools at once, so that those which are compared were measured side by side."""
+        self.rows |= {f"{subject}/{tool}": row for tool, row in rows.items()}
         draft = self.path.with_suffix(".tmp")
         draft.write_text(json.dumps(self.rows, indent=1))
         draft.replace(self.path)
-        figures = (
-            f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in row.items()
-        )
-        print(key, *figures, flush=True)

@@ -2,13 +2,12 @@
 
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.environments import Environment
 from benchmarks.processes import measure, size_of
-from benchmarks.results import MB, Results, Row
+from benchmarks.results import MB, Row, Rows
+from benchmarks.workshop import Workshop
 
 CAP = 500 * MB
 OP_COUNTS = (10_000, 100_000)
@@ -38,35 +37,33 @@ GROWTH = {
 }
 
 
-def run_large(case: str, ours: Environment, work: Path, results: Results) -> None:
-    if not results.lacks(key := f"large/{case}"):
-        return
+def run_large(shop: Workshop, case: str) -> Rows:
     large = LARGE[case]
-    with tempfile.TemporaryDirectory(dir=work) as source, tempfile.TemporaryDirectory(dir=work) as scratch:
-        ours.call(f"large.{case}", source, large.size)
-        model, result = Path(source, "model.onnx"), Path(scratch, "result")
-        files = [model] if case == "crossing" else list(Path(source).iterdir())
+    with shop.scratch() as source, shop.scratch() as scratch:
+        shop.ours.call(f"large.{case}", source, large.size)
+        model, result = source / "model.onnx", scratch / "result"
+        files = [model] if case == "crossing" else list(source.iterdir())
         os.sync()  # Or writing the source back would slow what comes first.
         copy, _ = measure(["cp", "--reflink=never", *files, "."], result)
-        row, output = _export(ours, model, result, *large.flags, cap=CAP)
+        row, output = _export(shop, model, result, *large.flags, cap=CAP)
         row |= {"copy_seconds": copy["seconds"], "source_size": sum(file.stat().st_size for file in files)}
-        fault = row.get("failure") or copy.get("failure") or ours.call("large.check", case, source, result)
-        if not fault and large.says not in " ".join(output.split()):
-            fault = f"it did not say '{large.says}'"
-        results.add(key, row | ({"failure": fault} if fault else {}))
+        fault = row.get("failure") or copy.get("failure") or shop.ours.call("large.check", case, source, result)
+    if not fault and large.says not in " ".join(output.split()):
+        fault = f"it did not say '{large.says}'"
+    return {"progopt": row | ({"failure": fault} if fault else {})}
 
 
-def run_growth(case: str, ours: Environment, work: Path, results: Results) -> None:
+def run_growth(shop: Workshop, case: str) -> Rows:
+    rows = {}
     for ops in OP_COUNTS:
-        if results.lacks(key := f"growth/{case}/{ops}"):
-            with tempfile.TemporaryDirectory(dir=work) as source, tempfile.TemporaryDirectory(dir=work) as scratch:
-                ours.call(case, source, ops)
-                row, _ = _export(ours, Path(source), Path(scratch, "result"))
-                results.add(key, row | {"source_size": size_of(Path(source))})
+        with shop.scratch() as source, shop.scratch() as scratch:
+            shop.ours.call(case, source, ops)
+            rows[str(ops)] = _export(shop, source, scratch / "result")[0] | {"source_size": size_of(source)}
+    return rows
 
 
-def _export(ours: Environment, model: Path, result: Path, *flags: str, cap: int | None = None) -> tuple[Row, str]:
-    row, output = measure([ours.progopt, "export", model, "-o", "./", "--no-verify", *flags], result, cap=cap)
+def _export(shop: Workshop, model: Path, result: Path, *flags: str, cap: int | None = None) -> tuple[Row, str]:
+    row, output = measure([shop.ours.progopt, "export", model, "-o", "./", "--no-verify", *flags], result, cap=cap)
     if counts := re.search(r"^\s*ops\s+[\d,]+\s+([\d,]+)", output, re.MULTILINE):
         row["ops"] = int(counts[1].replace(",", ""))
     return row, output

@@ -1,7 +1,6 @@
 """Ops, correctness and latency of results. It uses nothing of progopt, which is one of the judged."""
 
 import filecmp
-import math
 import statistics
 import time
 from collections.abc import Iterable
@@ -9,16 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnxruntime
-from numpy.typing import NDArray
 
 from benchmarks.results import Row
+from benchmarks.workers import cases
+from benchmarks.workers.cases import Array, Feeds
+from benchmarks.workers.errors import TOLERANCE, centred_error, deviation
 
-TOLERANCE = 1e-3
-READINGS, READING_SECONDS, READING_PAIRS = 3, 1.0, 3
-Array = NDArray[Any]
+LATENCY_SECONDS, LATENCY_PAIRS = 2.0, 5
 
 
 def examine(source: str, results: list[str]) -> list[Row]:
@@ -26,7 +24,7 @@ def examine(source: str, results: list[str]) -> list[Row]:
     paths = [source, *results]
     firsts = [next(other for other in paths if filecmp.cmp(other, path, shallow=False)) for path in paths]
     distinct = list(dict.fromkeys(firsts))
-    inputs = [dict(np.load(path)) for path in sorted(Path(source).parent.glob("inputs_*.npz"))]
+    inputs = cases.load(source, "inputs")
     with ThreadPoolExecutor(2) as pool:
         runs = {path: pool.submit(_outputs, path, inputs) for path in distinct}
         rows = {path: _facts(path) for path in distinct}
@@ -41,40 +39,50 @@ def examine(source: str, results: list[str]) -> list[Row]:
     return [rows[path] for path in firsts]
 
 
-def deviation(wanted: list[Array], found: list[Array]) -> float:
-    """The largest difference, as a share of the largest finite magnitude in its output."""
-    if [(array.dtype, array.shape) for array in wanted] != [(array.dtype, array.shape) for array in found]:
-        return math.inf
-    worst = 0.0
-    for old, new in zip(wanted, found, strict=True):
-        finite = np.isfinite(old)
-        if not np.array_equal(old[~finite], new[~finite], equal_nan=True) or not np.isfinite(new[finite]).all():
-            return math.inf
-        values = old[finite].astype(np.float64)
-        worst = max(worst, np.abs(values - new[finite]).max(initial=0) / np.abs(values).max(initial=1e-30))
-    return float(worst)
-
-
-def latency(source: str, result: str) -> list[float]:
-    """Readings of the result's inference time over the source's. They take turns, so that noise hits both."""
-    feeds = dict(np.load(Path(source).with_name("inputs_1.npz")))
+def latency(source: str, result: str) -> float:
     old, new = (_session(path, "ORT_ENABLE_ALL") for path in (source, result))
+    return _time_ratio(old, new, cases.load(source, "inputs")[1])
+
+
+def fidelity(source: str, results: list[str]) -> list[Row]:
+    """What each lossy result costs in its first output and gains in time, on the test sets."""
+    tests, old = cases.load(source, "test"), _session(source, "ORT_ENABLE_ALL")
+    wanted = [old.run(None, feeds)[0] for feeds in tests]
+
+    def judged(result: str) -> Row:
+        try:
+            new = _session(result, "ORT_ENABLE_ALL")
+            found = [new.run(None, feeds)[0] for feeds in tests]
+        except Exception as failure:  # onnxruntime's errors have no closer base class.
+            return {"failure": f"does not run: {str(failure)[:200]}"}
+        return {"error": centred_error(wanted, found), "latency": _time_ratio(old, new, tests[0])}
+
+    return [judged(result) for result in results]
+
+
+def save_answers(source: str, folder: str) -> list[str]:
+    """Save the source's outputs for each input set, and return the first set's shapes as the tools' flags take them."""
+    session, inputs = _session(source, "ORT_DISABLE_ALL"), cases.load(source, "inputs")
+    names = [output.name for output in session.get_outputs()]
+    cases.save(Path(folder), "answers", [dict(zip(names, session.run(None, feeds), strict=True)) for feeds in inputs])
+    return [f"{name}:{','.join(map(str, array.shape))}" for name, array in inputs[0].items() if array.ndim]
+
+
+def _time_ratio(old: Any, new: Any, feeds: Feeds) -> float:
+    """The sessions take turns, so that noise hits both."""
 
     def seconds(session: Any) -> float:
         start = time.process_time()
         session.run(None, feeds)
         return time.process_time() - start
 
-    def reading() -> float:
-        ratios: list[float] = []
-        end = time.monotonic() + READING_SECONDS
-        while len(ratios) < READING_PAIRS or time.monotonic() < end:
-            ratios.append(seconds(new) / seconds(old))
-        return statistics.median(ratios)
-
     for session in (old, new):
         seconds(session)  # The first run allocates.
-    return [reading() for _ in range(READINGS)]
+    ratios: list[float] = []
+    end = time.monotonic() + LATENCY_SECONDS
+    while len(ratios) < LATENCY_PAIRS or time.monotonic() < end:
+        ratios.append(seconds(new) / seconds(old))
+    return statistics.median(ratios)
 
 
 def _session(path: str, level: str) -> Any:
@@ -84,7 +92,7 @@ def _session(path: str, level: str) -> Any:
     return onnxruntime.InferenceSession(path, settings)
 
 
-def _outputs(path: str, inputs: list[dict[str, Array]]) -> list[Array]:
+def _outputs(path: str, inputs: list[Feeds]) -> list[Array]:
     session = _session(path, "ORT_DISABLE_ALL")
     return [output for feeds in inputs for output in session.run(None, feeds)]
 

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Feeds = dict[str, NDArray[Any]]
+from benchmarks.workers import cases
+from benchmarks.workers.cases import Feeds
+
 random = np.random.default_rng(0)
 
 # The names of the dynamic axes of each input of a PyTorch model.
@@ -147,17 +148,12 @@ RECIPES: dict[str, tuple[Callable[[Path, Feeds], None], list[Feeds]]] = {
 }
 
 
-def build(name: str, corpus: str) -> None:
-    """The model's folder appears whole or not at all."""
-    fetch, (small, large) = RECIPES[name]
-    input_sets = [small, large]
-    if "attention_mask" in large:  # Left padding and an empty row leave some queries nothing to attend to.
-        mask = np.ones_like(large["attention_mask"])
-        mask[0, :3], mask[-1] = 0, 0
-        input_sets.append(large | {"attention_mask": mask})
-    draft = Path(corpus, f"{name}.draft")
-    draft.mkdir(parents=True, exist_ok=True)
-    fetch(draft / "model.onnx", large)
-    for index, feeds in enumerate(input_sets):
-        np.savez(draft / f"inputs_{index}.npz", allow_pickle=False, **feeds)
-    draft.rename(Path(corpus, name))
+def build(names: list[str], folder: str) -> None:
+    for name in names:
+        cases.write(folder, name, partial(_make, name))
+
+
+def _make(name: str, path: Path) -> list[Feeds]:
+    fetch, input_sets = RECIPES[name]
+    fetch(path, input_sets[-1])
+    return input_sets

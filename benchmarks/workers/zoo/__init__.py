@@ -1,0 +1,1 @@
+"""Tiny models of many architectures, with seeded random weights. Nothing is downloaded."""
