@@ -1,7 +1,7 @@
 """Build what is missing, measure progopt beside its peers and at scale, and judge it against its targets.
 
 A run belongs to one state of progopt's source, and a second call measures only what the run still lacks. Once every
-target has a figure, docs/benchmarks.md and the README's figures are rewritten. The exit code is 1 if a target is missed.
+target has a figure, docs/benchmarks.md and the README's figures are rewritten. A missed target is exit 1.
 """
 
 import argparse

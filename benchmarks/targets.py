@@ -116,7 +116,8 @@ def _ops(rows: Rows) -> Iterator[Target]:
     def share(tool: str, model: str) -> float:
         subject = f"{'zoo' if model in ZOO else 'corpus'}/{model}"
         others = [rows[f"{subject}/{peer}"] for peer in ["source", *PEERS]]
-        return _figure(rows, f"{subject}/{tool}", "ops") / min(row["ops"] for row in others if "failure" not in row)
+        best: int = min(row["ops"] for row in others if "failure" not in row)
+        return _figure(rows, f"{subject}/{tool}", "ops") / best
 
     def mean(tool: str, models: list[str]) -> Callable[[], float]:
         return lambda: geometric_mean(share(tool, model) for model in models)

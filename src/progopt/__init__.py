@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 if not os.path.isdir(os.path.join(__path__[0], "optimizers")):  # noqa: PTH112, PTH118 - pathlib is slow to import.
     __path__.append(os.path.dirname(os.path.dirname(__path__[0])))  # noqa: PTH120
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Block",
     "GateError",

@@ -1,6 +1,6 @@
 """What the zoo's models share: their sizes, random weights and inputs, and the export from PyTorch."""
 
-# mypy: disable-error-code="import-not-found, misc"
+# mypy: disable-error-code="import-not-found, misc, untyped-decorator"
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
