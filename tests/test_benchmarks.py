@@ -117,7 +117,7 @@ def rows():
     """Made-up figures that meet every target."""
     run = {"seconds": 1.0, "peak": 50 * MB, "ops": 30, "size": MB, "source_size": MB}
     run |= {"standard": True, "error": 0.1, "latency": 0.9, "share": 0.2}
-    peer = run | {"seconds": 8.0, "ops": 100, "error": 0.3}
+    peer = run | {"seconds": 9.0, "ops": 100, "error": 0.3}
     rows = {"machine/this": {"hardware": "an abacus", "software": "beads"}}
     rows["start/help/progopt"] = {"seconds": 0.1, "heavy_imports": 0}
     for part, names in (("corpus", catalog.CORPUS), ("zoo", catalog.ZOO)):
@@ -135,8 +135,8 @@ def rows():
 
 MISSES = [
     ("corpus/t5/progopt", {"peak": 150 * MB}, ["Peak memory, worst model"]),
-    ("corpus/t5/onnxsim", {"ops": 29}, ["Ops over the best correct peer's, `fewest-ops`, worst model"]),
-    ("corpus/t5/onnxsim", {"ops": 29, "failure": "wrong by 1"}, []),
+    ("corpus/piper/onnxsim", {"ops": 29}, ["Ops over the best correct peer's, `fewest-ops`, worst model"]),
+    ("corpus/piper/onnxsim", {"ops": 29, "failure": "wrong by 1"}, []),
     ("corpus/piper/opset-23", {"failure": "wrong by 1"}, ["Results that fail, are wrong or are not standard ONNX"]),
     ("corpus/t5/progopt", {"latency": 1.06}, ["Inference time over the source's, worst model"]),
     ("growth/graphs.chain/100000", {"seconds": 12.1}, ["Long chain: time for ten times the ops"]),
@@ -159,14 +159,14 @@ def test_a_missing_row_passes_nothing():
 
 
 def test_tables_and_chart_show_the_rows(rows):
-    assert "| Speed over ort-basic, mean | 8 x | ≥ 2 x | pass |" in " ".join(tables.render(rows).split())
+    assert "| Speed over ort-basic, mean | 9 x | ≥ 2 x | pass |" in " ".join(tables.render(rows).split())
     words = [element.text for element in ElementTree.fromstring(chart.render(rows))]
-    assert {"onnxslim", "8.00 s", "1.00 s", "50 MB", "30"} <= set(words)
+    assert {"onnxslim", "9.00 s", "1.00 s", "50 MB", "30"} <= set(words)
 
 
 def test_the_pages_keep_their_prose(rows, tmp_path):
     (tmp_path / "docs").mkdir()
-    figures = {"docs/benchmarks.md": "an abacus", "README.md": " 8 x |\n| The same"}
+    figures = {"docs/benchmarks.md": "an abacus", "README.md": " 9 x |\n| The same"}
     for name in figures:
         shutil.copy(ROOT / name, tmp_path / name)
     for _ in range(2):

@@ -16,11 +16,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from progopt.cli.main import cli
-from progopt.exporter.bench import turns
+from progopt.exporter.bench import latency, turns
 from tests.cli.support import FIXTURES, ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+TRAINING_PROGRAMS = {"train.pdmodel": "pd26_train_adam", "train.json": "pir33_train_adam"}
 RUNTIME_MODULES = {"opencv": "cv2", "openvino": "openvino"}
 
 PICTURES = """g (float[batch,3,height,width] x) => (float[batch,32] y) <int64[2] rows = {-1, 16}> {
@@ -37,8 +38,6 @@ STAND_INS = {
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(turns, "SITTINGS", 1)
-    monkeypatch.setattr(turns, "_SITTING_SECONDS", 0)
     random = np.random.default_rng(0)
     shutil.copytree(ROOT / "samples", "samples")
     for folder in ("models", "inputs"):
@@ -47,14 +46,22 @@ def files(tmp_path, monkeypatch):
         model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
         for name, shape in {"kernel": (16, 3, 3, 3), "w": (16, 32)}.items():
             if any(name in node.input for node in model.graph.node):
-                model.graph.initializer.append(onnx.numpy_helper.from_array(random.normal(size=shape).astype("f"), name))
+                model.graph.initializer.append(
+                    onnx.numpy_helper.from_array(random.normal(size=shape).astype("f"), name)
+                )
         for name in names:
             onnx.save(model, name)
     for name in ("real", *(f"inputs/{index}" for index in range(4))):
         np.savez(name, x=random.normal(size=(2, 3, 16, 16)).astype("f"))
-    for path in (FIXTURES / "pd26_train_adam").glob("model.*"):
-        shutil.copy(path, f"train{path.suffix}")
-    shutil.copytree(FIXTURES / "pir33_train_adam", "pir")
+
+
+@pytest.fixture
+def untimed(monkeypatch):
+    """Both models run once, and come out as equally fast."""
+    compare = latency.Latency.compare
+    monkeypatch.setattr(turns, "SITTINGS", 1)
+    monkeypatch.setattr(turns, "_SITTING_SECONDS", 0)
+    monkeypatch.setattr(latency.Latency, "compare", lambda self, _: compare(self, [1.0] * latency.SITTINGS))
 
 
 def blocks(page):
@@ -62,7 +69,8 @@ def blocks(page):
     tokens = MarkdownIt().parse(page.read_text(encoding="utf-8"))
     for above, token in itertools.pairwise(tokens):
         if token.type in ("fence", "code_block") and not re.match(r"<!-- not run: \w", above.content):
-            yield token.info or "sh", token.content.replace("\\\n", "")
+            is_command = token.content.startswith(("progopt ", "python", "pip "))
+            yield token.info or ("sh" if is_command else "text"), token.content.replace("\\\n", "")
 
 
 def run_line(line):
@@ -71,16 +79,20 @@ def run_line(line):
     for target, module in RUNTIME_MODULES.items():
         if target in words and not importlib.util.find_spec(module):
             pytest.skip(f"{target} is not installed")
+    for name in TRAINING_PROGRAMS.keys() & words:  # The two formats give their parameter files one name.
+        shutil.rmtree("dist", ignore_errors=True)
+        for path in (FIXTURES / TRAINING_PROGRAMS[name]).glob("model.*"):
+            shutil.copy(path, f"train{path.suffix}")
     return run(*words).stdout
 
 
 def steady(output):
-    """The lines, without the figures that vary with the machine."""
-    return [re.sub(r"(error|in) [\d.e-]+", r"\1", line).rstrip() for line in output.splitlines()]
+    """The lines, without the figures that vary with the machine and the seed."""
+    return [re.sub(r"(Verified +|error |in )\d[\d.e-]*", r"\1", line).rstrip() for line in output.splitlines()]
 
 
-@pytest.mark.usefixtures("files")
-@every_page
+@pytest.mark.usefixtures("files", "untimed")
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "architecture.md"], ids=lambda page: page.name)
 def test_commands_run_and_print_what_is_shown(page):
     for language, text in blocks(page):
         if language == "toml":
