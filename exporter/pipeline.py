@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from progopt.exporter import formats, gates
-from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError, explain
+from progopt.exporter.attempts import SKIP_ADVICE, for_the_gates, is_built_in, reread
+from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError
 from progopt.exporter.formats.base import Layout, OutputFile
 from progopt.exporter.lossy.gates import apply_error_gates, refuse_if_broken
 from progopt.exporter.options.fields import Options
@@ -18,29 +17,18 @@ from progopt.exporter.output import destination as destinations
 from progopt.exporter.output.destination import Destination
 from progopt.exporter.output.staging import Staging, staged
 from progopt.exporter.reports.baseline import Baseline, read_baseline
-from progopt.exporter.reports.report import RuleUse
 from progopt.exporter.reports.summary import Summary, planned_files, summarize, summarize_stored
 from progopt.exporter.reports.text import count_text
 from progopt.exporter.run import Run
 from progopt.exporter.transform import transform
 from progopt.exporter.verify import Verification, Verifier, blame
-from progopt.optimizers import registry, targets
-from progopt.optimizers.driver import History
+from progopt.optimizers import targets
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import Program
-from progopt.optimizers.targets import FEWEST_OPS
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.targets.requirements import layout_for
 
 _OUR_FAULT = "This is a bug in progopt; please report it."
-_SKIP_ADVICE = "To export without that rule, add: --skip {}"
 _MOST_SKIPPED_RULES = 8  # Each costs a search, and by then the fault lies elsewhere.
-_LIMITS = ("max-ops", "max-size", "forbid-op")
-
-
-class _Result(NamedTuple):
-    program: Program
-    files: list[OutputFile]
-    history: History
 
 
 def export(run: Run, given: Mapping[str, object], config: Path | None) -> None:
@@ -85,7 +73,7 @@ def _export(run: Run, baseline: Baseline | None) -> None:
         )
         run.report_files.keep_off([target.path])
         report.before = run.summarize(program)
-        result = _for_the_gates(run, program, target.layout, baseline)
+        result = for_the_gates(run, program, target.layout, baseline)
         if run.lossy and options.verify is not False:  # Only now is it known which inputs were set aside.
             verifier = stack.enter_context(run.verifier())
         run.report_files.keep_off(target.folder / file.name for file in result.files)
@@ -102,7 +90,7 @@ def _export(run: Run, baseline: Baseline | None) -> None:
                 break
             report.skipped_rules.append(faulty)
             run.options = replace(run.options, skip=(*run.options.skip, faulty))
-            result = _for_the_gates(run, _reread(run), target.layout, baseline)
+            result = for_the_gates(run, reread(run), target.layout, baseline)
         report.warnings += [_skip_warning(run, rule) for rule in report.skipped_rules]
         if options.bench or options.max_latency is not None:
             from progopt.exporter.bench.stage import time_export
@@ -114,79 +102,6 @@ def _export(run: Run, baseline: Baseline | None) -> None:
             report.written = [str(path) for path in staging.commit()]
             report.warnings += staging.warnings
         run.conclude()  # Within the staging, which takes the model back if a report cannot be written.
-
-
-def _reread(run: Run) -> Program:
-    gc.collect()  # The command turns the collector off, and each attempt leaves a whole graph behind.
-    return run.read(run.report.source)
-
-
-def _for_the_gates(run: Run, program: Program, layout: Layout, baseline: Baseline | None) -> _Result:
-    """The result for the target or, if none was named and only that meets the limits, the one with fewest ops."""
-
-    def failed_gates(result: _Result) -> list[str]:
-        planned = summarize(result.program, result.program.files[0], planned_files(result.files, with_hashes=False))
-        return [gate.name for gate in gates.evaluate(planned, run.options, baseline) if not gate.passed]
-
-    first, asked = _without_refused_types(run, program, layout, baseline), run.options
-    has_limits = asked.max_ops is not None or asked.max_size is not None or asked.forbid_op
-    if not has_limits or run.report.options["target"] or asked.target != targets.PORTABLE.name:
-        return first
-    if not (missed := [f"--{name}" for name in dict.fromkeys(failed_gates(first)) if name in _LIMITS]):
-        return first
-    run.options = replace(asked, target=FEWEST_OPS.name)
-    second = _without_refused_types(run, _reread(run), layout, baseline)
-    if failed_gates(second):
-        run.options = asked
-        _record(run, first.program, first.history)
-        return first
-    run.report.target = FEWEST_OPS.name
-    run.report.warnings.append(
-        f"used --target fewest-ops, since only that meets {' and '.join(missed)}. Some runtimes and quantizers handle "
-        "its result worse than the source. To choose yourself, add --target fewest-ops or --target portable."
-    )
-    return second
-
-
-def _without_refused_types(run: Run, program: Program, layout: Layout, baseline: Baseline | None) -> _Result:
-    """Rules may pass through any op type. If one that a gate refuses is left, they start again without it."""
-    while True:
-        result = _transform(run, program, layout)
-        refused = gates.refused_types(result.history.made_types, run.options, baseline) - set(run.options.avoid_op)
-        if not refused or not (left := sorted(refused & program.op_counts().keys())):
-            return result
-        run.options = replace(run.options, avoid_op=(*run.options.avoid_op, *left))
-        program = _reread(run)
-
-
-def _transform(run: Run, program: Program, layout: Layout) -> _Result:
-    history = History()
-    try:
-        with run.stage("optimize"):
-            transform(program, run.options, history, run.lossy)
-        with run.stage("encode"):
-            return _Result(program, formats.get(program.format).plan(program, layout), history)
-    except Exception as failure:
-        error, rule = explain(failure), history.running
-        if _is_built_in(rule) and isinstance(error, InternalError):
-            raise InternalError(error.message, *error.hints, _SKIP_ADVICE.format(rule)) from failure
-        raise
-    finally:
-        _record(run, program, history)
-
-
-def _record(run: Run, program: Program, history: History) -> None:
-    """The report tells of this attempt alone."""
-    report, steps = run.report, {step.name: step for step in registry.steps(program.dialect.name, for_targets=False)}
-    report.notes, report.warnings, report.rules = list(program.notes), list(program.warnings), []
-    report.cost = run.lossy.costs.get(program) if run.lossy else None
-    for name, tally in sorted(history.tallies.items(), key=lambda item: (-item[1].hits, item[0])):
-        family, equation = (steps[name].family, steps[name].equation) if name in steps else ("", "")
-        report.rules.append(RuleUse(name, family, equation, tally.hits, tally.seconds))
-
-
-def _is_built_in(rule: str | None) -> bool:
-    return any(step.name == rule and step.family != registry.USER_FAMILY for step in registry.steps())
 
 
 def _read_back(run: Run, draft: Path, target: Destination) -> Summary:
@@ -208,7 +123,7 @@ def _verify(
     source = target.source_files[0]
 
     def build(stop_after: int | None = None, without: Sequence[str] = ()) -> Path:
-        program = _reread(run)
+        program = reread(run)
         options = replace(run.options, skip=(*run.options.skip, *without))
         transform(program, options, History(stop_after, lowers_after_stop=bool(run.failed_trial)))
         return staging.write(formats.get(program.format).plan(program, target.layout))
@@ -225,7 +140,7 @@ def _verify(
                 verification.blamed_rule = blame(verifier, build, history.edits)
         rule = verification.blamed_rule
         may_skip = rule not in run.options.passes and len(run.report.skipped_rules) < _MOST_SKIPPED_RULES
-        if may_skip and _is_built_in(rule):
+        if may_skip and is_built_in(rule):
             return rule
         raise MismatchError(
             f"the optimized model does not match {source.name}, so nothing was written",
@@ -252,10 +167,10 @@ def _skip_warning(run: Run, rule: str) -> str:
 
 def _mismatch_advice(run: Run, rule: str | None) -> list[str]:
     options = run.options
-    if rule in options.passes or (rule and not _is_built_in(rule)):
+    if rule in options.passes or (rule and not is_built_in(rule)):
         return [f"The outputs first differ after the pass '{rule}'. Mend it, or take it out of `passes`."]
     if rule:
-        return [f"{_whose_fault(options)} The outputs first differ after rule '{rule}'.", _SKIP_ADVICE.format(rule)]
+        return [f"{_whose_fault(options)} The outputs first differ after rule '{rule}'.", SKIP_ADVICE.format(rule)]
     if options.fp16:
         rtol = run.report.verification.sufficient_rtol
         otherwise = f"accept the error with --rtol {rtol:g}" if rtol else "keep some ops in float32 with --keep-float"
@@ -287,7 +202,7 @@ def _check(run: Run, baseline: Baseline | None) -> None:
     program = run.read(report.source)
     report.before = run.summarize(program)
     source = program.files[0]
-    program, files, _ = _for_the_gates(run, program, Layout(source.name, options.external_data), baseline)
+    program, files, _ = for_the_gates(run, program, Layout(source.name, options.external_data), baseline)
     with run.stage("summarize"):
         report.after = summarize(program, source, planned_files(files, with_hashes=run.wants_hashes))
         changes = [f"{rule.name} ({rule.hits})" for rule in report.fired] or _option_effects(run, source, files)

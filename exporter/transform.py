@@ -8,9 +8,9 @@ from progopt.exporter.options.fields import Options
 from progopt.exporter.options.names import rejoin_names
 from progopt.optimizers import driver, registry, targets
 from progopt.optimizers.common.stuck_sizes import warn_of_stuck_sizes
-from progopt.optimizers.driver import History
 from progopt.optimizers.errors import UnrunnableError, UsageError
 from progopt.optimizers.ir import Program
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.ir.rows import Batching
 from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings

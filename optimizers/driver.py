@@ -12,11 +12,10 @@ from typing import TypeAlias
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
+from progopt.optimizers.ir.history import History, Tally
 from progopt.optimizers.pattern import maker_kind
 from progopt.optimizers.registry import EVERY_DIALECT, Phase, Step
-from progopt.optimizers.rewriter import Declined, History, Rewriter, Settings, Tally
-
-__all__ = ["History", "normalize", "require_ops", "run", "run_once"]
+from progopt.optimizers.rewriter import Declined, Rewriter, Settings
 
 _EDITS_PER_OP = 50
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, ArrayTensor, Block, DType, Note, Op, Program, Tensor, Value
 from progopt.optimizers.ir.declared import dtype_name
 from progopt.optimizers.ir.dialect import Sensitivity
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.ir.order import in_program_order, within_one_block
 from progopt.optimizers.targets import FEWEST_OPS, Target
 
@@ -30,28 +30,6 @@ class Settings(NamedTuple):
     keep_output_names: bool = False
     keep_stack_traces: bool = False
     target: Target = FEWEST_OPS
-
-
-@dataclass
-class Tally:
-    hits: int = 0
-    seconds: float = 0.0
-
-
-@dataclass
-class History:
-    """What ran. A run with the same steps and `stop_after=n` makes exactly the first n of `edits`."""
-
-    stop_after: int | None = None
-    lowers_after_stop: bool = False  # So that the target's runtime can load what the first n edits leave.
-    edits: list[str] = field(default_factory=list)  # The step's name, each time that one changed the program.
-    tallies: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    made_types: set[str] = field(default_factory=set)
-    running: str = ""  # After an exception, the step in which it arose.
-
-    @property
-    def has_stopped(self) -> bool:
-        return self.stop_after is not None and len(self.edits) >= self.stop_after
 
 
 class Declined(Exception):

@@ -17,6 +17,7 @@ from progopt.exporter.output.staging import staged
 from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import ProgoptError, UsageError, suggest
 from progopt.optimizers.ir import Program
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.registry import EVERY_DIALECT, USER_FAMILY, Phase, Step
 from progopt.optimizers.rewriter import Rewriter, Settings
 
@@ -63,8 +64,8 @@ def apply_pass(program: Program, name: str, /, **options: Any) -> int:
     _check_options(name, steps[0].function if is_pass else lambda _: None, options)
     if is_pass:
         step = steps[0]._replace(function=functools.partial(steps[0].function, **options))
-        return driver.run_once(program, step, settings, driver.History())
-    return driver.run(program, steps, settings, driver.History())
+        return driver.run_once(program, step, settings, History())
+    return driver.run(program, steps, settings, History())
 
 
 @public

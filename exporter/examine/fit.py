@@ -9,8 +9,8 @@ from progopt.exporter import formats
 from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
 from progopt.optimizers import registry, targets
-from progopt.optimizers.driver import History
 from progopt.optimizers.errors import ProgoptError, UnrunnableError
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.registry import Phase
 from progopt.optimizers.targets.requirements import require_format
 

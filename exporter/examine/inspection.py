@@ -13,10 +13,10 @@ from progopt.exporter.reports.listing import program_lines
 from progopt.exporter.reports.outline import folded
 from progopt.exporter.reports.summary import Summary, summarize_stored
 from progopt.exporter.transform import transform
-from progopt.optimizers.driver import History
 from progopt.optimizers.errors import ProgoptError, UsageError
 from progopt.optimizers.ir import Program
 from progopt.optimizers.ir.declared import dtype_name
+from progopt.optimizers.ir.history import History
 
 
 @dataclass(frozen=True)

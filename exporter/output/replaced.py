@@ -13,9 +13,9 @@ from progopt.exporter.formats import detect
 from progopt.exporter.options.fields import Options
 from progopt.exporter.reports.summary import Summary, interface_changes, summarize
 from progopt.exporter.transform import transform
-from progopt.optimizers.driver import History
 from progopt.optimizers.errors import ModelError, UsageError
 from progopt.optimizers.ir import Program
+from progopt.optimizers.ir.history import History
 
 # The options that choose rules. The others convert, which an earlier result has behind it.
 _RULE_OPTIONS = ("normalize_only", "skip", "only", "keep_output_names", "keep_stack_traces", "target")

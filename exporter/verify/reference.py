@@ -32,6 +32,7 @@ from progopt.exporter.verify.verifier import REPAIR_STEP
 from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import ProgoptError, UsageError
 from progopt.optimizers.ir import Array, Program
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.rewriter import Settings
 
 _BUDGET_BYTES_PER_INPUT_ELEMENT = 32
@@ -142,7 +143,7 @@ class Reference:
         repairs = [step for step in registry.steps(program.dialect.name) if step.name == REPAIR_STEP]
         repairs = [step for step in repairs if not {step.name, step.family} & set(options.skip)]
         adapt(program, replace(options, dim={}, input_shape={}, batch=None))
-        changes = sum(driver.run_once(program, step, Settings(), driver.History()) for step in repairs)
+        changes = sum(driver.run_once(program, step, Settings(), History()) for step in repairs)
         adapt(program, replace(options, inputs=(), outputs=(), batch=None if self._batching else options.batch))
         is_resized = options.dim or options.input_shape or (options.batch and not self._batching)
         return program, bool(changes or options.inputs or options.outputs or is_resized)

@@ -10,11 +10,12 @@ from progopt.optimizers.ir.graph import Block, Op, Value
 
 if TYPE_CHECKING:
     from progopt.optimizers.ir.dims import Dim
+    from progopt.optimizers.ir.history import History
     from progopt.optimizers.ir.program import Program
     from progopt.optimizers.ir.rows import Batching
     from progopt.optimizers.ir.tensor import Tensor
     from progopt.optimizers.registry import Step
-    from progopt.optimizers.rewriter import History, Settings
+    from progopt.optimizers.rewriter import Settings
     from progopt.optimizers.targets import Target
     from progopt.optimizers.targets.gap import Gap
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from progopt.optimizers.ir import Op, Program
 from progopt.optimizers.ir.dialect import Sensitivity
 from progopt.optimizers.ir.dims import Dim
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.ir.rows import Batching
 from progopt.optimizers.onnx.facts.demands import equal_sizes
 from progopt.optimizers.onnx.facts.rounding import QUANTIZERS, sensitivity
@@ -14,7 +15,7 @@ from progopt.optimizers.onnx.match.forms import FORM_OF
 from progopt.optimizers.onnx.model.semantics import OnnxSemantics
 from progopt.optimizers.onnx.model.tidy import tidy
 from progopt.optimizers.registry import Step
-from progopt.optimizers.rewriter import History, Settings
+from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import Target
 from progopt.optimizers.targets.gap import Gap
 

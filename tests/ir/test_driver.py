@@ -2,6 +2,7 @@ import pytest
 
 from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import UsageError
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.ir.order import broken_links
 from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
@@ -11,7 +12,7 @@ CHAIN = "g (float[N] x) => (float[N] y) { a = Identity(x)  b = Neg(a)  c = Neg(b
 
 
 def run(steps, text=CHAIN, stop_after=None):
-    program, history = load(parse(text)), driver.History(stop_after)
+    program, history = load(parse(text)), History(stop_after)
     driver.run(program, steps, Settings(), history)
     assert not broken_links(program)
     return program, history

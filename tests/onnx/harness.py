@@ -14,6 +14,7 @@ import onnxruntime
 from progopt.exporter import formats
 from progopt.exporter.formats.base import Layout
 from progopt.optimizers import driver, registry
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.ir.order import broken_links
 from progopt.optimizers.rewriter import Settings
 
@@ -50,7 +51,7 @@ def load(model):
 
 def optimize(model, *names, settings=None):
     """Run the named rules, passes or families, or by default all. Returns the result and the names that fired."""
-    program, history = load(model), driver.History()
+    program, history = load(model), History()
     steps = [step for name in names for step in registry.find("onnx", name)] or registry.select("onnx")
     driver.run(program, steps, settings or Settings(), history)
     assert not broken_links(program)

@@ -6,6 +6,7 @@ from onnx import TensorProto, helper
 
 from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import ModelError
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.rewriter import Settings
 from tests.onnx.harness import (
     KEEPS,
@@ -22,7 +23,7 @@ from tests.onnx.tables import Row, table
 
 def normalized(model, **settings):
     program = load(model)
-    driver.normalize(program, registry.select("onnx"), Settings(**settings), driver.History())
+    driver.normalize(program, registry.select("onnx"), Settings(**settings), History())
     return onnx.ModelProto.FromString(serialize(program)), [note.message for note in program.notes]
 
 

@@ -18,7 +18,7 @@ import progopt
 from progopt.exporter.formats.paddle.schema import ProgramDesc
 from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
-from progopt.optimizers.driver import History
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.ir.order import broken_links
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -10,8 +10,8 @@ from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
 from progopt.exporter.verify import Verification, Verifier, blame
 from progopt.optimizers import registry
-from progopt.optimizers.driver import History
 from progopt.optimizers.errors import ModelError
+from progopt.optimizers.ir.history import History
 from tests.verify.models import save, write
 
 MODEL = """g (float[N,3] x) => (float[N,3] y) {

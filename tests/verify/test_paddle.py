@@ -12,8 +12,8 @@ from progopt.exporter.formats.base import Layout
 from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
 from progopt.exporter.verify import Verifier
-from progopt.optimizers.driver import History
 from progopt.optimizers.ir import ArrayTensor
+from progopt.optimizers.ir.history import History
 from tests.paddle.support import require_paddle
 from tests.verify.models import save, verify, write
 

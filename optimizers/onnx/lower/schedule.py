@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from progopt.optimizers import driver
 from progopt.optimizers.ir import Program
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.onnx.lower.gaps import lacks_op
 from progopt.optimizers.registry import Phase, Step
-from progopt.optimizers.rewriter import History, Settings
+from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets.spellings import Spelling
 
 # They remove ops and choose no spelling, so they cannot undo one.

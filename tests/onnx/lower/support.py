@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
-from progopt.optimizers import driver, registry, targets
+from progopt.optimizers import registry, targets
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.ir.order import broken_links
 from progopt.optimizers.registry import Phase
 from progopt.optimizers.rewriter import Settings
@@ -35,7 +36,7 @@ def cases(rows):
 
 def lowered(model, target):
     """With the rules that only remove ops, and so cannot hide what a lowering wrote."""
-    program, history = load(model), driver.History()
+    program, history = load(model), History()
     steps = [step for step in registry.select("onnx") if step.phase is Phase.LOWER or step.family == "dead-code"]
     program.dialect.lower(program, steps, Settings(target=target), history)
     assert not broken_links(program)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from progopt.optimizers import driver, registry
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import FEWEST_OPS, Form
 from tests.onnx.harness import KEEPS, feeds, load, parse
@@ -183,7 +184,7 @@ def test_only_on_request_and_in_float32(row):
 def test_warns_once_of_empty_inputs():
     first = "t = Transpose<perm=[0,1,3,2]>(k) a = MatMul(q, t) w = Softmax(a) mixed = MatMul(w, k)"
     program = load(parse(model_text(QKV, "", f"{first} {attend(q='mixed')}"), 23))
-    driver.run(program, registry.find("onnx", "attention"), Settings(target=FUSING), driver.History())
+    driver.run(program, registry.find("onnx", "attention"), Settings(target=FUSING), History())
     assert program.op_counts() == {"Attention": 2}
     [warning] = program.warnings
     assert "empty" in warning

@@ -5,6 +5,7 @@ from __future__ import annotations
 from progopt.optimizers import driver, registry
 from progopt.optimizers.common.batch.flows import UNKNOWN_OP, Flow, Obstacle, Operand, View, dims_of
 from progopt.optimizers.ir import Op, Value
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.onnx.convert.batch.ops import FLOWS
 from progopt.optimizers.onnx.convert.batch.sized import SIZED
 from progopt.optimizers.onnx.convert.batch.writer import Writer
@@ -12,7 +13,7 @@ from progopt.optimizers.onnx.model.op_sets import RANDOM_OPS, VIEWS
 from progopt.optimizers.onnx.model.operands import axes_of, positive_axes
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.registry import Phase
-from progopt.optimizers.rewriter import History, Settings
+from progopt.optimizers.rewriter import Settings
 
 _LONGEST_WAY_TO_STATE = 64
 
