@@ -43,6 +43,10 @@ PADDING = f"{QKV}, bool[B,1,1,T] keep"
     "plain":           Row(MERGED),
     "as from a cache": Row(CACHED, inputs=EVEN),
     "scaled queries":  Row(MERGED, "a = Mul(q, #0.3) " + attend(q="a")),
+    "negated queries": Row(f"{MERGED} Mul", "a = Mul(q, #-0.3) " + attend(q="a")),
+    "tiny factor":     Row(f"{MERGED} Mul", "a = Mul(q, #2e-38) " + attend(q="a")),
+    "other axis":      Row(KEEPS, {"Softmax": "Softmax<axis=2>"}),
+    "one head, free":  Row(KEEPS, attend(keys=TURNED), inputs=SINGLE.replace(",2]", ",D]")),
     "one head":        Row("MultiHeadAttention", attend(keys=TURNED), inputs=SINGLE),
     "one key head":    Row(f"{CACHED} Expand Expand", inputs=EVEN.replace("4,T", "1,T")),
     "grouped heads":   Row(MERGED + " Unsqueeze Expand Reshape" * 2, f"{repeated()} {attend()}", inputs=GROUPED),
@@ -87,10 +91,27 @@ ALIBI = "a = Reshape(slopes, [8,1,5]) t = Add(qk, a) s4 = Reshape(t,"
     "bias by head":    Row(f"{CACHED} Unsqueeze Add", {"s4 = Reshape(qk,": ALIBI}),
     "other grouping":  Row(KEEPS, {"(qk, [2,4,": "(qk, [4,2,", "[2,1,S,5] m": "[4,1,S,5] m"}),
     "shorter rows":    Row(KEEPS, {"5]) p = Softmax(s3)": "1]) w = Softmax(s3) p = Reshape(w, [8,-1,5])"}),
+    "result shared":   Row(KEEPS, output="o"),
+    "parted inside":   Row(KEEPS, nested=1),
+    "not parted":      Row(KEEPS, {"(o, [2,4,-1,2])": "(o, [2,-1,2])"}),
+    "soft cap":        Row(KEEPS, {"s4 = Reshape(qk,": "t = Tanh(qk) s4 = Reshape(t,"}),
     "other result":    Row(KEEPS, {"(o, [2,4,-1,2])": "(o, [2,2,-1,4])"}),
 }, target=GPU)  # fmt: skip
 def test_fuse_batched_head_attention(row):
     row.check("fuse-batched-head-attention", hard_feeds)
+
+
+SELF = "RMSNormalization Where Shape Concat Expand MultiHeadAttention Reshape Transpose" + " MatMul Reshape Reshape" * 3
+
+
+@table(Graph(TOKENS, WEIGHTS, f"{projected()} {masked(LOW, weights=NAN_TO_ZERO)}"), {
+    "open rows":    Row(f"{SELF}"),
+    "closed rows":  Row(f"{SELF} {PATCH}", {LOW: "#-inf"}),
+    "any floats":   Row(f"{SELF} {PATCH}", {LOW: "fill"}, inputs=f"{TOKENS}, float[B,1,1,S] fill"),
+    "other tokens": Row(f"{SELF} {PATCH}", {"(h, wq)": "(z, wq)"}),
+}, opset=23, target=GPU)  # fmt: skip
+def test_zero_weights_for_nan(row):
+    row.check("fuse-multi-head-attention", hard_feeds)
 
 
 NARROWING = f"{MERGED} ReduceMax Abs Less Cast Sub Clip Mul"
@@ -148,6 +169,13 @@ RMS = {"LayerNormalization": "RMSNormalization", "g, h)": "g)"}
     "RMS":             Row(SIMPLIFIED, RMS | BIASED, opset=23, output="x"),
     "a matrix":        Row(SKIP, {"B,S,4": "B,4"}),
     "float16":         Row(SKIP, half=True),
+    "shift left out":  Row(SKIP, {"g, h)": 'g, "")'}),
+    "a wide bias":     Row(SKIP, BIASED | {"[4] c": "[1,1,4] c"}),
+    "a late gain":     Row(SKIP, {"y =": "k = Constant<value = float[4] {1, 2, 3, 4}>() y =", "(x, g": "(x, k"}),
+    "two sums":        Row(f"Add {SKIP}", {"x = Add(a, b)": "t = Add(a, a) x = Add(b, t)"}),
+    "stored term":     Row(KEEPS, {"B,S,4": "1,1,4", "[4] c": "[1,1,4] c", "(a, b)": "(a, c)"}),
+    "unknown rank":    Row(KEEPS, shapeless="a"),
+    "below zero":      Row(KEEPS, {"0.01": "-0.01"}),
     "rank 4":          Row(KEEPS, {"B,S,4": "B,S,2,4"}),
     "broadcast":       Row(KEEPS, {"[B,S,4] b": "[B,1,4] b"}),
     "two axes":        Row(KEEPS, {"<epsilon": "<axis=1, epsilon"}),
@@ -174,6 +202,11 @@ DISTRIBUTED = "i = Reciprocal(r) k = Mul(i, g) u = Mul(x, k) w = Mul(m, k) z = S
     "one gain":       Row(f"{SKIP} Mul Add", {"(n, g)": "(n, #2.0)"}),
     "distributed":    Row(SKIP, f"x = Add(a, b) {CENTER} {SPREAD} {DISTRIBUTED}"),
     "RMS":            Row(f"{SIMPLIFIED} Add", UNCENTERED),
+    "gain inside":    Row(f"{SKIP} Mul", {"Div(d, r) o = Mul(n, g)": "Reciprocal(r) k = Mul(n, c) o = Mul(d, k)",
+                                          "y = Add(o, h)": "y = Mul(o, g)"}),
+    "shift in an If": Row(f"{SKIP} If Add", nested=1),
+    "unknown rank":   Row(KEEPS, shapeless="a"),
+    "free width":     Row(KEEPS, {"S,4]": "S,W]"}),
     "other axis":     Row(KEEPS, {"axes=[2]": "axes=[1]"}),
     "axes differ":    Row(KEEPS, {"axes=[2]>(x)": "axes=[1]>(x)"}),
     "no sum":         Row(KEEPS, {"x = Add": "x = Sub"}),
@@ -187,7 +220,11 @@ def test_fuse_spelled_skip_norm(row):
     "one op":      Row("Sum LayerNormalization", output="x"),
     "spelled out": Row("Sum ReduceMean Sub Mul ReduceMean Add Sqrt Div Mul Add", SPELLED.ops),
     "a mean":      Row(KEEPS, "x = Add(a, b) y = ReduceMean<axes=[2]>(x)"),
-    "a bias":      Row(KEEPS, {"(a, b)": "(a, c)"}),
+    "a bias":      Row(KEEPS, {"(a, b)": "(a, c)", "[4] c": "[1,1,4] c"}),
+    "one row":     Row(KEEPS, {"[B,S,4] b": "[4] b"}),
+    "no sum":      Row(KEEPS, {"x = Add(a, b)": "x = Neg(a) k = Add(g, c)", "(x, g": "(x, k"}),
+    "float16":     Row(KEEPS, half=True),
+    "in an If":    Row(KEEPS, nested=1),
     "for the GPU": Row(KEEPS, target=GPU),
 }, target="onnxruntime")  # fmt: skip
 def test_sum_before_norm(row):
@@ -204,6 +241,7 @@ ADD_BIAS = "x = Add(a, c) "
     "one op":        Row("BiasGelu", ADD_BIAS + "y = Gelu(x)"),
     "approximated":  Row("FastGelu", ADD_BIAS + 'y = Gelu<approximate="tanh">(x)'),
     "two biases":    Row("Add FastGelu", 't = Add(a, g) x = Add(t, c) y = Gelu<approximate="tanh">(x)'),
+    "adds an axis":  Row("Add Gelu", ADD_BIAS + "y = Gelu(x)", constants="float[1,1,1,4] c = {...}"),
     "one number":    Row("Add Gelu", "x = Add(a, #1.0) y = Gelu(x)"),
     "sum is shared": Row("Add Gelu", ADD_BIAS + "y = Gelu(x)", output="x"),
     "another curve": Row(KEEPS, ADD_BIAS + ERF.replace("1.41421356", "1.5")),
@@ -216,6 +254,7 @@ def test_gelus(row):
 @table(Graph(TERMS, ops="t = Mul(a, #1.702) s = Sigmoid(t) y = Mul(a, s)"), {
     "scaled":        Row("QuickGelu"),
     "SiLU":          Row("QuickGelu", "s = Sigmoid(a) y = Mul(s, a)"),
+    "tiny factor":   Row(KEEPS, {"#1.702": "#1e-40"}),
     "another input": Row(KEEPS, {"(a, s)": "(b, s)"}),
 }, target=GPU)  # fmt: skip
 def test_fuse_quick_gelu(row):

@@ -73,17 +73,22 @@ def _fused(rw: Rewriter, found: Spelled, *, zeroes_nan: bool) -> Value | None:
     if mask:
         operands[0], bias = _with_bias(rw, operands[0], mask, found)
         operands += [ABSENT, ABSENT, bias]
-    result: Value | None = rw.op(ATTENTION, *operands, num_heads=count, scale=found.scale)
-    if result and zeroes_nan and not (_keeps_rows_open(mask) and finiteness.common_source(*found[:3])):
-        blank: Value | None = with_zero_weights(rw, operands[2], "ReduceMean")  # A sum may overflow float16.
-        if blank and blank.dims and len(blank.dims) == 4:
-            blank = views.reshape(rw, blank, (blank.dims[0], 1, count * blank.dims[3]))
-        result = blank and rw.op("Where", rw.op("IsNaN", result), blank, result)
-    if result and len(found.dims) == 4:
-        result = heads.parted(rw, result, (*found.dims[:3], (found.values.dims or ())[3]))
-    if result:
-        rw.warn(EMPTY_INPUTS_WARNING)
+    result = rw.op(ATTENTION, *operands, num_heads=count, scale=found.scale)
+    if zeroes_nan and not (_keeps_rows_open(mask) and finiteness.common_source(*found[:3])):
+        blank = with_zero_weights(rw, operands[2], "ReduceMean")  # A sum may overflow float16.
+        if len(dims := blank.dims or ()) == 4:
+            blank = _needed(views.reshape(rw, blank, (dims[0], 1, count * dims[3])))
+        result = rw.op("Where", rw.op("IsNaN", result), blank, result)
+    if len(found.dims) == 4:
+        result = _needed(heads.parted(rw, result, (*found.dims[:3], (found.values.dims or ())[3])))
+    rw.warn(EMPTY_INPUTS_WARNING)
     return result
+
+
+def _needed(view: Value | None) -> Value:
+    if view is None:
+        raise Declined("no constant target is right at every size")
+    return view
 
 
 def _operands(rw: Rewriter, found: Spelled) -> list[Value] | None:
@@ -95,8 +100,8 @@ def _operands(rw: Rewriter, found: Spelled) -> list[Value] | None:
         return [queries, keys, values]
     stay_split = keys.dims == values.dims and not made_by(values, "Transpose")
     keys, values = (heads.expanded(rw, each, (found.dims[1], 1, 1)) for each in (keys, values))
-    operands = [heads.joined(rw, queries), *(each if stay_split else heads.joined(rw, each) for each in (keys, values))]
-    return [each for each in operands if each] if all(operands) else None
+    others = (each if stay_split else _needed(heads.joined(rw, each)) for each in (keys, values))
+    return [_needed(heads.joined(rw, queries)), *others]
 
 
 def _with_bias(rw: Rewriter, queries: Value, mask: Value, found: Spelled) -> tuple[Value, Value]:
@@ -113,11 +118,8 @@ def _gated(rw: Rewriter, queries: Value, gate: Value, found: Spelled) -> Value:
     if (gate.dims or ())[1] == 1:
         return rw.op("Mul", queries, build.squeeze(rw, gate, [1]))
     batch, count, length, size = found.queries.dims or ()
-    split = views.reshape(rw, queries, (batch, length, count, size))
-    gated = split and views.reshape(rw, rw.op("Mul", split, build.transpose(rw, gate, heads.HEADS_FIRST)), queries.dims)
-    if gated is None:
-        raise Declined("the heads cannot be split at every size")
-    return gated
+    split = _needed(views.reshape(rw, queries, (batch, length, count, size)))
+    return _needed(views.reshape(rw, rw.op("Mul", split, build.transpose(rw, gate, heads.HEADS_FIRST)), queries.dims))
 
 
 def _keeps_rows_open(mask: Value | None) -> bool:

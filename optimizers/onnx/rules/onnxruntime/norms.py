@@ -50,7 +50,7 @@ def fuse_spelled_skip_norm(
     """A norm of x + skip that the opset has no op for -> SkipLayerNormalization or its simplified form"""
     if not x.dims or any(averaged_axes(each) != (len(x.dims) - 1,) for each in (mean, variance) if each):
         return
-    if not same_dtype(x.dtype, FLOAT32) or not isinstance(x.dims[-1], int) or not made_by(x, "Add"):
+    if not same_dtype(x.dtype, FLOAT32) or not isinstance(x.dims[-1], int):
         return
     result, bias = op.output, y
     if not (gain or bias):
@@ -69,7 +69,7 @@ def sum_before_norm(op: Op, rw: Rewriter) -> None:
     total = made_by(x, "Add")
     differences = (user.output for user in op.output.users if user.kind == "Sub")
     is_norm = op.kind == "LayerNormalization" or any(map(CENTERED.match, differences))
-    if not (total and is_norm and same_dtype(x.dtype, FLOAT32)) or rank(x) != 3 or total.block is not op.block:
+    if not (total and is_norm and same_dtype(x.dtype, FLOAT32)) or total.block is not op.block:
         return
     if all(rank(term) == 3 and not term.constant for term in total.inputs):
         rw.replace(x, rw.op("Sum", *total.inputs))
