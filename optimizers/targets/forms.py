@@ -16,6 +16,7 @@ class Form(enum.StrEnum):
     MERGED_CONVOLUTIONS = "one Conv and a Split in place of several"  # The Split is a copy, and breaks blocked layouts.
     WIDE_BIAS = "a MatMul plus a constant that is no row"  # OpenCV 5 computes it wrongly.
     RESHAPED_RECURRENCE = "a recurrent layer's result in another shape than PyTorch gives it"  # ncnn refuses it.
+    OMITTED_STATE = "a recurrent layer without its initial state"  # OpenCV 4 and tract refuse it.
     LOPSIDED_GROUP_NORM = "a spelled-out group norm that changes the rank"  # OpenCV 5 and ncnn refuse it.
     RESPELLED_ROTATION = "a rotary embedding without its Slices and Neg"  # OpenVINO no longer fuses it.
     RESPELLED_RMS_NORM = "an RMS norm without its reciprocal and gain"  # onnxruntime's optimizer no longer fuses it.

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from progopt.exporter import pipeline
+from progopt.exporter import attempts
 from tests.cli.support import FIXTURES, LEAN, PADDLE, WASTEFUL, files_here, parse_model, run, run_json, write_model
 
 OTHER_INTERFACE = LEAN.replace("[N,3]", "[N,4]")
@@ -91,8 +91,8 @@ def test_a_source_that_changes_during_the_run(monkeypatch, flag, change, name):
     location = "m.data" if name == "m.data" else None
     write_linear("new/m.onnx", 2, location), write_linear("m.onnx", 1, location)
     os.utime(f"new/{name}", ns=(0, Path(name).stat().st_mtime_ns))  # As after unpacking a reproducible archive.
-    transform = pipeline.transform
-    monkeypatch.setattr(pipeline, "transform", lambda *args: (change(f"new/{name}", name), transform(*args))[1])
+    transform = attempts.transform
+    monkeypatch.setattr(attempts, "transform", lambda *args: (change(f"new/{name}", name), transform(*args))[1])
     report = run_json("export", "m.onnx", "-o", "dist/", flag, exit_code=3)
     assert report["error"]["message"] == f"{name} changed while it was being read"
     assert report["verification"]["blamed_rule"] is None

@@ -4,13 +4,14 @@ from progopt.optimizers.ir import ABSENT, Op
 from progopt.optimizers.onnx.facts.elements import uniform
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.targets import Form
 
 family = Family("no-ops", "onnx")
 
 _FIRST_STATES = (5, 6)  # The hidden one, and an LSTM's cell.
 
 
-@family.rule("LSTM", "GRU", "RNN")
+@family.rule("LSTM", "GRU", "RNN", makes=Form.OMITTED_STATE)
 def drop_zero_state(op: Op, rw: Rewriter) -> None:
     """LSTM(x, W, R, b, initial state of zeros) -> LSTM(x, W, R, b), and the same for GRU and RNN"""
     states = {index: state for index in _FIRST_STATES if (state := op.optional(index))}

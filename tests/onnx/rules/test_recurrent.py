@@ -14,6 +14,7 @@ LAYER = Graph(
     "with peepholes":  Row("LSTM", {", h, c)": ", h, c, p)", "<float": "<float[1,6] p = {...}, float"}),
     "GRU":             Row("GRU", {"LSTM": "GRU", ", h, c)": ", h)", "[1,8,": "[1,6,"}),
     "a cell of ones":  Row(KEEPS, {", h, c)": ", h, ones)"}),
+    "portable":        Row(KEEPS, target="portable"),
     "no state":        Row(KEEPS, {', "", "", h, c)': ")"}),
 })  # fmt: skip
 def test_drop_zero_state(row):
