@@ -39,6 +39,7 @@ NCNN = PORTABLE._replace(
         Spelling.BARE_RECURRENCE,
         Spelling.BLOCKS_BEFORE_CHANNELS,
         Spelling.SLOPES_ACROSS_CHANNELS,
+        Spelling.OVERHANGING_POOL,
         Spelling.POWER_OF_NEGATIVES,
         Spelling.GEMM_OF_ACTIVATIONS,
         Spelling.NORM_OF_SEQUENCES,

@@ -33,6 +33,9 @@ OPENCV4 = PORTABLE._replace(
         Spelling.BARE_RECURRENT_OPERANDS,
         Spelling.MIRRORED_SEQUENCE,
         Spelling.SLOPES_ACROSS_CHANNELS,
+        Spelling.OVERHANGING_POOL,
+        Spelling.PADDED_AVERAGE,  # Whether it counts the padding depends on the name of the model's producer.
+        Spelling.UNEVENLY_PADDED_SEQUENCE,
         Spelling.SEVERAL_NEW_AXES,
     },
 )  # fmt: skip

@@ -119,6 +119,17 @@ def state_inferred_size(op: Op, rw: Rewriter) -> Value | None:
 
 
 @lowers("Reshape", form=Spelling.UNPROVED_RESHAPE)
+def infer_pooled_batch(op: Op, rw: Rewriter) -> Value | None:
+    """Reshape(x, [0, c]) -> Reshape(x, [-1, c]), where the free sizes of x behind c can only be 1"""
+    x, target = op.inputs[0], ints(op.inputs[1])
+    if not target or len(target) != 2 or target[0] or target[1] < 1 or op.attrs.get("allowzero") or not x.dims:
+        return None
+    return (
+        rw.op("Reshape", x, rw.ints([-1, target[1]])) if static(x.dims[1:]) is None and x.dims[1] == target[1] else None
+    )
+
+
+@lowers("Reshape", form=Spelling.UNPROVED_RESHAPE)
 def infer_exchanged_size(op: Op, rw: Rewriter) -> None:
     """Reshape(x, [b, m, n]) -> Reshape(x, [0, -1, n]), where the last two sizes are free and both change"""
     (x, target), new = op.inputs, op.output.dims or ()

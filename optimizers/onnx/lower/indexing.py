@@ -109,11 +109,14 @@ def lower_mirrored_sequence(op: Op, rw: Rewriter) -> Value | None:
 def lower_trilu(op: Op, rw: Rewriter) -> Value:
     """Trilu(x, k) -> Where(column - row >= k, x, 0)"""
     x = op.inputs[0]
-    is_upper, sizes, diagonal = op.attrs.get("upper", 1), static(x.dims and x.dims[-2:]), op.optional(1) or rw.ints(0)
+    is_upper, sizes, diagonal = (
+        bool(op.attrs.get("upper", 1)),
+        static(x.dims and x.dims[-2:]),
+        op.optional(1) or rw.ints(0),
+    )
     if sizes and (number := scalar(diagonal)) is not None:
-        is_outside = rw.constant(
-            np.tri(*sizes, number - 1, dtype=BOOL) if is_upper else ~np.tri(*sizes, number, dtype=BOOL)
-        )
+        below = np.tri(sizes[0], sizes[1], number - is_upper) > 0
+        is_outside = rw.constant(below if is_upper else ~below)
     else:
         offsets = rw.op("Sub", positions(rw, x, -1), build.unsqueeze(rw, positions(rw, x, -2), [1]))
         is_outside = rw.op("Less" if is_upper else "Greater", offsets, diagonal)

@@ -76,7 +76,7 @@ def spell_out_attributes(op: Op, rw: Rewriter) -> list[Value] | None:
     return None
 
 
-@lowers("Add", "Sub", "Mul", "Div", "Min", "Max", "Pow", form=Spelling.SHAPED_NUMBER)
+@lowers("Add", "Sub", "Mul", "Div", "Min", "Max", "Pow", "MatMul", form=Spelling.SHAPED_NUMBER)
 def spell_number_as_scalar(op: Op, rw: Rewriter) -> Value | None:
     """f([[c]], x) -> f(x, c), for a constant of one element"""
     if len(op.inputs) != 2 or all(value.constant for value in op.inputs):
@@ -87,6 +87,8 @@ def spell_number_as_scalar(op: Op, rw: Rewriter) -> Value | None:
     if number is None or number.size != 1 or not (number.shape or swaps):
         return None
     operands = [x, rw.constant(number.array().reshape(()))]
+    if op.kind == "MatMul":
+        return reshape(rw, rw.op("Mul", *operands), shape_of(op.output))
     return reshape(rw, rw.rebuild(op, *(operands if index or swaps else operands[::-1])), shape_of(op.output))
 
 

@@ -11,7 +11,7 @@ from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.lower.words import cut, lowers, rank_of, reshape, shape_of
 from progopt.optimizers.onnx.model.op_sets import ARITHMETIC, POINTWISE, REDUCTIONS, VIEWS
 from progopt.optimizers.onnx.model.operands import axis_of, made_by, perm_of, reduced_axes, static_slice, windows_of
-from progopt.optimizers.rewriter import Declined, Rewriter
+from progopt.optimizers.rewriter import Rewriter
 from progopt.optimizers.targets.spellings import Spelling
 
 _MOST_AXES = 4
@@ -23,10 +23,7 @@ def _is_high(op: Op) -> bool:
 
 def _runs(keys: Sequence[Hashable]) -> list[list[int]]:
     """The axes, with neighbours of equal keys in one group."""
-    groups = [list(axes) for _, axes in itertools.groupby(range(len(keys)), keys.__getitem__)]
-    if len(groups) > _MOST_AXES:
-        raise Declined("it needs that many axes")
-    return groups
+    return [list(axes) for _, axes in itertools.groupby(range(len(keys)), keys.__getitem__)]
 
 
 def _merged(shape: Sequence[int], groups: list[list[int]]) -> list[int]:
@@ -98,6 +95,9 @@ def broadcast_on_fewer_axes(op: Op, rw: Rewriter) -> Value | None:
     padded = [(1,) * (len(full) - rank_of(x)) + shape_of(x) for x in op.inputs[:count]]
     shapes = [[shape[axis] for axis in long_axes] for shape in (*padded, full)]
     groups = _runs([tuple(size == 1 for size in sizes) for sizes in zip(*shapes, strict=True)]) or [[]]
+    if len(groups) > _MOST_AXES:
+        whole = [_filled(rw, x, shape, full) for x, shape in zip(op.inputs, padded, strict=False)]
+        return reshape(rw, whole[0] if op.kind == "Expand" else rw.rebuild(op, *whole), full)
     if full[0] == 1 and len(groups) < _MOST_AXES:  # It may be taken for the batch, which is not broadcast.
         groups.insert(0, [])
     operands = [
@@ -106,6 +106,14 @@ def broadcast_on_fewer_axes(op: Op, rw: Rewriter) -> Value | None:
     ]
     rest = [rw.ints(_merged(shapes[-1], groups))] if op.kind == "Expand" else op.inputs[count:]
     return reshape(rw, rw.rebuild(op, *operands, *rest), full)
+
+
+def _filled(rw: Rewriter, x: Value, shape: Sequence[int], full: Sequence[int]) -> Value:
+    """`x` broadcast one axis at a time, as one row."""
+    for axis in (axis for axis, size in enumerate(shape) if size != full[axis]):
+        outer, inner = math.prod(full[:axis]), math.prod(shape[axis + 1 :])
+        x = rw.op("Expand", reshape(rw, x, [1, outer, 1, inner]), rw.ints([1, outer, full[axis], inner]))
+    return reshape(rw, x, [1, math.prod(full)])
 
 
 @lowers(*ARITHMETIC, "Expand", form=Spelling.BROADCAST_BATCH)
@@ -158,6 +166,8 @@ def reduce_on_fewer_axes(op: Op, rw: Rewriter) -> Value | None:
         return None
     shape = shape_of(op.inputs[0])
     groups = _runs([axis in axes for axis in range(len(shape))])
+    if len(groups) > _MOST_AXES:
+        return None
     x = reshape(rw, op.inputs[0], _merged(shape, groups))
     reduced = build.with_axes(rw, op.kind, x, [place for place, group in enumerate(groups) if group[0] in axes])
     return reshape(rw, reduced, shape_of(op.output))
