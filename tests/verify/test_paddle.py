@@ -77,7 +77,8 @@ def test_the_default_predictor_counts_only_where_it_gets_the_source_right(tmp_pa
     dropout.output.replace_uses(dropout.inputs[0])
     program.main.remove_op(dropout)
     tripping = write(formats.get("pir").plan(program, Layout("model.json")), tmp_path)
-    failed, passed = verify(source, tripping), verify(tripping, tripping)
+    with Verifier(source, "pir", Options()) as of_sound, Verifier(tripping, "pir", Options()) as of_tripping:
+        failed, passed = of_sound.check(tripping), of_tripping.check(tripping)
     assert (failed.status, passed.status) == ("failed", "passed")
     assert "default predictor" in failed.reason
     assert any("default predictor" in caveat for caveat in passed.caveats)
