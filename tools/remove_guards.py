@@ -23,7 +23,12 @@ from guard_sites import SWITCH, Guard, instrument
 
 ROOT = Path(__file__).resolve().parent.parent
 RULES = ("common", "onnx/rules", "onnx/match", "onnx/emit", "paddle/rules")
-TABLES = ("tests/onnx/rules", "tests/common", "tests/onnx/test_normalize.py", "tests/paddle/test_rules.py")
+TABLES = (
+    "tests/onnx/rules",
+    "tests/common",
+    *(f"tests/onnx/test_{name}.py" for name in ("normalize", "sensitivity", "magnifiers")),
+    "tests/paddle/test_rules.py",
+)
 PATIENCE = 120  # Seconds, after which a test is taken to hang.
 MOST_TURNS = 100_000  # A removed guard that is asked more often than this was the way out of a loop.
 
@@ -193,6 +198,8 @@ def _report(guards: list[Guard], memory: Memory) -> float:
         click.echo(f"{os.path.relpath(guard.path)}:{guard.line}: {guard.function}: {why}: {guard.text}")
     share = 100 * len(survivors) / len(guards)
     click.echo(f"{len(survivors)} of {len(guards)} guards can be removed with no test failing ({share:.1f}%).")
+    unnoticed = sum(guard.key in memory.decisive for guard in survivors)
+    click.echo(f"{len(survivors) - unnoticed} of them decide nothing in any test, and {unnoticed} do so unnoticed.")
     return share
 
 

@@ -25,6 +25,21 @@ SHARE_EQUAL_WEIGHTS_ROWS = {
     "the sign of a zero": Row(KEEPS, {"b = {0": "b = {-0.0"}),
     "another shape": Row(KEEPS, {"[2] b": "[1,2] b"}),
     "overridable": Row(KEEPS, {"x) =>": "x, float[2] b) =>"}),
+    "portable": Row("Add Div", like="with a NaN", target="portable"),
+    "the twin is unread": Row(KEEPS, {"Add(x, a)": "Add(x, x)"}, like="with a NaN"),
+    "a quantizer's scales for portable": Row(
+        KEEPS,
+        "q = QuantizeLinear(x, a)  y = DequantizeLinear(q, b)",
+        inputs="float[N] x",
+        constants="float a = {2}, float b = {2}",
+        target="portable",
+    ),
+    "a quantizer's scales": Row(
+        "QuantizeLinear DequantizeLinear",
+        "q = QuantizeLinear(x, a)  y = DequantizeLinear(q, b)",
+        inputs="float[N] x",
+        constants="float a = {2}, float b = {2}",
+    ),
 }
 
 
@@ -75,6 +90,17 @@ SHARE_EQUAL_OPS_ROWS = {
     ),
     "random": Row(KEEPS, {"Elu<alpha = 0.0>": "RandomUniformLike"}),
     "quantization pairs": Row(KEEPS, {"float[N,2] x": "int8[N,2] x", "Elu<alpha = 0.0>(x)": "DequantizeLinear(x, c)"}),
+    "the twin is unread": Row(KEEPS, {"Div(a, b)": "Div(a, x)"}, like="constants by value"),
+    "equal Constants": Row(
+        KEEPS,
+        "a = Constant<value = float {1}>()  b = Constant<value = float {1}>()  y = Sum(x, a, b)",
+        inputs="float[N] x",
+    ),
+    "equal tensors as attributes": Row(
+        "ConstantOfShape Add",
+        "a = ConstantOfShape<value = float[1] {1}>(x)  b = ConstantOfShape<value = float[1] {1}>(x)  y = Add(a, b)",
+        inputs="int64[1] x",
+    ),
 }
 
 

@@ -7,9 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from tests.onnx.harness import feeds
+
 END = (1 << 63) - 1
 # A size is a pair: what it is with the inputs' two dynamic dims at (2, 3), and at (3, 7). It is fixed if both agree.
 N, M = (2, 3), (3, 7)
+SHORT_NUMBERS = (0.1, 0.3, 0.5, 1, 2, 3, 7, 10, 49, 255, -1, -0.7)
+LAYERS = ("MatMul", "Conv", "ConvTranspose", "BatchNormalization")
 
 
 class Tensor(NamedTuple):
@@ -32,7 +36,7 @@ def times(*sizes):
 class Builder:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
-        self.opset = self.random.choice([11, 13, 15, 17, 18, 20])
+        self.opset = self.random.choice([7, 8, 9, 10, 11, 12, 13, 15, 17, 18, 20, 23])
         self.nodes, self.weights, self.count = [], [], 0
         self.pool = [Tensor("x", (N, M, fixed(4))), Tensor("image", (N, fixed(4), fixed(5), fixed(4)))]
 
@@ -85,7 +89,7 @@ class Builder:
         return self.random.choice(axes) if axes else None
 
     def spelled(self, axis, rank):
-        return axis - rank * self.random.randrange(2)
+        return axis - rank * self.random.randrange(2) * (self.opset >= 11)
 
     def size_of(self, x, *axes):
         """The product of some sizes, as a vector of one element."""
@@ -124,6 +128,20 @@ class Builder:
         return Tensor(self.op(op_type, *operands), x.sizes)
 
     make_another_affine = make_affine
+
+    def make_step(self, x):
+        """An affine chain, and an op that turns a change in its last bit into a whole step."""
+        if any(node.op_type in LAYERS for node in self.nodes):  # Behind learned weights, a rule may round.
+            x = self.random.choice(self.pool[:2])
+        value = x.name
+        for op_type in self.random.choices(["Add", "Sub", "Mul", "Div"], k=self.random.randint(1, 3)):
+            value = self.op(op_type, value, self.constant(self.random.choice(SHORT_NUMBERS), np.float32))
+        steps = {"Floor": 7, "Ceil": 7, "Greater": 7, "Less": 7, "Sign": 9, "Round": 11, "Equal": 11}
+        step = self.random.choice([name for name, since in steps.items() if since <= self.opset])
+        if step not in ("Greater", "Less", "Equal"):
+            return Tensor(self.op(step, value), x.sizes)
+        truth = self.op(step, value, self.constant(self.random.choice([0, *SHORT_NUMBERS]), np.float32))
+        return Tensor(self.op("Cast", truth, to=TensorProto.FLOAT), x.sizes)
 
     def make_sum(self, x):
         other = self.random.choice([each for each in self.pool if each.sizes == x.sizes])
@@ -208,7 +226,7 @@ class Builder:
         if fixed(1) not in x.sizes:
             return None
         axis = x.sizes.index(fixed(1))
-        if self.random.random() < 0.5:
+        if self.random.random() < 0.5 or self.opset < 8:
             return Tensor(self.with_axes("Squeeze", x.name, [axis]), x.sizes[:axis] + x.sizes[axis + 1 :])
         parts, source = [self.size_of(x, each) for each in range(len(x.sizes))], self.random.randrange(3)
         parts[axis] = self.size_of(self.pool[0], source)
@@ -217,7 +235,12 @@ class Builder:
 
     def slice(self, x, axis, start, end, step=1):
         lengths = tuple(len(range(size)[start:end:step]) for size in x.sizes[axis])
-        result = self.op("Slice", x.name, *(self.constant([each]) for each in (start, end, axis, step)))
+        if self.opset >= 10:
+            result = self.op("Slice", x.name, *(self.constant([each]) for each in (start, end, axis, step)))
+        elif step == 1:
+            result = self.op("Slice", x.name, starts=[start], ends=[end], axes=[axis])
+        else:
+            return None
         return Tensor(result, (*x.sizes[:axis], lengths, *x.sizes[axis + 1 :]))
 
     def make_slice(self, x):
@@ -249,8 +272,8 @@ class Builder:
 
     def make_gather(self, x):
         axis = self.axis(x)
-        if self.random.random() < 0.5:
-            index = self.constant(self.random.choice([0, -1]))
+        if self.random.random() < 0.5 or self.opset < 11:
+            index = self.constant(self.random.choice([0, -1]) * (self.opset >= 11))
             return Tensor(self.op("Gather", x.name, index, axis=axis), x.sizes[:axis] + x.sizes[axis + 1 :])
         size = self.op("Gather", self.op("Shape", x.name), self.constant(axis))
         return Tensor(
@@ -266,6 +289,8 @@ class Builder:
         pads = [self.random.randrange(2) * (axis > 1) for _ in range(2) for axis in range(len(x.sizes))]
         added = [before + after for before, after in zip(pads, pads[len(x.sizes) :], strict=False)]
         sizes = tuple((a + more, b + more) for (a, b), more in zip(x.sizes, added, strict=True))
+        if self.opset < 11:
+            return Tensor(self.op("Pad", x.name, pads=pads), sizes)
         return Tensor(self.op("Pad", x.name, self.constant(pads)), sizes)
 
     def make_reduce(self, x):
@@ -274,11 +299,15 @@ class Builder:
         return Tensor(result, x.sizes[:axis] + (fixed(1),) * keep + x.sizes[axis + 1 :])
 
     def make_filled(self, x):
+        if self.opset < 9:
+            return None
         fill = numpy_helper.from_array(np.array([self.random.choice([0, 1, 2])], np.float32))
         filled = self.op("ConstantOfShape", self.op("Shape", x.name), value=fill)
         return Tensor(self.op(self.random.choice(["Add", "Mul"]), x.name, filled), x.sizes)
 
     def make_branch(self, x):
+        if self.opset < 9:  # Greater takes no integers yet.
+            return None
         size = self.op("Gather", self.op("Shape", x.name), self.constant(self.axis(x)))
         condition, branches = self.op("Greater", size, self.constant(2)), []
         for _ in range(2):
@@ -292,3 +321,16 @@ class Builder:
 
 def random_model(seed, steps=14):
     return Builder(seed).build(steps)
+
+
+def edge_feeds(model):
+    """The harness's inputs, and those at which a rewrite is most likely to show: exact values, and one bad one."""
+    rng, plain = np.random.default_rng(2), list(feeds(model))
+    yield from plain
+    arrays = [numpy_helper.to_array(tensor) for tensor in model.graph.initializer]
+    own = np.float32([array for array in arrays if array.dtype.kind == "f" and not array.shape and array] or [1])
+    pools = (np.arange(-20, 100), [0, -0.0], [0, 1], [*own, *-own, *np.nextafter(own, np.inf), *1 / own])
+    for pool in pools:
+        yield {name: rng.choice(np.float32(pool), array.shape) for name, array in plain[1].items()}
+    for number in (np.nan, np.inf, -np.inf):
+        yield {name: np.where(rng.random(array.shape) < 0.02, number, array) for name, array in plain[1].items()}

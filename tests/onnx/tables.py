@@ -50,7 +50,7 @@ class Row:
     changes: dict[str, str] | str = field(default_factory=dict)
     _: KW_ONLY
     like: str = ""  # The name of an earlier row, whose changes and options come first.
-    inputs: str | None = None  # These three take the place of a Graph's.
+    inputs: str | None = None  # These three take the place of a Graph's. With ops, inputs make a new one.
     constants: str | None = None
     dtype: str | None = None
     opset: int | None = None  # By default the table's, or 17.
@@ -104,10 +104,10 @@ class Row:
         ops, pieces = (self.changes, {}) if isinstance(self.changes, str) else (None, self.changes)
         parts = {"inputs": self.inputs, "constants": self.constants, "ops": ops}
         parts = {name: part for name, part in parts.items() if part is not None}
-        if isinstance(self.base, Graph):
-            graph = self.base._replace(**parts, dtype=self.dtype or self.base.dtype)
+        if parts or isinstance(self.base, Graph):
+            graph = self.base if isinstance(self.base, Graph) else Graph(self.inputs, ops=ops)
+            graph = graph._replace(**parts, dtype=self.dtype or graph.dtype)
             return _replace(graph.text(), pieces), graph.dtype
-        assert not parts, "only a Graph has parts to replace"
         text, dtype = self.base.text() if isinstance(self.base, Row) else (self.base, "float")
         return _replace(text, pieces), self.dtype or dtype
 
@@ -125,6 +125,11 @@ def table(base, rows, *, opset=None, target=None):
         row = row.after(filled[row.like]) if row.like else replace(row, base=base)
         filled[name] = replace(row, opset=row.opset or opset, target=row.target or target)
     return pytest.mark.parametrize("row", filled.values(), ids=list(filled))
+
+
+def repeat(count, ops):
+    """The ops so many times, with `{n}` counting from 0 and `{m}` from 1."""
+    return "  ".join(ops.format(n=n, m=n + 1) for n in range(count))
 
 
 def model_text(inputs, constants, ops, dtype="float"):

@@ -46,6 +46,9 @@ DROP_FETCH_SHIMS_ROWS = {
     "an overridable scale stays": Row("Relu Identity Mul", {"x) =>": "x, float one) =>"}),
     "not at an output": Row(KEEPS, {"Identity(d)": "Neg(d)"}),
     "only the Identity that is needed": Row(KEEPS, {"Identity(d)": "Identity(x)"}),
+    "the shape of c is unknown": Row(
+        "Relu Identity Mul Add Opaque Cast", like="an input needs one Identity", shapeless="c"
+    ),
 }
 
 

@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS
-from tests.onnx.tables import Graph, Row, table
+from tests.onnx.tables import Graph, Row, repeat, table
 
 # `row` is a constant along the last axis, and `wide` a 3 that adds axes.
 MODEL = Graph("float[N,M,4] x, float[N,M,4] z", "float[4] row = {0.1, -0.2, 3, 0.4}, float[1,1,1,1] wide = {3}")
@@ -38,6 +38,9 @@ FUSE_RECTIFIER_ROWS = {
     "slope varies": Row(KEEPS, "c = Greater(x, #0.0) t = Mul(x, z) y = Where(c, x, t)"),
     "steep max": Row(KEEPS, "t = Mul(x, #2.0) y = Max(t, x)"),
     "sum of two": Row(KEEPS, "p = Relu(x) n = Min(z, #0.0) t = Mul(n, #0.3) y = Add(t, p)"),
+    "the sign of zero shows": Row(KEEPS, like="where above", inverted=True),
+    "a slope of zero": Row(KEEPS, {"#0.1": "#0.0"}, like="where above"),
+    "an infinite slope": Row(KEEPS, {"#0.1": "#inf"}, like="where above"),
 }
 
 
@@ -62,6 +65,37 @@ FUSE_HARD_SIGMOID_ROWS = {
     "shift adds axes": Row(KEEPS, "a = Add(x, wide) c = Clip(a, #0.0, #6.0) y = Div(c, #6.0)"),
     "clip is shared": Row(KEEPS, f"{RELU6} d = Div(c, #6.0) y = Add(c, d)"),
     "plain clip": Row(KEEPS, "y = Clip(x, #0.0, #1.0)"),
+    "0.0 is fed": Row(KEEPS, like="falling", fed="#0.0"),
+    "an empty range": Row(KEEPS, {"c, #6.0": "c, #0.0"}, like="falling"),
+    "falls from a constant that adds axes": Row(KEEPS, {"Sub(#3.0, x)": "Sub(wide, x)"}, like="falling"),
+    "three factors": Row(
+        KEEPS,
+        "a = Add(x, #3.0)  c = Clip(a, #0.0, #6.0)  m = Mul(x, c)  p = Mul(m, z)  y = Div(p, #6.0)",
+        inputs="float[N,4] x, float[N,4] z",
+        constants="",
+        opset=17,
+    ),
+    "a range below zero": Row(
+        KEEPS,
+        "a = Add(x, #-3.0)  c = Clip(a, #0.0, #-6.0)  y = Div(c, #-6.0)",
+        inputs="float[N,4] x",
+        constants="",
+        opset=17,
+    ),
+    "the slope underflows": Row(
+        KEEPS,
+        "m = Mul(x, #1e-30)  p = Mul(m, #1e-30)  a = Add(p, #0.5)  y = Clip(a, #0.0, #1.0)",
+        inputs="float[N,4] x",
+        constants="",
+        opset=17,
+    ),
+    "a long product": Row(
+        KEEPS,
+        "a = Add(x, #3.0)  m0 = Clip(a, #0.0, #6.0)  " + repeat(7, "m{m} = Mul(m{n}, #1.0)") + "  y = Div(m7, #6.0)",
+        inputs="float[N,4] x",
+        constants="",
+        opset=17,
+    ),
 }
 
 
@@ -105,6 +139,27 @@ FUSE_GELU_ROWS = {
     "gates another": Row(KEEPS, f"{ERF} m = Mul(z, a) y = Mul(m, #0.5)"),
     "square": Row(KEEPS, f"p = Pow(x, #2.0) k = Mul(p, #0.044715) {TANH}"),
     "other cubic": Row(KEEPS, f"p = Pow(x, #3.0) k = Mul(p, #0.0447) {TANH}"),
+    "3.0 is fed": Row(KEEPS, like="tanh with pow", fed="#3.0"),
+    "t is an output": Row(KEEPS, like="tanh factored", output="t"),
+    "the exponent adds axes": Row(KEEPS, {"Pow(x, #3.0)": "Pow(x, wide)"}, like="tanh with pow"),
+    "a quotient for the sum": Row(KEEPS, {"s = Add": "s = Div"}, like="tanh with pow"),
+    "terms that meet": Row(
+        KEEPS,
+        "p = Mul(x, #5.0)  q = Mul(x, #0.70710678)  d = Add(p, q)  e = Erf(d)  a = Add(e, #1.0)  "
+        "m = Mul(x, a)  y = Mul(m, #0.5)",
+        inputs="float[N,4] x",
+        constants="",
+        opset=20,
+    ),
+    "a deep argument": Row(
+        KEEPS,
+        "d0 = Mul(x, #0.70710678)  "
+        + repeat(6, "d{m} = Mul(d{n}, #1.0)")
+        + "  e = Erf(d6)  a = Add(e, #1.0)  m = Mul(x, a)  y = Mul(m, #0.5)",
+        inputs="float[N,4] x",
+        constants="",
+        opset=20,
+    ),
 }
 
 
@@ -119,6 +174,13 @@ FUSE_SWISH_ROWS = {
     "old opset": Row(KEEPS, "s = Sigmoid(x) y = Mul(x, s)", opset=23),
     "no kernel": Row(KEEPS, "s = Sigmoid(x) y = Mul(x, s)", opset=25),
     "gates another": Row(KEEPS, "s = Sigmoid(x) y = Mul(z, s)"),
+    "the slope underflows": Row(
+        KEEPS,
+        "m = Mul(x, #1e-30)  p = Mul(m, #1e-30)  s = Sigmoid(p)  y = Mul(s, x)",
+        inputs="float[N,4] x",
+        constants="",
+        opset=24,
+    ),
 }
 
 
@@ -152,6 +214,7 @@ FUSE_SOFTPLUS_ROWS = {
     "low threshold": Row(KEEPS, f"{SOFTPLUS} c = Greater(x, #2.0) y = Where(c, x, s)"),
     "overflows": Row(KEEPS, f"{SOFTPLUS} c = Greater(x, #100.0) y = Where(c, x, s)"),
     "another branch": Row(KEEPS, f"{SOFTPLUS} c = Greater(x, #20.0) y = Where(c, z, s)"),
+    "float16": Row(KEEPS, like="threshold", half=True),
 }
 
 
@@ -173,6 +236,15 @@ FUSE_SOFTMAX_ROWS = {
     "peak of another": Row(KEEPS, softmax("(z, [-1])", "(e, [-1])")),
     "drops the axis": Row(KEEPS, softmax("(x, [-1])", "<keepdims=0>(e, [-1])")),
     "Exp may overflow": Row(KEEPS, "e = Exp(x) s = ReduceSum(e, [-1]) y = Div(e, s)"),
+    "[-1] is fed": Row(KEEPS, like="last axis", fed="[-1]"),
+    "e is an output": Row(KEEPS, like="last axis", output="e"),
+    "both over two axes": Row(
+        KEEPS,
+        "m = ReduceMax(x, [1, 2])  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, [1, 2])  y = Div(e, s)",
+        inputs="float[N,3,4] x",
+        constants="",
+        opset=18,
+    ),
 }
 
 
@@ -182,7 +254,11 @@ def test_fuse_softmax(row):
 
 
 HARD_SWISH = "a = Add(x, #3.0) r = Max(a, #0.0) c = Min(r, #6.0) m = Mul(x, c) y = Div(m, #6.0)"
-TYPES_ROWS = {"float": Row("HardSwish"), "double": Row(KEEPS, {"float": "double"}, dtype="double")}
+TYPES_ROWS = {
+    "float": Row("HardSwish"),
+    "double": Row(KEEPS, {"float": "double"}, dtype="double"),
+    "the sign of zero shows": Row(KEEPS, inverted=True),
+}
 
 
 @table(MODEL._replace(ops=HARD_SWISH), TYPES_ROWS)

@@ -39,6 +39,11 @@ FOLD_BATCH_NORM_ROWS = {
     "negative variance": Row(KEEPS, {"var = {+...}": "var = {1, 1, 1, -1}"}),
     "training": Row(KEEPS, {"y = BatchNormalization": "y, m, v = BatchNormalization<training_mode = 1>"}),
     "overflows float16": Row(KEEPS, {"{1, -2,": "{60000, -2,", "var = {+...}": "var = {0.01, 1, 1, 1}"}, half=True),
+    "w is an output": Row("ConvTranspose", like="grouped ConvTranspose", output="w"),
+    "the shape of x is unknown": Row(KEEPS, like="grouped ConvTranspose", shapeless="x"),
+    "the shape of w is unknown": Row(KEEPS, like="grouped ConvTranspose", shapeless="w"),
+    "portable": Row("InstanceNormalization", like="InstanceNormalization", target="portable"),
+    "a huge mean": Row(KEEPS, {"mean = {...}": "mean = {1e30, 1e30, 1e30, 1e30}"}, like="small shared filter"),
 }
 
 
@@ -78,6 +83,43 @@ FOLD_INTO_LAYER_BEFORE_ROWS = {
     "infinite": Row(KEEPS, {"c = {...}": "c = {1, inf, 1, 1}"}),
     "underflows": Row(KEEPS, {"c = {...}": "c = {1, 2e-38, 1, 1}"}),
     "overridable": Row(KEEPS, {"x) =>": "x, float[4,1] c) =>"}),
+    "the shape of x is unknown": Row(KEEPS, like="LayerNormalization", shapeless="x"),
+    "by infinity": Row(KEEPS, {"c = {...}": "c = {inf, inf, inf, inf}"}, like="Div"),
+    "a norm over two axes": Row(KEEPS, {"LayerNormalization": "LayerNormalization<axis=1>"}, like="LayerNormalization"),
+    "a large shared bias": Row(
+        KEEPS,
+        "t = Gemm(x, w, b)  y = Add(t, #2.0)  y2 = Add(x, b)",
+        inputs="float[N,1] x",
+        constants="float[1,3000] w = {...}, float[3000] b = {...}",
+    ),
+    "the norm gives its mean too": Row(
+        KEEPS,
+        "t, y2 = LayerNormalization(x, g)  y = Mul(t, #2.0)",
+        inputs="float[N,4] x",
+        constants="float[4] g = {...}",
+    ),
+    "a gain of one number": Row(
+        KEEPS,
+        "t = LayerNormalization(x, g)  y = Add(t, c)",
+        inputs="float[N,4] x",
+        constants="float[1] g = {...}, float[4] c = {...}",
+    ),
+    "a large weight of its own": Row(
+        "Gemm", "t = Gemm(x, w)  y = Mul(t, #2.0)", inputs="float[N,50] x", constants="float[50,50] w = {...}"
+    ),
+    "a vector through a batch norm": Row(
+        KEEPS,
+        "t = BatchNormalization(x, g, g, g, v)  y = Mul(t, #2.0)",
+        inputs="float[N] x",
+        constants="float[1] g = {...}, float[1] v = {+...}",
+    ),
+    "no channels": Row(KEEPS, "t = Gemm(x, w)  y = Mul(t, #2.0)", inputs="float[N,2] x", constants="float[2,0] w = {}"),
+    "too many filters for a table": Row(
+        KEEPS,
+        "t = ConvTranspose<group=2>(x, w)  y = Mul(t, c)",
+        inputs="float[N,600,1] x",
+        constants="float[600,500,1] w = {...}, float[1000,1] c = {...}",
+    ),
 }
 
 
@@ -95,6 +137,8 @@ g (float[N,2,2] x) => (float[] y) <float[2,2] p = {+...}, float[2,2] b = {...}, 
 FOLD_INTO_OLD_BATCH_NORM_ROWS = {
     "for each channel": Row("BatchNormalization", {"[2,2] ": "[2] ", "<spatial = 0>": ""}, opset=7),
     "for each element": Row(KEEPS, opset=7),
+    "p is fed": Row("BatchNormalization", like="for each channel", fed="p"),
+    "another rank": Row(KEEPS, {"[N,2,2] x": "[N,2,2,1] x"}, like="for each channel"),
 }
 
 
@@ -128,6 +172,52 @@ MERGE_AFFINE_OPS_ROWS = {
     "before a Floor": Row(KEEPS, {"y = Mul(t, b)": "u = Mul(t, b)  y = Floor(u)"}),
     "the half of a GELU": Row(
         KEEPS, {"t = Mul(x, a)  y = Mul(t, b)": "e = Erf(x)  p = Mul(x, e)  t = Mul(p, b)  y = Mul(t, a)"}
+    ),
+    "times zero": Row(KEEPS, {"{0.5}": "{0.0}"}),
+    "the shift would be absorbed": Row(KEEPS, "t = Add(x, #1.0)  y = Add(t, #1e-9)", inputs="float[N,2] x"),
+    "a large shift that shrinks": Row(
+        KEEPS, "t = Add(x, #1000.0)  u = Mul(t, #0.001)  y = Add(u, #1.0)", inputs="float[N,2] x"
+    ),
+    "the tail of a layer norm": Row(
+        KEEPS,
+        "d = Sub(x, z)  s = Sqrt(z)  q = Div(d, s)  t = Mul(q, g)  y = Mul(t, #2.0)",
+        inputs="float[N,2] x, float[N,2] z",
+        constants="float[2] g = {...}",
+    ),
+    "a quotient of something else": Row(
+        "Sqrt Div Mul",
+        "s = Sqrt(z)  q = Div(x, s)  t = Mul(q, g)  y = Mul(t, #2.0)",
+        inputs="float[N,2] x, float[N,2] z",
+        constants="float[2] g = {...}",
+    ),
+    "divided by something else": Row(
+        "Sub Div Mul",
+        "d = Sub(x, z)  q = Div(d, z)  t = Mul(q, g)  y = Mul(t, #2.0)",
+        inputs="float[N,2] x, float[N,2] z",
+        constants="float[2] g = {...}",
+    ),
+    "two factors after a layer norm's gain": Row(
+        "Sub Sqrt Div Mul Mul",
+        "d = Sub(x, z)  s = Sqrt(z)  q = Div(d, s)  t = Mul(q, g)  u = Mul(t, #3.0)  y = Mul(u, #2.0)",
+        inputs="float[N,2] x, float[N,2] z",
+        constants="float[2] g = {...}",
+    ),
+    "large shared constants": Row(
+        KEEPS,
+        "t = Mul(x, c)  y = Mul(t, #2.0)  y2 = Add(x, c)",
+        inputs="float[N,3000] x",
+        constants="float[3000] c = {...}",
+    ),
+    "an empty constant": Row(
+        KEEPS, "t = Mul(x, c)  y = Mul(t, #2.0)", inputs="float[N,0] x", constants="float[0] c = {}"
+    ),
+    "a third beside an Erf": Row("Erf Mul", "e = Erf(x)  h = Mul(e, #0.3)  y = Mul(h, #3.0)", inputs="float[N,2] x"),
+    "a half added to an Erf": Row("Erf Add", "e = Erf(x)  h = Add(e, #0.5)  y = Add(h, #3.0)", inputs="float[N,2] x"),
+    "a half far from an Erf": Row(
+        "Erf Relu Mul", "e = Erf(x)  r = Relu(e)  h = Mul(r, #0.5)  y = Mul(h, #3.0)", inputs="float[N,2] x"
+    ),
+    "a half that is added to an Erf": Row(
+        "Erf Mul Add", "e = Erf(x)  t = Mul(x, #3.0)  h = Mul(t, #0.5)  y = Add(h, e)", inputs="float[N,2] x"
     ),
 }
 

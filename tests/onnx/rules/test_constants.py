@@ -22,6 +22,49 @@ FOLD_CONSTANTS_ROWS = {
         KEEPS, {"float[40] a = {...}": "int8[40] a = {" + "1, " * 39 + "1}", "Mul(a, b)": "Cast<to = 1>(a)"}
     ),
     "a quantization pair": Row(KEEPS, {"t = Mul(a, b)": "q = QuantizeLinear(a, b)  t = DequantizeLinear(q, b)"}),
+    "it turns out larger": Row(
+        KEEPS,
+        "t = NonZero(a)  c = Cast<to=1>(t)  y = Add(x, c)",
+        inputs="float[N] x",
+        constants="float[2,2,2,2] a = {...}",
+    ),
+    "a table of truth values for portable": Row(
+        KEEPS,
+        "t = Greater(a, #0.0)  y = Where(t, x, #0.0)",
+        inputs="float[N,2] x",
+        constants="float[2] a = {1, -1}",
+        target="portable",
+    ),
+    "a table of truth values": Row(
+        "Where", "t = Greater(a, #0.0)  y = Where(t, x, #0.0)", inputs="float[N,2] x", constants="float[2] a = {1, -1}"
+    ),
+    "one truth value for portable": Row(
+        "Where",
+        "t = Greater(a, #0.0)  y = Where(t, x, #0.0)",
+        inputs="float[N,2] x",
+        constants="float[2] a = {1, 2}",
+        target="portable",
+    ),
+    "no truth values for portable": Row(
+        "Where",
+        "t = Greater(a, #0.0)  y = Where(t, x, #0.0)",
+        inputs="float[N,0] x",
+        constants="float[0] a = {}",
+        target="portable",
+    ),
+    "truth values from truth values for portable": Row(
+        "Where",
+        "t = Not(a)  y = Where(t, x, #0.0)",
+        inputs="float[N,2] x",
+        constants="bool[2] a = {1, 0}",
+        target="portable",
+    ),
+    "a large unread result": Row(
+        "Add Add",
+        "t, u = Split<axis=1>(a, [1, 199])  y = Add(x, t)  y2 = Add(x, a)",
+        inputs="float[N,1] x",
+        constants="float[1,200] a = {...}",
+    ),
 }
 
 
@@ -45,6 +88,42 @@ FOLD_CONSTANT_GROUPS_ROWS = {
     "outgrows the budget": Row(KEEPS, {"500": "8000"}),
     "together they outgrow it": Row(
         KEEPS, {"500": "3000", "u = Neg(t)": "u = Expand(b, size)", "float a": "float b = {3}, float a"}, output="t"
+    ),
+    "portable": Row("Add", target="portable"),
+    "the result is unread": Row("Neg Add", {"Add(x, u)": "Add(x, x)"}),
+    "a table of truth values for portable": Row(
+        KEEPS,
+        "t = Greater(a, #0.0)  u = Not(t)  y = Where(u, x, #0.0)",
+        inputs="float[N,2] x",
+        constants="float[2] a = {1, -1}",
+        target="portable",
+    ),
+    "an omitted operand": Row(
+        "Add", "t = Clip(a, , #0.0)  y = Add(x, t)", inputs="float[N,2] x", constants="float[2] a = {...}"
+    ),
+    "the Transpose of a large weight": Row(
+        "MatMul", "t = Transpose(w)  y = MatMul(x, t)", inputs="float[N,64] x", constants="float[128,64] w = {...}"
+    ),
+    "the Transpose of a small shared weight": Row(
+        "MatMul MatMul",
+        "h = MatMul(x, w)  t = Transpose(w)  y = MatMul(h, t)",
+        inputs="float[N,4] x",
+        constants="float[4,2] w = {...}",
+    ),
+    "the Transpose of a shared result": Row(
+        "MatMul MatMul",
+        "n = Neg(w)  h = MatMul(x, n)  t = Transpose(n)  y = MatMul(h, t)",
+        inputs="float[N,4] x",
+        constants="float[4,2] w = {...}",
+    ),
+    "the sum of a large shared weight": Row(
+        "MatMul Add",
+        "h = MatMul(x, w)  t = ReduceMax(w)  y = Add(h, t)",
+        inputs="float[N,128] x",
+        constants="float[128,64] w = {...}",
+    ),
+    "a large operand that stays": Row(
+        KEEPS, "t = Neg(w)  y = Add(x, t)  y2 = Mul(x, w)", inputs="float[N,9000] x", constants="float[9000] w = {...}"
     ),
 }
 

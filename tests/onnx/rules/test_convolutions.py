@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS
-from tests.onnx.tables import Graph, Row, table
+from tests.onnx.tables import Graph, Row, repeat, table
 
 HEADS = Graph(
     "float[N,2,5] x",
@@ -28,6 +28,16 @@ SILU = {"y = Relu(p)": "s = Sigmoid(p)  y = Mul(p, s)", "y2 = Relu(q)": "t = Sig
     "overridable bias":    Row(KEEPS, {"] x": "] x, float[3] b"}),
     "before a quantizer":  Row(KEEPS, quantized=True),
     "portable":            Row(KEEPS, target="portable"),
+    "w is fed": Row(KEEPS, like="SiLU", fed="w"),
+    "b is fed": Row(KEEPS, like="SiLU", fed="b"),
+    "p is an output": Row(KEEPS, like="SiLU", output="p"),
+    "s is an output": Row(KEEPS, like="SiLU", output="s"),
+    "w is an output": Row("Conv Sigmoid Mul Split", like="SiLU", output="w"),
+    "the input is a filter": Row(KEEPS, {"Conv(x, w)": "Conv(v, w)"}, like="no bias"),
+    "another op reads the input": Row(KEEPS, {"Relu(p)": "Relu(x)"}, like="no bias"),
+    "large shared filters": Row(KEEPS, "y = Conv(x, a)  y2 = Conv(x, a)  y3 = Conv(x, a)", inputs="float[N,80,3] x", constants="float[80,80,1] a = {...}"),
+    "a Softmax after each": Row(KEEPS, "p = Conv(x, a)  q = Conv(x, b)  y = Softmax<axis=1>(p)  y2 = Softmax<axis=1>(q)", inputs="float[N,2,3] x", constants="float[2,2,1] a = {...}, float[2,2,1] b = {...}"),
+    "too many": Row(KEEPS, repeat(65, "t{n} = Conv(x, a)") + "  y = Relu(t0)", inputs="float[N,1,3] x", constants="float[1,1,1] a = {...}"),
 })  # fmt: skip
 def test_merge_sibling_convs(row):
     row.check("merge-sibling-convs")

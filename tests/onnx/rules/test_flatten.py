@@ -45,6 +45,29 @@ ROWS = {
     "a mean across rows": Row(KEEPS, {"h0 = Relu(h)": "m = ReduceMean<axes = [1]>(h)  h0 = Sub(h, m)"}),
     "a batched weight": Row(KEEPS, {"[4,4] w": "[1,4,4] w"}),
     "before a quantizer": Row(KEEPS, quantized=True),
+    "w is fed": Row(
+        "Reshape MatMul Add LayerNormalization MatMul Add MatMul Add MatMul Add MatMul Add "
+        "MatMul Add Neg Shape Concat Reshape",
+        like="LayerNormalization",
+        fed="w",
+    ),
+    "b is fed": Row(
+        "Reshape MatMul Add LayerNormalization MatMul Add MatMul Add MatMul Add MatMul Add "
+        "MatMul Add Neg Shape Concat Reshape",
+        like="LayerNormalization",
+        fed="b",
+    ),
+    "p is an output": Row(KEEPS, like="LayerNormalization", output="p"),
+    "the shape of x is unknown": Row(KEEPS, like="LayerNormalization", shapeless="x"),
+    "partly in a branch": Row(KEEPS, like="LayerNormalization", nested=2),
+    "opset 7": Row(KEEPS, like="a constant row", opset=7),
+    "half of it is unread": Row(KEEPS, {"Add(p4, b)": "Add(w, b)"}, like="Softmax"),
+    "a quotient for a bias": Row(KEEPS, {"h2 = Add": "h2 = Div"}, like="Softmax"),
+    "the bias widens": Row(KEEPS, {"[4,4] w": "[4,1] w"}, like="Softmax"),
+    "an empty batch": Row(KEEPS, {"[B,S,4] x": "[0,S,4] x"}, like="Softmax"),
+    "the end is cut off": Row(KEEPS, {"Neg(h5)": "Neg(x)"}, like="Softmax"),
+    "a bias for each row": Row(KEEPS, {"[4] b": "[2,4] b"}, like="Softmax"),
+    "a gain for each row": Row(KEEPS, {"(h, b)": "(h, x)"}, like="LayerNormalization"),
 }
 
 

@@ -59,6 +59,10 @@ INLINE_NESTED_CALLS_ROWS = {
         "outer outer outer LeakyRelu Neg",
         {"y = local.outer<a = 0.5>(x)": "s = local.outer<a = 0.5>(x)  t = local.outer<a = 2.0>(s)  y = local.outer(t)"},
     ),
+    "the caller has another opset": Row(
+        KEEPS, {'opset_import: ["" : 17, "local': 'opset_import: ["" : 18, "local'}, like="it is absent"
+    ),
+    "the result is unread": Row("inner Neg LeakyRelu", {"Neg(t)": "Neg(x)"}, like="it is absent"),
 }
 
 

@@ -23,6 +23,10 @@ GAIN = {
     "groups cut a channel":  Row(KEEPS, {"[2,6,4]": "[2,3,8]", "[2, 6, 4]": "[2, 3, 8]"}),
     "a matrix":              Row(KEEPS, {"[2,6,4]": "[2,24]", "[2, 6, 4]": "[2, 24]"}),
     "portable":              Row(KEEPS, target="portable"),
+    "[2, 6, 4] is fed": Row(KEEPS, like="with a gain", fed="[2, 6, 4]"),
+    "k is an output": Row("GroupNormalization", like="with a gain", output="k"),
+    "with a gain, float16": Row(KEEPS, like="with a gain", half=True),
+    "a huge bias": Row("GroupNormalization Mul", {"b = {...}": "b = {1e30, 1e30}"}, like="with a gain"),
 }, opset=21)  # fmt: skip
 def test_fuse_group_norm(row):
     row.check(["fuse-group-norm", "fold-into-layer-before"])

@@ -31,6 +31,58 @@ FOLD_INTO_LAYER_AFTER_ROWS = {
     "overridable filter": Row(KEEPS, {"x) =>": "x, float[2,4,3] w) =>"}),
     "overridable bias": Row(KEEPS, {"x) =>": "x, float[2] b) =>"}),
     "before a quantizer": Row(KEEPS, quantized=True),
+    "w is fed": Row(KEEPS, like="BatchNormalization", fed="w"),
+    "b is fed": Row(KEEPS, like="BatchNormalization", fed="b"),
+    "b is an output": Row("Conv", like="BatchNormalization", output="b"),
+    "the shape of x is unknown": Row(KEEPS, like="BatchNormalization", shapeless="x"),
+    "a shift for each column": Row(KEEPS, {"[4,1] c": "[1,4] c"}, like="shift makes a bias"),
+    "shifts a weight": Row(KEEPS, {"Add(x, c)": "Add(w, c)"}, like="shift makes a bias"),
+    "the shift is unread": Row(KEEPS, {"Conv(t, w)": "Conv(x, w)"}, like="shift makes a bias"),
+    "the gain of an RMS norm for portable": Row(
+        KEEPS,
+        "p = Pow(x, #2.0)  m = ReduceMean<axes=[-1]>(p)  e = Add(m, #0.1)  r = Sqrt(e)  n = Div(x, r)  "
+        "t = Mul(n, g)  y = MatMul(t, w)",
+        inputs="float[N,2] x",
+        constants="float[2] g = {...}, float[2,2] w = {...}",
+        target="portable",
+    ),
+    "the gain of an RMS norm": Row(
+        "Pow ReduceMean Add Sqrt Div MatMul",
+        "p = Pow(x, #2.0)  m = ReduceMean<axes=[-1]>(p)  e = Add(m, #0.1)  r = Sqrt(e)  n = Div(x, r)  "
+        "t = Mul(n, g)  y = MatMul(t, w)",
+        inputs="float[N,2] x",
+        constants="float[2] g = {...}, float[2,2] w = {...}",
+    ),
+    "a shift after an RMS norm for portable": Row(
+        "Pow ReduceMean Add Sqrt Div Gemm",
+        "p = Pow(x, #2.0)  m = ReduceMean<axes=[-1]>(p)  e = Add(m, #0.1)  r = Sqrt(e)  n = Div(x, r)  "
+        "t = Add(n, g)  y = Gemm(t, w)",
+        inputs="float[N,2] x",
+        constants="float[2] g = {...}, float[2,2] w = {...}",
+        target="portable",
+    ),
+    "a large shift before small weights": Row(
+        KEEPS,
+        "t = Add(x, #1000.0)  y = Gemm(t, w)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {0.001, 0.002, 0.003, 0.004}",
+    ),
+    "a shift whose terms are large and cancel": Row(
+        KEEPS, "t = Add(x, #100.0)  y = Gemm(t, w)", inputs="float[N,2] x", constants="float[2,1] w = {100, -100}"
+    ),
+    "one number before any shape": Row(
+        "Opaque Cast MatMul",
+        "t = Mul(x, #2.0)  y = MatMul(t, w)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}",
+        shapeless="x",
+    ),
+    "a large shared bias": Row(
+        KEEPS,
+        "t = Add(x, #2.0)  y = Gemm(t, w, b)  y2 = Add(x, b)",
+        inputs="float[N,1] x",
+        constants="float[1,3000] w = {...}, float[3000] b = {...}",
+    ),
 }
 
 
@@ -64,6 +116,16 @@ FOLD_INTO_SEVERAL_PRODUCTS_ROWS = {
     ),
     "one reader is quantized": Row(KEEPS, quantized=True),
     "gain of a layer norm": Row(KEEPS, {"t = Mul(x, c)": "d = Sub(x, b)  r = Sqrt(x)  n = Div(d, r)  t = Mul(n, c)"}),
+    "p is an output": Row(KEEPS, like="shift into a shared bias", output="p"),
+    "v is an output": Row("MatMul Add Gemm", like="shift into a shared bias", output="v"),
+    "the shape of p is unknown": Row(KEEPS, like="shift into a shared bias", shapeless="p"),
+    "a batched weight": Row(KEEPS, {"[3,3] v": "[3,3,1] v"}, like="shift into a shared bias"),
+    "a weight vector": Row(KEEPS, {"[3,3] v": "[3] v"}, like="shift into a shared bias"),
+    "an infinite bias": Row(KEEPS, {"b = {...}": "b = {inf, inf, inf}"}, like="shift into a shared bias"),
+    "the bias would be absorbed": Row(
+        KEEPS, {"b = {...}": "b = {1e-30, 1e-30, 1e-30}"}, like="shift into a shared bias"
+    ),
+    "an infinite shift": Row(KEEPS, {"2.0": "inf"}, like="shift into a shared bias"),
 }
 
 
@@ -85,6 +147,21 @@ FOLD_SCALE_PAST_SHIFT_ROWS = {
     "the product is read": Row(KEEPS, output="t"),
     "the sum is read": Row(KEEPS, output="u"),
     "along the width": Row(KEEPS, {"[2,1] s = {2, -3}": "[4] s = {...}"}),
+    "w is fed": Row(KEEPS, fed="w"),
+    "s is fed": Row(KEEPS, fed="s"),
+    "c is fed": Row(KEEPS, fed="c"),
+    "w is an output": Row(KEEPS, output="w"),
+    "s is an output": Row("Add Conv", output="s"),
+    "portable": Row("Add Conv", target="portable"),
+    "no filters": Row(KEEPS, {"[2,2,3] w": "[0,2,3] w"}),
+    "a huge factor": Row(KEEPS, {"{2, -3}": "{1e30, -3}"}),
+    "the shift overflows": Row(
+        KEEPS,
+        "m = Mul(x, #0.02)  t = Add(m, #5000.0)  y = Conv<pads=[1,1]>(t, w)",
+        inputs="float[N,2,3] x",
+        constants="float[2,2,3] w = {...}",
+        half=True,
+    ),
 }
 
 

@@ -17,6 +17,14 @@ FUSE_GEMM_ROWS = {
     "the product is read": Row(KEEPS, output="t"),
     "the product is outside the branch": Row(KEEPS, nested=1),
     "before a quantizer": Row(KEEPS, quantized=True),
+    "portable": Row(KEEPS, target="portable"),
+    "a Gemm of any shape": Row(
+        "Opaque Cast Gemm",
+        "g = Gemm(x, w)  y = Add(g, #1.0)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}",
+        shapeless="x",
+    ),
 }
 
 
@@ -62,6 +70,11 @@ UNFLATTEN_GEMM_ROWS = {
     "the matrix is read": Row(KEEPS, output="f"),
     "the product is read": Row(KEEPS, output="t"),
     "before a quantizer": Row(KEEPS, quantized=True),
+    "w is an output": Row(KEEPS, like="transposed weight", output="w"),
+    "the shape of x is unknown": Row(KEEPS, like="transposed weight", shapeless="x"),
+    "the shape of flat is unknown": Row(KEEPS, like="transposed weight", shapeless="flat"),
+    "portable": Row("MatMul Add", like="transposed weight", target="portable"),
+    "partly in a branch": Row(KEEPS, like="transposed weight", nested=1),
 }
 
 

@@ -53,6 +53,9 @@ DROP_NEUTRAL_OPERAND_ROWS = {
     "overridable": Row(KEEPS, {"x) =>": "x, float c) =>"}),
     "one over x": Row(KEEPS, {"Mul(x, c)": "Div(c, x)"}),
     "integer power": Row(KEEPS, {"float": "int32", "Mul": "Pow"}),
+    "nothing is known of x": Row("Opaque Relu DynamicQuantizeLinear", like="before a quantizer", opaque="x"),
+    "the sign of zero shows": Row("Relu DynamicQuantizeLinear Reciprocal", like="before a quantizer", inverted=True),
+    "also, the sign of zero shows": Row(KEEPS, "t = Add(x, #0.0)  y = Reciprocal(t)", inputs="float[N] x"),
 }
 
 
@@ -82,6 +85,9 @@ DROP_SAME_TYPE_CAST_ROWS = {
     "Cast": Row("Relu"),
     "CastLike": Row("Relu", {"Cast<to = 1>(x)": "CastLike(x, z)"}),
     "another type": Row(KEEPS, {"float[N] x": "double[N] x"}),
+    "float8 saturates": Row(
+        KEEPS, "e = Cast<to=19, saturate=0>(x)  t = Cast<to=19>(e)  y = Cast<to=1>(t)", inputs="float[N] x", opset=19
+    ),
 }
 
 
@@ -94,6 +100,7 @@ NAME_CAST_TYPE = "g (double[N] x, float[2] z) => (float[] y) { y = CastLike(x, z
 NAME_CAST_TYPE_ROWS = {
     "known type": Row("Cast"),
     "with an attribute": Row("Cast", {"CastLike": "CastLike<saturate = 1>"}, opset=19),
+    "nothing is known of z": Row(KEEPS, opaque="z"),
 }
 
 
@@ -113,6 +120,12 @@ MERGE_CASTS_ROWS = {
     "to float16": Row(KEEPS, {"float[] y": "float16[] y", "to = 1>": "to = 10>"}),
     "to text": Row(KEEPS, {"float[] y": "string[] y", "to = 1>": "to = 8>", "to = 7": "to = 11"}),
     "out of range through a float": Row(KEEPS, {"float[] y": "int8[] y", "to = 1>": "to = 3>", "to = 7": "to = 11"}),
+    "through floats": Row("Cast", {"to = 7": "to = 1"}, like="from bool"),
+    "to an integer that is read": Row(
+        "Cast Abs Cast",
+        "b = Cast<to=7>(x)  c = Cast<to=3>(b)  d = Abs(c)  y = Cast<to=1>(d)",
+        inputs="int32[N] x, float[9] z",
+    ),
 }
 
 
@@ -162,6 +175,7 @@ DROP_REPEATED_MASK_ROWS = {
     ),
     "cast integer": Row(KEEPS, {"bool": "int32"}),
     "another mask": Row(KEEPS, {"Mul(x, m)": "Mul(x, x)"}),
+    "nothing is known of m": Row(KEEPS, opaque="m"),
 }
 
 
@@ -178,6 +192,10 @@ DROP_DECIDED_WHERE_ROWS = {
     "mixed": Row(KEEPS, {"[1] c = {1}": "[3] c = {1, 0, 1}"}),
     "the other branch is larger": Row(KEEPS, {"{1}": "{0}"}),
     "the condition is larger": Row(KEEPS, {"bool[1]": "bool[1,1,1]"}),
+    "an open condition": Row(KEEPS, "t = Where(c, x, z)  y = Relu(t)", inputs="bool[N] c, float[N] x, float[N] z"),
+    "one value of any shape": Row(
+        "Opaque Cast Relu", "t = Where(c, x, x)  y = Relu(t)", inputs="bool c, float[N] x", shapeless="x"
+    ),
 }
 
 
@@ -231,6 +249,12 @@ MERGE_CLIPS_ROWS = {
     "no lower bound": Row(KEEPS, {"a, b)": '"", b)', "c, d)": '"", d)'}),
     "unknown bound": Row(KEEPS, {"x) =>": "x, float a) =>"}),
     "the first is read": Row(KEEPS, output="t"),
+    "c is fed": Row(KEEPS, like="no upper bound", fed="c"),
+    "nothing is known of x": Row(KEEPS, like="no upper bound", opaque="x"),
+    "two Relus": Row(KEEPS, "t = Relu(x)  y = Relu(t)", inputs="float[N] x"),
+    "the sign of zero shows": Row(
+        KEEPS, "t = Relu(x)  u = Clip(t, #-1.0, #2.0)  y = Reciprocal(u)", inputs="float[N] x"
+    ),
 }
 
 

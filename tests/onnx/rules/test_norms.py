@@ -70,6 +70,27 @@ FUSE_RMS_NORM_ROWS = {
     "divides another": Row(KEEPS, f"{radicand('x')} s = Sqrt(e) y = Div(z, s)"),
     "drops the axis": Row(KEEPS, "q = Mul(x, x) v = ReduceMean<keepdims=0>(q, [0,1]) s = Sqrt(v) y = Div(x, s)"),
     "root is shared": Row(KEEPS, f"{radicand('x')} s = Sqrt(e) n = Div(x, s) y = Add(n, s)"),
+    "large ones that a gain will replace": Row(
+        "RMSNormalization Mul",
+        "q = Mul(x, x)  v = ReduceMean(q, [1])  s = Sqrt(v)  n = Div(x, s)  y = Mul(n, g)",
+        inputs="float[N,20000] x",
+        constants="float[20000] g = {...}",
+        opset=23,
+    ),
+    "large ones before one factor": Row(
+        KEEPS,
+        "q = Mul(x, x)  v = ReduceMean(q, [1])  s = Sqrt(v)  n = Div(x, s)  y = Mul(n, #2.0)",
+        inputs="float[N,20000] x",
+        constants="",
+        opset=23,
+    ),
+    "large ones before a bias": Row(
+        KEEPS,
+        "q = Mul(x, x)  v = ReduceMean(q, [1])  s = Sqrt(v)  n = Div(x, s)  y = Add(n, g)",
+        inputs="float[N,20000] x",
+        constants="float[20000] g = {...}",
+        opset=23,
+    ),
 }
 
 
@@ -100,6 +121,15 @@ ABSORB_NORM_GAIN_ROWS = {
     "adds an axis": Row(KEEPS, f"n = {LAYER}(x, ones) y = Mul(n, wide)"),
     "not a constant": Row(KEEPS, f"n = {LAYER}(x, ones) y = Add(n, z)"),
     "norm is shared": Row(KEEPS, f"n = {LAYER}(x, ones) m = Mul(n, g) y = Add(m, n)"),
+    "ones is fed": Row(KEEPS, like="gain and bias", fed="ones"),
+    "the shape of x is unknown": Row(KEEPS, like="gain and bias", shapeless="x"),
+    "the gain has two axes": Row(KEEPS, {"[4] ones": "[1,4] ones"}, like="scalar gain"),
+    "the mean is read": Row(
+        KEEPS,
+        "n, y2 = LayerNormalization(x, o)  y = Mul(n, g)",
+        inputs="float[N,2] x",
+        constants="float[2] o = {1, 1}, float[2] g = {...}",
+    ),
 }
 
 
@@ -118,6 +148,11 @@ WHOLE_FAMILY_ROWS = {
     ),
     "tensorflow": Row(LAYER, tensorflow(), opset=17),
     "length": Row("ReduceL2", "q = Mul(x, x) s = ReduceSum(q, [1]) y = Sqrt(s)"),
+    "k is an output": Row(KEEPS, like="tensorflow", output="k"),
+    "the shape of x is unknown": Row(KEEPS, like="tensorflow", shapeless="x"),
+    "channels first, the shape of x is unknown": Row(KEEPS, like="channels first", shapeless="x"),
+    "the variance drops its axis": Row(KEEPS, {"v = ReduceMean": "v = ReduceMean<keepdims=0>"}, like="gain elsewhere"),
+    "an empty axis": Row(KEEPS, {"[N,3,4] x": "[N,0,4] x"}, like="gain elsewhere"),
 }
 
 
@@ -138,6 +173,14 @@ ABSORB_NORM_CASTS_ROWS = {
     "float32 gain": Row(KEEPS, {"w, ones": "w, g"}),
     "bias": Row(KEEPS, {RMS: LAYER, "w, ones": "w, ones, g"}),
     "from float64": Row(KEEPS, inputs="double[N,4] x"),
+    "computed in float64": Row(KEEPS, {"LayerNormalization": "LayerNormalization<stash_type=11>"}, like="layer"),
+    "the mean is read": Row(
+        KEEPS,
+        "w = Cast<to=1>(x)  n, m = LayerNormalization(w, o)  y = Cast<to=10>(n)  y2 = Cast<to=10>(m)",
+        inputs="float16[N,2] x",
+        constants="float[2] o = {1, 1}",
+        opset=23,
+    ),
 }
 
 
@@ -166,6 +209,8 @@ FUSE_FINISHED_SUM_ROWS = {
     "other count": Row(KEEPS, "s = ReduceSum(x, [1,2]) y = Div(s, #11.0)"),
     "dynamic axis": Row(KEEPS, "s = ReduceSum(x, [0]) y = Div(s, #2.0)"),
     "root of sum": Row(KEEPS, "s = ReduceSum(x, [1]) y = Sqrt(s)"),
+    "the shape of x is unknown": Row(KEEPS, like="mean", shapeless="x"),
+    "float16": Row(KEEPS, like="mean", half=True),
 }
 
 

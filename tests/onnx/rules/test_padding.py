@@ -16,6 +16,9 @@ FOLD_PAD_INTO_CONV_ROWS = {
     "crop": Row(KEEPS, "p = Pad(x, [0, 0, -1, 0, 0, 1])  y = Conv(p, w)"),
     "channels": Row(KEEPS, "p = Pad(x, [0, 1, 0, 0, 0, 0])  y = Conv(p, w)", inputs="float[N,1,5] x"),
     "another reader": Row(KEEPS, f"{RING}  y = Conv(p, w)  y2 = Relu(p)"),
+    "w is fed": Row("Conv", like="valid", fed="w"),
+    "[0, 0, 1, 0, 0, 2] is fed": Row(KEEPS, like="valid", fed="[0, 0, 1, 0, 0, 2]"),
+    "p is an output": Row(KEEPS, like="valid", output="p"),
 }
 
 
@@ -31,6 +34,8 @@ FOLD_PAD_INTO_AVERAGE_POOL_ROWS = {
     "rounds up": Row(KEEPS, f"{RING}  y = {POOL},strides=[2],ceil_mode=1>(p)"),
     "as wide as the window": Row(KEEPS, f"{RING}  y = AveragePool<kernel_shape=[2]>(p)"),
     "the image may be empty": Row(KEEPS, f"{RING}  y = {POOL}>(p)", inputs="float[N,2,M] x"),
+    "[0, 0, 1, 0, 0, 2] is fed": Row(KEEPS, like="zeros", fed="[0, 0, 1, 0, 0, 2]"),
+    "the shape of x is unknown": Row(KEEPS, like="zeros", shapeless="x"),
 }
 
 
@@ -43,6 +48,7 @@ MERGE_PADS_ROWS = {
     "zeros": Row("Pad", f"{RING}  y = Pad(p, [0, 1, 1, 0, 0, 0])"),
     "crop first": Row(KEEPS, "p = Pad(x, [0, 0, -1, 0, 0, 0])  y = Pad(p, [0, 0, 1, 0, 0, 0])"),
     "edge": Row(KEEPS, f'{RING}  y = Pad<mode="edge">(p, [0, 0, 1, 0, 0, 0])'),
+    "p is an output": Row(KEEPS, like="zeros", output="p"),
 }
 
 

@@ -12,6 +12,12 @@ from tests.onnx.tables import Graph, Row, table
     "a free size":     Row(KEEPS, {"[N,5,5]": "[2,N,5]", "(x, [2, 3])": "(x)"}),
     "a long axis":     Row(KEEPS, {"[N,5,5]": "[N,600,2]", "[2, 3]": "[2, 598]"}),
     "portable":        Row(KEEPS, target="portable"),
+    "[2, 3] is fed": Row(KEEPS, fed="[2, 3]"),
+    "a is an output": Row(KEEPS, output="a"),
+    "the shape of x is unknown": Row(KEEPS, shapeless="x"),
+    "one part is dropped": Row(KEEPS, {"(b, a)": "(b)"}),
+    "starts with the whole": Row(KEEPS, {"(b, a)": "(x, a)"}),
+    "joined on another axis": Row(KEEPS, "a, b = Split<axis=0>(x)  y = Concat<axis=1>(b, a)", inputs="float[2,2,2] x"),
 })  # fmt: skip
 def test_gather_instead_of_roll(row):
     row.check("gather-instead-of-roll")
@@ -32,6 +38,9 @@ GRID = Graph(
     "another start":        Row(KEEPS, {"#0.0, fh": "#1.0, fh"}),
     "nothing would go":     Row(KEEPS, {"both =": "y4 = ConstantOfShape(a)  y5 = ConstantOfShape(b)  both ="}),
     "portable":             Row(KEEPS, target="portable"),
+    "2 is fed": Row(KEEPS, fed="#2"),
+    "3 is fed": Row(KEEPS, fed="#3"),
+    "s is an output": Row("Shape Gather Gather Cast Cast Range Range Gather Expand", output="s"),
 })  # fmt: skip
 def test_gather_known_sizes(row):
     row.check("gather-known-sizes")

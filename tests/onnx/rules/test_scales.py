@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS
-from tests.onnx.tables import Row, table
+from tests.onnx.tables import Row, repeat, table
 
 FOLD_SCALE_INTO_WEIGHTS = """
 g (float[N,4] x) => (float[] y) <float[4,4] w = {...}, float[4] b = {...}, float s = {0.25}> {
@@ -53,6 +53,121 @@ FOLD_SCALE_INTO_WEIGHTS_ROWS = {
         KEEPS,
         {"MatMul(x, w)  t = Add(p, b)": "Erf(x)  e = Mul(x, p)  t = Mul(e, h)", "float s": "float h = {0.5}, float s"},
     ),
+    "w is fed": Row(KEEPS, like="one part of a Split", fed="w"),
+    "s is fed": Row(KEEPS, like="one part of a Split", fed="s"),
+    "w is an output": Row("MatMul Add Split", like="one part of a Split", output="v w"),
+    "the shape of x is unknown": Row(KEEPS, like="one part of a Split", shapeless="x"),
+    "the sign of zero shows": Row(KEEPS, like="one part of a Split", inverted=True),
+    "portable": Row("MatMul Add Split", like="one part of a Split", target="portable"),
+    "a is an output": Row(KEEPS, like="the other operand of a product", output="a"),
+    "the other operand of a product, w is an output": Row(
+        "MatMul Add Transpose MatMul", like="the other operand of a product", output="w"
+    ),
+    "by zero": Row(KEEPS, {"{0.25}": "{0.0}"}, like="one part of a Split"),
+    "a Gemm before the Split": Row("Gemm Add Split", {"MatMul": "Gemm"}, like="one part of a Split"),
+    "one factor as a vector": Row("Gemm Relu", {"[4] s": "[1] s"}, like="transposed Gemm"),
+    "unread": Row(
+        KEEPS,
+        "t = MatMul(x, w)  u = Mul(t, #2.0)  y = Relu(x)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}",
+    ),
+    "BERT's scores for portable": Row(
+        KEEPS,
+        "q = MatMul(x, w)  s = MatMul(q, k)  t = Div(s, #8.0)  y = Softmax(t)",
+        inputs="float[N,2] x, float[2,N] k",
+        constants="float[2,2] w = {...}",
+        target="portable",
+    ),
+    "BERT's scores": Row(
+        "MatMul MatMul Softmax",
+        "q = MatMul(x, w)  s = MatMul(q, k)  t = Div(s, #8.0)  y = Softmax(t)",
+        inputs="float[N,2] x, float[2,N] k",
+        constants="float[2,2] w = {...}",
+    ),
+    "a bias of BERT's scores for portable": Row(
+        "MatMul Div Gemm Add Softmax",
+        "s = MatMul(x, k)  t = Div(s, #8.0)  p = Gemm(x, w)  m = Mul(p, #2.0)  a = Add(t, m)  y = Softmax(a)",
+        inputs="float[N,2] x, float[2,2] k",
+        constants="float[2,2] w = {...}",
+        target="portable",
+    ),
+    "a row before a product": Row(
+        KEEPS,
+        "a = Mul(x, c)  b = MatMul(z, w)  y = MatMul(a, b)",
+        inputs="float[N,2] x, float[2,2] z",
+        constants="float[2,2] w = {...}, float[2] c = {...}",
+    ),
+    "a large weight of its own": Row(
+        "MatMul", "t = MatMul(x, w)  y = Mul(t, #2.0)", inputs="float[N,50] x", constants="float[50,50] w = {...}"
+    ),
+    "a row and a column would make a table": Row(
+        KEEPS,
+        "t = Mul(x, a)  y = Mul(t, c)",
+        inputs="float[2,2] x",
+        constants="float[2,1] a = {...}, float[2] c = {...}",
+    ),
+    "too far back": Row(
+        KEEPS,
+        "t0 = MatMul(x, w)  " + repeat(12, "t{m} = Relu(t{n})") + "  y = Mul(t12, #2.0)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}",
+    ),
+    "a norm that gives its mean": Row(
+        KEEPS,
+        "t, m = LayerNormalization(x, g)  y = Mul(m, #2.0)",
+        inputs="float[N,2] x",
+        constants="float[2] g = {...}",
+    ),
+    "a sum of two products": Row(
+        KEEPS,
+        "a = MatMul(x, w)  b = MatMul(x, v)  t = Add(a, b)  y = Mul(t, #2.0)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}, float[2,2] v = {...}",
+    ),
+    "a product of two products": Row(
+        KEEPS,
+        "a = MatMul(x, w)  b = MatMul(x, v)  t = Mul(a, b)  y = Mul(t, #2.0)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}, float[2,2] v = {...}",
+    ),
+    "a factor for each row": Row(
+        KEEPS,
+        "t = MatMul(x, w)  y = Mul(t, c)",
+        inputs="float[3,2] x",
+        constants="float[2,2] w = {...}, float[3,1] c = {...}",
+    ),
+    "the columns of a view of any shape": Row(
+        KEEPS,
+        "t = MatMul(x, w)  r = Reshape(t, [-1, 2])  y = Mul(r, c)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}, float[2] c = {...}",
+        shapeless="x",
+    ),
+    "the columns of a computed operand": Row(
+        KEEPS,
+        "k = MatMul(z, w)  t = MatMul(x, k)  y = Mul(t, c)",
+        inputs="float[N,2] x, float[2,2] z",
+        constants="float[2,2] w = {...}, float[2] c = {...}",
+    ),
+    "the columns of a product with a vector": Row(
+        KEEPS,
+        "t = MatMul(x, w)  y = Mul(t, c)",
+        inputs="float[N,2,2] x",
+        constants="float[2] w = {...}, float[2] c = {...}",
+    ),
+    "a row after a Split": Row(
+        KEEPS,
+        "t = MatMul(x, w)  a, y2 = Split<axis=1>(t)  y = Mul(a, c)",
+        inputs="float[N,2] x",
+        constants="float[2,4] w = {...}, float[2] c = {...}",
+    ),
+    "a Split into any sizes": Row(
+        KEEPS,
+        "t = MatMul(x, w)  a, y2 = Split<axis=1>(t, s)  y = Mul(a, #2.0)",
+        inputs="float[N,2] x, int64[2] s",
+        constants="float[2,4] w = {...}",
+    ),
 }
 
 
@@ -74,6 +189,13 @@ DIVIDE_INSTEAD_OF_RECIPROCAL_ROWS = {
     "no root": Row(KEEPS, {"Sqrt": "Abs"}),
     "the reciprocal is read": Row(KEEPS, output="t"),
     "before a quantizer": Row(KEEPS, quantized=True),
+    "an RMS norm for portable": Row(
+        KEEPS,
+        "p = Pow(x, #2.0)  m = ReduceMean<axes=[-1]>(p)  e = Add(m, #0.1)  r = Sqrt(e)  "
+        "v = Reciprocal(r)  y = Mul(x, v)",
+        inputs="float[N,2] x",
+        target="portable",
+    ),
 }
 
 

@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS
-from tests.onnx.tables import Graph, Row, table
+from tests.onnx.tables import Graph, Row, repeat, table
 
 X, PAIR = "float[N,5] x", "float[N,2] x, float[N,2] z"
 LISTED = "s = SequenceConstruct(x, z)"
@@ -9,6 +9,14 @@ PICK_FROM_SEQUENCE_ROWS = {
     "appended": Row("Relu", f"{LISTED}  u = SequenceInsert(s, x)  t = SequenceAt(u, #2)  y = Relu(t)"),
     "inserted in front": Row(KEEPS, f"{LISTED}  u = SequenceInsert(s, z, #0)  y = SequenceAt(u, #0)"),
     "fed position": Row(KEEPS, f"{LISTED}  y = SequenceAt(s, i)", inputs=f"{PAIR}, int64 i"),
+    "out of range": Row(KEEPS, "s = SequenceConstruct(x)  y = SequenceAt(s, #1)", inputs="float[N] x"),
+    "too long": Row(
+        KEEPS,
+        "s0 = SequenceConstruct(x)  "
+        + repeat(257, "s{m} = SequenceInsert(s{n}, x)")
+        + "  t = SequenceAt(s257, #0)  y = Relu(t)",
+        inputs="float[N] x",
+    ),
 }
 
 
@@ -20,6 +28,7 @@ def test_pick_from_sequence(row):
 CONCAT_LISTED_ITEMS_ROWS = {
     "concat": Row("Concat", f"{LISTED}  y = ConcatFromSequence<axis=1>(s)"),
     "stack": Row(KEEPS, f"{LISTED}  y = ConcatFromSequence<axis=1,new_axis=1>(s)"),
+    "not a list": Row(KEEPS, "s = SplitToSequence(x)  y = ConcatFromSequence<axis=0>(s)", inputs="float[N] x"),
 }
 
 
@@ -34,6 +43,12 @@ SPLIT_WITHOUT_SEQUENCE_ROWS = {
     "dynamic axis": Row(KEEPS, "s = SplitToSequence(x, #2)  y = SequenceAt(s, #0)"),
     "drops the axis": Row(KEEPS, "s = SplitToSequence<axis=1,keepdims=0>(x)  y = SequenceAt(s, #0)"),
     "read whole": Row(KEEPS, "s = SplitToSequence<axis=1>(x, #2)  y = ConcatFromSequence<axis=1>(s)"),
+    "2 is fed": Row(KEEPS, like="chunks", fed="#2"),
+    "the shape of x is unknown": Row(KEEPS, like="chunks", shapeless="x"),
+    "one by one": Row("Split SequenceConstruct SequenceAt", {"(x, #2)": "(x)"}, like="chunks"),
+    "an empty item": Row(KEEPS, {"[1, 4]": "[0, 1, 4]"}, like="sizes"),
+    "too many items": Row(KEEPS, "s = SplitToSequence(x)  y = SequenceAt(s, #0)", inputs="float[300] x"),
+    "out of range": Row(KEEPS, "s = SplitToSequence(x)  y = SequenceAt(s, #2)", inputs="float[2] x"),
 }
 
 

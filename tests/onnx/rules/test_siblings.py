@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS
-from tests.onnx.tables import Row, table
+from tests.onnx.tables import Row, repeat, table
 
 MERGE_SIBLING_MATMULS = """
 g (float[B,S,4] x) => (float[] q, float[] k, float[] v) <
@@ -28,6 +28,76 @@ MERGE_SIBLING_MATMULS_ROWS = {
     "a batched weight": Row(KEEPS, {"[4,3] wv": "[1,4,3] wv"}),
     "one is quantized": Row(KEEPS, quantized=True),
     "one is in a branch": Row(KEEPS, {"float[] q, float[] k, float[] v": "float[] v, float[] q, float[] k"}, nested=1),
+    "wq is fed": Row(KEEPS, like="two with biases", fed="wq"),
+    "bq is fed": Row(KEEPS, like="two with biases", fed="bq"),
+    "a is an output": Row(KEEPS, like="two with biases", output="a"),
+    "the shape of x is unknown": Row(KEEPS, like="two with biases", shapeless="x"),
+    "the shape of wq is unknown": Row(KEEPS, like="two with biases", shapeless="wq"),
+    "portable": Row("MatMul Split Add Add Neg", like="two with biases", target="portable"),
+    "one is unread": Row(
+        KEEPS,
+        "y = MatMul(x, a)  y2 = MatMul(x, b)  t = MatMul(x, c)",
+        inputs="float[N,2] x",
+        constants="float[2,2] a = {...}, float[2,2] b = {...}, float[2,2] c = {...}",
+    ),
+    "two that are reshaped": Row(
+        "MatMul Split Reshape Reshape",
+        "p = MatMul(x, a)  q = MatMul(x, b)  y = Reshape(p, [-1])  y2 = Reshape(q, [-1])",
+        inputs="float[N,2] x",
+        constants="float[2,2] a = {...}, float[2,2] b = {...}",
+    ),
+    "too many readers": Row(
+        KEEPS,
+        "y = MatMul(x, a)  y2 = MatMul(x, b)  y3 = MatMul(x, c)  " + repeat(62, "t{n} = Relu(x)"),
+        inputs="float[N,2] x",
+        constants="float[2,2] a = {...}, float[2,2] b = {...}, float[2,2] c = {...}",
+    ),
+    "long and deep": Row(
+        "MatMul Split",
+        "y = MatMul(x, a)  y2 = MatMul(x, b)  y3 = MatMul(x, c)",
+        inputs="float[1000,800] x",
+        constants="float[800,1] a = {...}, float[800,1] b = {...}, float[800,1] c = {...}",
+    ),
+    "BERT's projections": Row(
+        "MatMul Split Add Add Transpose Add MatMul Div Softmax MatMul",
+        "q0 = MatMul(x, a)  q = Add(q0, d)  k0 = MatMul(x, b)  k1 = Add(k0, d)  k = Transpose(k1)  "
+        "v0 = MatMul(x, c)  v = Add(v0, d)  s = MatMul(q, k)  t = Div(s, #8.0)  p = Softmax(t)  "
+        "y = MatMul(p, v)",
+        inputs="float[N,2] x",
+        constants="float[2,2] a = {...}, float[2,2] b = {...}, float[2,2] c = {...}, float[2] d = {...}",
+    ),
+    "BERT's queries for portable": Row(
+        KEEPS,
+        "y2 = MatMul(x, b)  y3 = MatMul(x, c)  q0 = MatMul(x, a)  q = Add(q0, d)  s = MatMul(q, k)  "
+        "t = Div(s, #8.0)  y = Softmax(t)",
+        inputs="float[N,2] x, float[2,2] k",
+        constants="float[2,2] a = {...}, float[2,2] b = {...}, float[2,2] c = {...}, float[2] d = {...}",
+        target="portable",
+    ),
+    "BERT's values for portable": Row(
+        KEEPS,
+        "y2 = MatMul(x, b)  y3 = MatMul(x, c)  v0 = MatMul(x, a)  v = Add(v0, d)  s = MatMul(x, k)  "
+        "t = Div(s, #8.0)  p = Softmax(t)  y = MatMul(p, v)",
+        inputs="float[N,2] x, float[2,N] k",
+        constants="float[2,2] a = {...}, float[2,2] b = {...}, float[2,2] c = {...}, float[2] d = {...}",
+        target="portable",
+    ),
+    "queries without a bias for portable": Row(
+        "MatMul Split MatMul Div Softmax",
+        "y2 = MatMul(x, b)  y3 = MatMul(x, c)  q = MatMul(x, a)  s = MatMul(q, k)  t = Div(s, #8.0)  y = Softmax(t)",
+        inputs="float[N,2] x, float[2,2] k",
+        constants="float[2,2] a = {...}, float[2,2] b = {...}, float[2,2] c = {...}",
+        target="portable",
+    ),
+    "no attention, for portable": Row(
+        "MatMul Split Add MatMul Relu Add MatMul Add Neg Add Mul Neg",
+        "p = MatMul(x, a)  q = Add(p, d)  s = MatMul(q, k)  y = Relu(s)  r = MatMul(x, b)  "
+        "t = Add(r, d)  u = MatMul(t, k)  y2 = Add(u, u)  y4 = Neg(u)  v = MatMul(x, c)  w = Add(v, d)  "
+        "y3 = Mul(w, w)  y5 = Neg(w)",
+        inputs="float[N,2] x, float[2,2] k",
+        constants="float[2,2] a = {...}, float[2,2] b = {...}, float[2,2] c = {...}, float[2] d = {...}",
+        target="portable",
+    ),
 }
 
 
@@ -50,6 +120,9 @@ MERGE_SIBLING_GEMMS_ROWS = {
     "one has no bias": Row(KEEPS, {"wv, b)": 'wv, "")'}),
     "one has a residual": Row(KEEPS, {"wv, b)": "wv, x)"}),
     "the biases outgrow the budget": Row(KEEPS, {"[N,3]": "[N,1]", "[3,3]": "[1,4000]", ", b)": ", c)"}),
+    "an unknown depth": Row("Gemm Split", {"[N,3] x": "[N,K] x"}),
+    "no columns": Row(KEEPS, {"[3,3] wk": "[3,0] wk"}),
+    "a bias with two axes": Row(KEEPS, {"[3] b": "[1,3] b"}),
 }
 
 
@@ -71,6 +144,8 @@ MERGE_SIBLING_INTEGER_MATMULS_ROWS = {
     "none": Row("MatMulInteger Split", {", z, a)": ")", ", z, b)": ")"}),
     "another input zero point": Row(KEEPS, {"wv, z": "wv, other"}),
     "another weight type": Row(KEEPS, {"int8[2,1] wv = {9, -9}": "uint8[2,1] wv = {9, 8}", "wv, z, a": "wv, z, other"}),
+    "a is fed": Row(KEEPS, fed="a"),
+    "a weight with three axes": Row(KEEPS, {"[2,2] wq": "[2,2,1] wq"}, like="none"),
 }
 
 
@@ -92,6 +167,26 @@ SUM_SHARED_TERMS_ONCE_ROWS = {
     "a partial sum is read": Row(KEEPS, output="d"),
     "one is in a branch": Row(KEEPS, nested=3),
     "before a quantizer": Row(KEEPS, quantized=True),
+    "b is an output": Row(KEEPS, output="b"),
+    "one layer subtracts": Row(KEEPS, {"b = Add": "b = Sub"}),
+    "a constant bias": Row(
+        KEEPS,
+        "p = Add(x, b)  q = Add(p, m)  y = Softmax(q)  r = Add(z, b)  s = Add(r, m)  y2 = Softmax(s)",
+        inputs="float[N,2] x, float[N,2] z, float[N,2] m",
+        constants="float[2] b = {...}",
+    ),
+    "a constant mask": Row(
+        KEEPS,
+        "p = Add(x, b)  q = Add(p, m)  y = Softmax(q)  r = Add(z, b)  s = Add(r, m)  y2 = Softmax(s)",
+        inputs="float[N,2] x, float[N,2] z, float[N,2] b",
+        constants="float[2] m = {...}",
+    ),
+    "a mask that rounds the scores": Row(
+        KEEPS,
+        "m = Where(c, #0.0, #-10000.0)  p = Add(x, b)  q = Add(p, m)  y = Softmax(q)  r = Add(z, b)  "
+        "s = Add(r, m)  y2 = Softmax(s)",
+        inputs="float[N,2] x, float[N,2] z, float[N,2] b, bool[N,2] c",
+    ),
 }
 
 

@@ -12,6 +12,11 @@ FOLD_KNOWN_SIZES_ROWS = {
     "sizes cancel": Row("ConstantOfShape", f"s = Shape(x)  n = Gather(s, [0])  a = Add(n, [3])  t = Sub(a, n)  {FILL}"),
     "dynamic dim": Row(KEEPS, f"s = Shape(x)  t = Gather(s, [1])  {FILL}"),
     "declared as -1": Row(KEEPS, f"t = Shape(x)  {FILL}", inputs="float[-1] x"),
+    "an Identity": Row(KEEPS, "a = Identity([2])  y = ConstantOfShape(a)", inputs="float[2] x"),
+    "many sizes": Row(
+        KEEPS, "a = Concat<axis=0>([1, 1, 1, 1, 1], [1, 1, 1, 1, 2])  y = ConstantOfShape(a)", inputs="float[2] x"
+    ),
+    "a Constant": Row(KEEPS, "a = Constant<value = int64[1] {2}>()  y = ConstantOfShape(a)", inputs="float[2] x"),
 }
 
 
@@ -28,6 +33,10 @@ SHARE_EQUAL_SIZES_ROWS = {
         KEEPS, f"a = Shape(x)  b = Shape(z)  t = Add(a, b)  {FILL}", inputs="float[None] x, float[None] z"
     ),
     "one name twice in an input": Row(KEEPS, f"{SIZES}  t = Add(n, m)  {FILL}", inputs="float[N,N] x"),
+    "the twin is unread": Row(KEEPS, {"Add(a, b)": "Add(b, b)"}, like="one dim name"),
+    "known numbers": Row(
+        KEEPS, "a = Shape(x)  b = Shape(z)  t = Add(a, b)  y = ConstantOfShape(t)", inputs="float[2] x, float[2] z"
+    ),
 }
 
 
@@ -55,6 +64,7 @@ def test_make_reshape_target_constant(row):
 MAKE_EXPAND_TARGET_CONSTANT_ROWS = {
     "own sizes": Row("Expand", f"{SIZES}  t = Concat<axis=0>(n, m, [3])  y = Expand(x, t)"),
     "a dynamic size": Row(KEEPS, f"{SIZES}  t = Concat<axis=0>(n, m, m)  y = Expand(x, t)"),
+    "the shape of s is unknown": Row(KEEPS, like="own sizes", shapeless="s"),
 }
 
 
@@ -68,6 +78,8 @@ MAKE_SLICE_BOUNDS_CONSTANT_ROWS = {
     "another axis's size": Row(KEEPS, f"{SIZES}  y = Slice(x, [1], n, [1])"),
     "start may be negative": Row(KEEPS, f"{SIZES}  a = Sub(m, [2])  y = Slice(x, a, [END], [1])"),
     "backwards": Row(KEEPS, f"{SIZES}  y = Slice(x, m, [0], [1], [-1])"),
+    "[1] is fed": Row(KEEPS, like="to the end", fed="[1]"),
+    "x has any shape": Row(KEEPS, "s = Shape(z)  y = Slice(x, [0], s)", inputs="float[N] x, float[N] z", shapeless="x"),
 }
 
 
@@ -81,6 +93,18 @@ READ_SIZES_DIRECTLY_ROWS = {
     "opset 13": Row("Shape Gather ConstantOfShape", f"{SIZES}  t = Concat<axis=0>(m, n)  {FILL}", opset=13),
     "nothing to save": Row(KEEPS, f"s = Shape(x)  t = Gather(s, [1])  {FILL}", opset=13),
     "not a dim of x": Row(KEEPS, f"s = Shape(x)  g = Gather(s, #1)  a = Add(g, #1)  t = Unsqueeze(a, [0])  {FILL}"),
+    "g is an output": Row(KEEPS, like="opset 15", output="g"),
+    "opset 15, opset 13": Row("Shape Gather ConstantOfShape", like="opset 15", opset=13),
+    "sizes in int32": Row(
+        KEEPS,
+        "s = Shape(x)  c = Cast<to=6>(s)  g = Gather(c, #1)  u = Unsqueeze(g, [0])  y = Cast<to=1>(u)",
+        inputs="float[N,M] x",
+    ),
+    "one part of a Split": Row(
+        KEEPS,
+        "s = Shape(x)  a, b = Split(s)  u = Reshape(a, [1])  y = ConstantOfShape(u)  y2 = ConstantOfShape(b)",
+        inputs="float[N,M] x",
+    ),
 }
 
 
@@ -92,6 +116,9 @@ def test_read_sizes_directly(row):
 CONCAT_SIZES_IN_ORDER_ROWS = {
     "pads": Row("Shape Gather Gather Concat Pad", f"{PADS}  t = Reshape(u, [-1])  y = Pad(x, t)"),
     "computed on the way": Row(KEEPS, f"{PADS}  d = Add(u, u)  t = Reshape(d, [-1])  y = Pad(x, t)"),
+    "[0] is fed": Row(KEEPS, like="pads", fed="[0]"),
+    "s is an output": Row("Shape Gather Gather Concat Pad", like="pads", output="s"),
+    "u is an output": Row(KEEPS, like="pads", output="u"),
 }
 
 

@@ -24,6 +24,21 @@ ADD_BIASES_BEFORE_SPLIT_ROWS = {
     "shared": Row(KEEPS, {"(c, bv)": "(c, bq)"}),
     "adds an axis": Row(KEEPS, {"[2] b": "[1,1,2] b"}),
     "a Split of rows": Row(KEEPS, {"[N,6]": "[6,2]", "axis = 1": "axis = 0"}),
+    "one bias of two": Row(
+        KEEPS, "a, y2 = Split<axis=1>(x)  y = Add(a, c)", inputs="float[N,4] x", constants="float[2] c = {...}"
+    ),
+    "two biases of five": Row(
+        KEEPS,
+        "a, b, y3, y4, y5 = Split<axis=1>(x)  y = Add(a, c)  y2 = Add(b, d)",
+        inputs="float[N,5] x",
+        constants="float[1] c = {...}, float[1] d = {...}",
+    ),
+    "a long row of zeros": Row(
+        KEEPS,
+        "a, b, y3 = Split<axis=1>(x, [1, 1, 20000])  y = Add(a, c)  y2 = Add(b, d)",
+        inputs="float[N,20002] x",
+        constants="float[1] c = {...}, float[1] d = {...}",
+    ),
 }
 
 
@@ -53,6 +68,23 @@ DEQUANTIZE_BEFORE_SPLIT_ROWS = {
     "a Cast is read": Row(KEEPS, output="fa"),
     "a scale is read": Row(KEEPS, output="sa"),
     "outgrows the budget": Row(KEEPS, {"[N,4]": "[N,10000]", "float[2] cq = {...}": "float cq = {2}"}),
+    "cq is fed": Row(KEEPS, fed="cq"),
+    "a is an output": Row(KEEPS, output="a"),
+    "the shape of x is unknown": Row(KEEPS, shapeless="x"),
+    "the shape of fa is unknown": Row(KEEPS, shapeless="fa"),
+    "one part": Row(
+        KEEPS,
+        "a = Split<axis=1>(x)  c = Cast<to=1>(a)  k = Mul(s, #2.0)  y = Mul(c, k)",
+        inputs="int32[N,2] x, float s",
+    ),
+    "one product is in a branch": Row(
+        KEEPS,
+        "a, b = Split<axis=1>(x)  c = Cast<to=1>(a)  d = Cast<to=1>(b)  k = Mul(s, #2.0)  "
+        "l = Mul(s, #3.0)  t = Mul(c, k)  y = Mul(d, l)",
+        inputs="int32[N,2] x, float s",
+        nested=1,
+        output="t",
+    ),
 }
 
 
@@ -75,6 +107,24 @@ RESHAPE_BEFORE_SPLIT_ROWS = {
     "another head size": Row(KEEPS, {"{0, 0, 2, 2}": "{0, 0, 1, 4}"}),
     "other leading dims": Row(KEEPS, {"B,S,12": "2,3,12", "{0, 0, 2, 2}": "{3, 2, 2, 2}"}),
     "a part is read": Row(KEEPS, output="a"),
+    "the shape of hq is unknown": Row(KEEPS, shapeless="hq"),
+    "heads that do not divide a part": Row(
+        KEEPS,
+        "a, b = Split<axis=1>(x)  y = Reshape<allowzero=1>(a, [0, 1, 2])  y2 = Reshape<allowzero=1>(b, [0, 1, 2])",
+        inputs="float[0,6] x",
+    ),
+    "empty heads": Row(
+        KEEPS,
+        "a, b = Split<axis=1>(x)  y = Reshape<allowzero=1>(a, [0, 1, 0])  y2 = Reshape<allowzero=1>(b, [0, 1, 0])",
+        inputs="float[0,4] x",
+    ),
+    "one part is reshaped in a branch": Row(
+        KEEPS,
+        "a, b = Split<axis=1>(x)  t = Reshape(a, [0, 1, 2])  y = Reshape(b, [0, 1, 2])",
+        inputs="float[N,4] x",
+        nested=1,
+        output="t",
+    ),
 }
 
 
@@ -96,6 +146,10 @@ TRANSPOSE_BEFORE_SPLIT_ROWS = {
     "a long sequence": Row(KEEPS, {"B,S": "B,200000"}),
     "unknown sizes": Row(KEEPS, {"S,6,2": "3,S,2"}),
     "a part is read": Row(KEEPS, output="a"),
+    "a is an output": Row(KEEPS, output="a"),
+    "the shape of x is unknown": Row(KEEPS, shapeless="x"),
+    "the shape of b is unknown": Row(KEEPS, shapeless="b"),
+    "empty parts": Row(KEEPS, {"[B,S,6,2] x": "[B,S,0,2] x"}),
 }
 
 

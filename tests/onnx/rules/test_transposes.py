@@ -14,6 +14,15 @@ MERGE_TRANSPOSES_ROWS = {
     "default perms cancel": Row("Relu", "t = Transpose(x)  u = Transpose(t)  y = Relu(u)"),
     "in order": Row("Relu", "t = Transpose<perm=[0,1,2]>(x)  y = Relu(t)"),
     "alone": Row(KEEPS, f"{THERE}  y = Relu(t)"),
+    "a default order of an unknown rank": Row(
+        KEEPS, "t = Transpose(x)  y = Transpose<perm=[1,0]>(t)", inputs="float[N,2] x", shapeless="x"
+    ),
+    "in order after an unknown order": Row(
+        "Opaque Cast Transpose Relu",
+        "t = Transpose(x)  u = Transpose<perm=[0,1]>(t)  y = Relu(u)",
+        inputs="float[N,2] x",
+        shapeless="x",
+    ),
 }
 
 
@@ -28,6 +37,10 @@ TRANSPOSE_WITHOUT_RESHAPES_ROWS = {
     "not a merge of axes": Row(
         KEEPS, "r = Reshape(x, [3, 8])  t = Transpose(r)  y = Reshape(t, [4, 2, 3])", inputs="float[2,3,4] x"
     ),
+    "t is an output": Row(KEEPS, like="keys", output="t"),
+    "the shape of x is unknown": Row(KEEPS, like="keys", shapeless="x"),
+    "the shape of s is unknown": Row(KEEPS, like="keys", shapeless="s"),
+    "an axis is left over": Row(KEEPS, {"[N,2,M,4] x": "[N,2,M,4,1] x"}, like="keys"),
 }
 
 
@@ -47,6 +60,10 @@ CANCEL_TRANSPOSES_ROWS = {
     "operand of lower rank": Row(KEEPS, f"{THERE}  u = Add(t, z)  {BACK}", inputs=f"{X}, float[3] z"),
     "softmax": Row(KEEPS, f"{THERE}  u = Softmax(t)  {BACK}"),
     "reduction": Row(KEEPS, f"{THERE}  u = ReduceSum(t, [2])  {BACK}"),
+    "c is fed": Row(KEEPS, like="constants", fed="c"),
+    "t is an output": Row("Transpose Mul Relu", like="constants", output="t"),
+    "c is an output": Row("Mul Relu", like="constants", output="c"),
+    "before a quantizer": Row("Mul Relu DynamicQuantizeLinear", like="constants", quantized=True),
 }
 
 
@@ -59,6 +76,13 @@ CANCEL_TRANSPOSES_AROUND_REDUCTIONS_ROWS = {
     "centering": Row("ReduceMean Sub", f"{THERE}  m = ReduceMean<axes=[-1]>(t)  u = Sub(t, m)  {BACK}"),
     "axes as an input": Row("ReduceMean Sub", f"{THERE}  m = ReduceMean(t, [-1])  u = Sub(t, m)  {BACK}", opset=18),
     "drops the axis": Row(KEEPS, f"{THERE}  u = ReduceSum<keepdims=0>(t, [2])  y = Transpose(u)"),
+    "t is an output": Row("Transpose ReduceMean Sub", like="centering", output="t"),
+    "m is an output": Row("ReduceMean Transpose Sub", like="centering", output="m"),
+    "the shape of x is unknown": Row("Opaque Cast ReduceMean Sub", like="centering", shapeless="x"),
+    "partly in a branch": Row(KEEPS, like="centering", nested=2),
+    "[-1] is fed": Row(KEEPS, like="axes as an input", fed="[-1]"),
+    "a quotient that may magnify": Row(KEEPS, {"Sub": "Div"}, like="axes as an input"),
+    "only the mean goes back": Row("Transpose ReduceMean Sub ReduceMean", {"(u)": "(m)"}, like="axes as an input"),
 }
 
 
