@@ -26,7 +26,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from progopt.optimizers import targets
 from progopt.optimizers.rewriter import Settings
-from tests.onnx.harness import OPAQUE, check_rule, parse
+from tests.onnx.harness import KEEPS, OPAQUE, check_rule, optimize, parse
 
 END = (1 << 63) - 1
 
@@ -63,6 +63,7 @@ class Row:
     fed: str = ""  # The caller may override this constant, which is given as the text spells it.
     opaque: str = ""  # This value reaches its readers through an op of which nothing is known.
     shapeless: str = ""  # The same, but they know its type.
+    broken: bool = False  # No runtime would run the model. A rule must still leave it as it is.
     nested: int = 0  # So many of the last nodes run in a branch of an If.
     base: "Graph | str | Row" = ""  # The table's model, or the row that this one is like.
 
@@ -70,6 +71,10 @@ class Row:
         """Run a rule, a family or a list of them, as `check_rule` does. `feeds(model)` yields inputs of one's own."""
         model, target = self.model(), self.target or targets.FEWEST_OPS
         settings = Settings(target=targets.find(target) if isinstance(target, str) else target)
+        if self.broken:
+            assert self.expected is KEEPS
+            assert optimize(model, *[rules] if isinstance(rules, str) else rules, settings=settings) == (model, [])
+            return model
         return check_rule(rules, model, self.expected, inputs=feeds and list(feeds(model)), settings=settings)
 
     def model(self):

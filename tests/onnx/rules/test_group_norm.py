@@ -12,21 +12,24 @@ GAIN = {
 }
 
 
-@table(NORM, {
-    "fires":                 Row("GroupNormalization"),
-    "with a gain":           Row("GroupNormalization", GAIN),
-    "a large epsilon":       Row("GroupNormalization", {"Normalization": "Normalization<epsilon = 0.5>"}),
-    "opset 20":              Row(KEEPS, opset=20),
-    "float16":               Row(KEEPS, half=True),
-    "another shape":         Row(KEEPS, {"(n, [2, 6, 4])": "(n, [2, 4, 6])"}),
-    "the batch is merged":   Row(KEEPS, {"[0, 2, -1]": "[1, 2, -1]"}),
-    "groups cut a channel":  Row(KEEPS, {"[2,6,4]": "[2,3,8]", "[2, 6, 4]": "[2, 3, 8]"}),
-    "a matrix":              Row(KEEPS, {"[2,6,4]": "[2,24]", "[2, 6, 4]": "[2, 24]"}),
-    "portable":              Row(KEEPS, target="portable"),
+FUSE_GROUP_NORM_ROWS = {
+    "fires": Row("GroupNormalization"),
+    "with a gain": Row("GroupNormalization", GAIN),
+    "a large epsilon": Row("GroupNormalization", {"Normalization": "Normalization<epsilon = 0.5>"}),
+    "opset 20": Row(KEEPS, opset=20),
+    "float16": Row(KEEPS, half=True),
+    "another shape": Row(KEEPS, {"(n, [2, 6, 4])": "(n, [2, 4, 6])"}),
+    "the batch is merged": Row(KEEPS, {"[0, 2, -1]": "[1, 2, -1]"}),
+    "groups cut a channel": Row(KEEPS, {"[2,6,4]": "[2,3,8]", "[2, 6, 4]": "[2, 3, 8]"}),
+    "a matrix": Row(KEEPS, {"[2,6,4]": "[2,24]", "[2, 6, 4]": "[2, 24]"}),
+    "portable": Row(KEEPS, target="portable"),
     "[2, 6, 4] is fed": Row(KEEPS, like="with a gain", fed="[2, 6, 4]"),
     "k is an output": Row("GroupNormalization", like="with a gain", output="k"),
     "with a gain, float16": Row(KEEPS, like="with a gain", half=True),
     "a huge bias": Row("GroupNormalization Mul", {"b = {...}": "b = {1e30, 1e30}"}, like="with a gain"),
-}, opset=21)  # fmt: skip
+}
+
+
+@table(NORM, FUSE_GROUP_NORM_ROWS, opset=21)
 def test_fuse_group_norm(row):
     row.check(["fuse-group-norm", "fold-into-layer-before"])

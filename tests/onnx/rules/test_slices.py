@@ -182,10 +182,7 @@ PICK_FROM_CONCAT_ROWS = {
     ),
     "too many parts": Row(
         KEEPS,
-        ""
-        "c = Concat<axis=0>(x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x,  "
-        "x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x)  "
-        "t = Gather(c, [0])  y = Relu(t)",
+        f"c = Concat<axis=0>({'x, ' * 64}x)  t = Gather(c, [0])  y = Relu(t)",
         inputs="float[1] x",
     ),
 }

@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS
-from tests.onnx.tables import Graph, Row, table
+from tests.onnx.tables import Graph, Row, repeat, table
 
 X = "float[N,3,4] x"
 THERE, BACK = "t = Transpose<perm=[0,2,1]>(x)", "y = Transpose<perm=[0,2,1]>(u)"
@@ -64,6 +64,49 @@ CANCEL_TRANSPOSES_ROWS = {
     "t is an output": Row("Transpose Mul Relu", like="constants", output="t"),
     "c is an output": Row("Mul Relu", like="constants", output="c"),
     "before a quantizer": Row("Mul Relu DynamicQuantizeLinear", like="constants", quantized=True),
+    "a default order of an unknown rank": Row(
+        KEEPS, "t = Relu(x)  y = Transpose(t)", inputs="float[N,2] x", shapeless="x"
+    ),
+    "one computed number": Row(
+        "Mul Neg", "t = Transpose(x)  u = Mul(t, s)  y = Transpose(u)  y2 = Neg(s)", inputs="float[N,2] x, float s"
+    ),
+    "a Pad by any amounts": Row(
+        KEEPS, "t = Transpose(x)  u = Pad(t, p)  y = Transpose<perm=[1,0]>(u)", inputs="float[N,2] x, int64[K] p"
+    ),
+    "a reduction among them": Row(
+        KEEPS, "t = Transpose(x)  m = ReduceSum(t, [0])  u = Relu(m)  y = Transpose(u)", inputs="float[N,2] x"
+    ),
+    "too many ops": Row(
+        KEEPS, "t0 = Transpose(x)  " + repeat(50, "t{m} = Relu(t{n})") + "  y = Transpose(t50)", inputs="float[N,2] x"
+    ),
+    "too many readers": Row(
+        KEEPS,
+        "t = Transpose(x)  " + repeat(48, "r{n} = Softmax(t)") + "  u = Relu(t)  y = Transpose(u)",
+        inputs="float[N,2] x",
+    ),
+    "one number with many readers": Row(
+        "Neg " * 49 + "Mul ",
+        "t = Transpose(x)  " + repeat(49, "r{n} = Neg(s)") + "  u = Mul(t, s)  y = Transpose(u)",
+        inputs="float[N,2] x, float s",
+    ),
+    "a large constant of its own": Row(
+        "Mul",
+        "t = Transpose(x)  u = Mul(t, c)  y = Transpose(u)",
+        inputs="float[300,2] x",
+        constants="float[2,300] c = {...}",
+    ),
+    "a Transpose inside": Row(
+        KEEPS, "t = Transpose(x)  a = Relu(t)  b = Transpose(a)  u = Add(a, b)  y = Transpose(u)", inputs="float[2,2] x"
+    ),
+    "another order comes out": Row(
+        KEEPS,
+        "t = Transpose<perm=[0,2,1]>(x)  a = Add(t, z)  y = Transpose<perm=[1,0,2]>(a)  "
+        "y2 = Transpose<perm=[2,1,0]>(a)",
+        inputs="float[2,3,4] x, float[2,4,3] z",
+    ),
+    "the other reader is no Transpose": Row(
+        KEEPS, "u = Relu(x)  y = Transpose(u)  y2 = Softmax(u)  y3 = Softmax<axis=0>(u)", inputs="float[N,2] x"
+    ),
 }
 
 
