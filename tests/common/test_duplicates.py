@@ -101,6 +101,9 @@ SHARE_EQUAL_OPS_ROWS = {
         "a = ConstantOfShape<value = float[1] {1}>(x)  b = ConstantOfShape<value = float[1] {1}>(x)  y = Add(a, b)",
         inputs="int64[1] x",
     ),
+    "zeros of two signs in a list": Row(
+        KEEPS, "a = Constant<value_floats=[0.0]>()  y = Add(x, a)", inputs="float[N,1] x"
+    ),
 }
 
 

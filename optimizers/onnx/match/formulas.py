@@ -26,9 +26,9 @@ def number_beside(value: Value, x: Value) -> float | None:
     return number if number is not None and math.isfinite(number) and broadcasts_into(value.dims, x.dims) else None
 
 
-def with_number(op: Op | None) -> tuple[Value, float] | None:
+def with_number(op: Op) -> tuple[Value, float] | None:
     """The operands of `x op number`."""
-    found = _WITH_NUMBER.match(op.output) if op else None
+    found = _WITH_NUMBER.match(op.output)
     return (found["x"], found["number"]) if found else None
 
 
@@ -115,7 +115,9 @@ def polynomial_in(x: Value, value: Value, depth: int = _DEPTH) -> dict[int, floa
     if op is None or not depth:
         return None
     if op.kind == "Pow":
-        return next(({power: 1.0} for power in (2, 3) if base_of(op, power) is x), None)
+        base, exponent = op.inputs
+        is_plain = base is x and scalar(exponent) in (2, 3) and broadcasts_into(exponent.dims, x.dims)
+        return {int(scalar(exponent)): 1.0} if is_plain else None
     if found := scaling(op):
         first, second = polynomial_in(x, found[0], depth - 1), {0: found[1]}
         return first and _multiplied(first, second)
@@ -131,16 +133,6 @@ def _multiplied(first: dict[int, float], second: dict[int, float]) -> dict[int, 
     if min(len(first), len(second)) > 1:
         return None
     return {p + q: a * b for p, a in first.items() for q, b in second.items()}
-
-
-def base_of(op: Op | None, exponent: float) -> Value | None:
-    """`x`, if the op computes `x ** exponent` as a Pow or, for a square, as `x * x`."""
-    if op is None or op.kind not in ("Mul", "Pow"):
-        return None
-    x, other = op.inputs
-    if op.kind == "Mul":
-        return x if exponent == 2 and x is other else None
-    return x if scalar(other) == exponent and broadcasts_into(other.dims, x.dims) else None
 
 
 def constant_operand(op: Op) -> tuple[Value, Tensor] | None:

@@ -85,8 +85,9 @@ def fuse_rectifier(
     """Where(x < 0, a * x, x), Max(x, a * x), Relu(x) + a * Min(x, 0) -> LeakyRelu, PRelu or, if a is 0, Relu"""
     if not rw.may_flip_zero(op):
         return None
-    if slope is None or slope.constant is None:
+    if slope is None:
         return rw.op("Relu", x)
+    assert slope.constant
     slopes = -slope.constant.array() if negation else slope.constant.array()
     if not (broadcasts_into(slope.dims, x.dims) and np.isfinite(slopes).all() and slopes.all()):
         return None

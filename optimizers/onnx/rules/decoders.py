@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.match.ops import (
     Concat,
     Expand,
@@ -13,6 +12,7 @@ from progopt.optimizers.onnx.match.ops import (
     View,
     X,
 )
+from progopt.optimizers.onnx.match.parts import fixed_sizes
 from progopt.optimizers.onnx.model.operands import axis_of, only_read_here, other_input, rank
 from progopt.optimizers.onnx.model.types import is_float
 from progopt.optimizers.pattern import Var
@@ -68,8 +68,8 @@ def _signs(rotated: Value, factor: Value) -> list[int] | None:
     concat, count = only_read_here(rotated, "Concat"), rank(rotated)
     if concat is None or not count or axis_of(concat, count) != count - 1 or not is_float(factor.dtype):
         return None
-    widths = static(part.dims[-1] for part in concat.inputs if part.dims)
-    if widths is None or len(widths) < len(concat.inputs) or sum(widths) > _MOST_WIDTH:
+    widths = fixed_sizes(concat.inputs, -1)
+    if widths is None or sum(widths) > _MOST_WIDTH:
         return None
     if not factor.dims or factor.dims[-1] != sum(widths):
         return None

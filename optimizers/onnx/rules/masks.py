@@ -35,10 +35,8 @@ from progopt.optimizers.targets import Form
 family = Family("masks", "onnx")
 
 
-def _counts_up(formula: Linear | None, dims: Dims) -> bool:
+def _counts_up(formula: Linear, dims: Dims) -> bool:
     """Whether the elements count up by 1 in row-major order."""
-    if formula is None:
-        return False
     return all(size == 1 or formula.strides[axis] == product(dims[axis + 1 :]) for axis, size in enumerate(dims))
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit.growth import can_afford
+from progopt.optimizers.onnx.match.parts import fixed_sizes
 from progopt.optimizers.onnx.model.operands import axis_of, rank
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -27,8 +27,8 @@ def gather_instead_of_roll(op: Op, rw: Rewriter) -> Value | None:
     # On the last axis, Gather would copy one element at a time.
     if axis in (None, count - 1) or axis != axis_of(split, count) or not all(part.only_user for part in op.inputs):
         return None
-    sizes = static(part.dims[axis or 0] for part in split.outputs if part.dims)
-    if sizes is None or len(sizes) < len(split.outputs) or sum(sizes) > _MOST_INDICES:
+    sizes = fixed_sizes(split.outputs, axis or 0)
+    if sizes is None or sum(sizes) > _MOST_INDICES:
         return None
     runs = dict(zip(split.outputs, itertools.pairwise(itertools.accumulate(sizes, initial=0)), strict=True))
     order = rw.ints([index for part in op.inputs for index in range(*runs[part])])

@@ -8,7 +8,6 @@ import numpy as np
 
 from progopt.optimizers.common.affine import MOST_ELEMENTS, is_moderate, may_scale_shift
 from progopt.optimizers.ir import Array, Op, Value, lazy
-from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, Edit, replace_by_edits
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match.affine import affine_of, vector_along_axis
@@ -18,6 +17,7 @@ from progopt.optimizers.onnx.match.ops import (
     X,
     Y,
 )
+from progopt.optimizers.onnx.match.parts import fixed_sizes
 from progopt.optimizers.onnx.match.runtime_fusions import (
     is_gelu_half,
     must_stay_whole,
@@ -162,8 +162,8 @@ def _through_split(op: Op, value: Value, factor: Array, reach: int) -> _Plan:
     count = rank(op.inputs[0])
     if factor.ndim or not count or axis_of(op, count) != count - 1:
         return None
-    sizes = static(part.dims[-1] for part in op.outputs if part.dims)
-    if sizes is None or len(sizes) < len(op.outputs) or not 0 < sum(sizes) <= MOST_ELEMENTS:
+    sizes = fixed_sizes(op.outputs, -1)
+    if sizes is None or not 0 < sum(sizes) <= MOST_ELEMENTS:
         return None
     columns = np.repeat([float(factor) if part is value else 1.0 for part in op.outputs], sizes)
     return _operand(op, 0, columns, reach)

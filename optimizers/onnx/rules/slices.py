@@ -12,6 +12,7 @@ from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.match.ops import (
     Concat,
 )
+from progopt.optimizers.onnx.match.parts import fixed_sizes
 from progopt.optimizers.onnx.match.runtime_fusions import (
     is_in_rotation,
 )
@@ -150,8 +151,8 @@ def pick_from_concat(op: Op, rw: Rewriter) -> Value | None:
     if inner is None or len(inner.inputs) > _MOST_SIBLINGS or (found := _picked(op)) is None:
         return None
     axis, taken = found
-    sizes = static(value.dims[axis] for value in inner.inputs if value.dims)
-    if axis_of(inner, rank(inner.output)) != axis or sizes is None or len(sizes) < len(inner.inputs):
+    sizes = fixed_sizes(inner.inputs, axis)
+    if axis_of(inner, rank(inner.output)) != axis or sizes is None:
         return None
     for value, start, size in zip(inner.inputs, itertools.accumulate(sizes, initial=0), sizes, strict=False):
         if taken == range(start, start + size):

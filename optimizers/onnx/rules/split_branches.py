@@ -13,6 +13,7 @@ from progopt.optimizers.ir.dims import Dims, product, static
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.emit.growth import can_afford
 from progopt.optimizers.onnx.match.formulas import constant_operand
+from progopt.optimizers.onnx.match.parts import fixed_sizes
 from progopt.optimizers.onnx.match.rows import copies_are_costly
 from progopt.optimizers.onnx.model.operands import axis_of, only_read_here, other_input, perm_of
 from progopt.optimizers.registry import Family, Phase
@@ -55,8 +56,8 @@ def _branches_of(split: Op) -> _Branches | None:
     dims = split.inputs[0].dims
     if dims is None or not 1 < len(split.outputs) <= MOST_BRANCHES or (axis := axis_of(split, len(dims))) is None:
         return None
-    sizes = static(part.dims[axis] for part in split.outputs if part.dims)
-    if sizes is None or len(sizes) < len(split.outputs) or 0 in sizes:
+    sizes = fixed_sizes(split.outputs, axis)
+    if sizes is None or 0 in sizes:
         return None
     return _Branches(split, dims, axis, sizes)
 
@@ -95,8 +96,10 @@ def add_biases_before_split(op: Op, rw: Rewriter) -> None:
 def dequantize_before_split(op: Op, rw: Rewriter) -> None:
     """Split(x), then Cast(part) * (s * c) for each -> Split(Cast(x) * (s * [cq ck cv]))"""
     branches = _columns_of(op)
-    casts = branches.readers("Cast") if branches else []
-    if not branches or not casts or any(cast.attrs != casts[0].attrs for cast in casts):
+    if branches is None:
+        return
+    casts = branches.readers("Cast")
+    if not casts or any(cast.attrs != casts[0].attrs for cast in casts):
         return
     scalings = [scaling for cast in casts if (scaling := _scaling_of(cast.output))]
     if len(scalings) < len(casts) or len({scaling.shared for scaling in scalings}) > 1:
@@ -161,8 +164,7 @@ def _is_costly_to_copy(branches: _Branches) -> bool:
 def transpose_before_split(op: Op, rw: Rewriter) -> None:
     """Split(x), then each part transposed -> Split(Transpose(x)), and a Transpose for the odd one out"""
     branches = _branches_of(op)
-    transposes = branches.readers("Transpose") if branches else []
-    if not branches or not transposes or _is_costly_to_copy(branches):
+    if branches is None or not (transposes := branches.readers("Transpose")) or _is_costly_to_copy(branches):
         return
     perms = [perm_of(each) or () for each in transposes]
     # Of equally common orders, the one that leaves the last axis in place copies fastest.

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from progopt.optimizers.ir import ABSENT, Op, Value, lazy
+from progopt.optimizers.ir import Op, Value, lazy
 from progopt.optimizers.ir.dims import Dim, Dims, product, static
 from progopt.optimizers.ir.order import in_dependency_order
 from progopt.optimizers.onnx.emit import build
@@ -186,7 +186,7 @@ def _is_one_element(value: Value) -> bool:
 
 
 def _moved(value: Value, perm: Sequence[int], rw: Rewriter) -> Value:
-    if value is ABSENT or _is_one_element(value):
+    if _is_one_element(value):
         return value
     if (tensor := value.constant) is None:
         return _transposed(value, perm, rw)

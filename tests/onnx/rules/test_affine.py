@@ -44,6 +44,33 @@ FOLD_BATCH_NORM_ROWS = {
     "the shape of w is unknown": Row(KEEPS, like="grouped ConvTranspose", shapeless="w"),
     "portable": Row("InstanceNormalization", like="InstanceNormalization", target="portable"),
     "a huge mean": Row(KEEPS, {"mean = {...}": "mean = {1e30, 1e30, 1e30, 1e30}"}, like="small shared filter"),
+    "the layer gives the gain": Row(
+        KEEPS,
+        "t = LayerNormalization(x, g)  y = BatchNormalization(z, t, g, g, v)",
+        inputs="float[2] x, float[1,2] z",
+        constants="float[2] g = {...}, float[2] v = {+...}",
+    ),
+    "in training with one result": Row(
+        KEEPS,
+        "t = Gemm(x, w)  y = BatchNormalization<training_mode=1>(t, g, g, g, v)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}, float[2] g = {...}, float[2] v = {+...}",
+        broken=True,
+    ),
+    "parameters with two axes": Row(
+        KEEPS,
+        "t = Gemm(x, w)  y = BatchNormalization(t, g, g, g, v)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}, float[1,2] g = {...}, float[2] v = {+...}",
+        broken=True,
+    ),
+    "parameters of two sizes": Row(
+        KEEPS,
+        "t = Gemm(x, w)  y = BatchNormalization(t, g, g, g, v)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}, float[1] g = {...}, float[2] v = {+...}",
+        broken=True,
+    ),
 }
 
 
@@ -119,6 +146,49 @@ FOLD_INTO_LAYER_BEFORE_ROWS = {
         "t = ConvTranspose<group=2>(x, w)  y = Mul(t, c)",
         inputs="float[N,600,1] x",
         constants="float[600,500,1] w = {...}, float[1000,1] c = {...}",
+    ),
+    "a weight of integers": Row(
+        KEEPS,
+        "t = Gemm(x, w)  y = Mul(t, #2.5)",
+        inputs="float[N,2] x",
+        constants="int64[2,2] w = {1, 2, 3, 4}",
+        broken=True,
+    ),
+    "a gain of the wrong size": Row(
+        KEEPS,
+        "t = InstanceNormalization(x, g, b)  y = Mul(t, c)",
+        inputs="float[N,2,3] x",
+        constants="float[3] g = {...}, float[2] b = {...}, float[2,1] c = {...}",
+        broken=True,
+    ),
+    "groups that do not divide the filters": Row(
+        KEEPS,
+        "t = ConvTranspose<group=2>(x, w)  y = Mul(t, c)",
+        inputs="float[N,3,3] x",
+        constants="float[3,1,1] w = {...}, float[2,1] c = {...}",
+        broken=True,
+    ),
+    "a bias that would absorb the shift": Row(
+        KEEPS,
+        "t = Gemm(x, w, b)  y = Add(t, #1e-9)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}, float[2] b = {...}",
+    ),
+    "a norm with two results": Row(
+        KEEPS,
+        "t = GroupNormalization<num_groups=1>(x, [1], [1])  y = Add(t, #2.0)",
+        inputs="float[N,2,2] x",
+        constants="float[2] g = {...}",
+        opset=18,
+        broken=True,
+    ),
+    "a shift after a gain for each group": Row(
+        KEEPS,
+        "t = GroupNormalization<num_groups=1>(x, g, b)  y = Add(t, c)",
+        inputs="float[N,4,2] x",
+        constants="float[1] g = {...}, float[1] b = {...}, float[4,1] c = {...}",
+        opset=18,
+        broken=True,
     ),
 }
 
@@ -219,6 +289,10 @@ MERGE_AFFINE_OPS_ROWS = {
     "a half that is added to an Erf": Row(
         "Erf Mul Add", "e = Erf(x)  t = Mul(x, #3.0)  h = Mul(t, #0.5)  y = Add(h, e)", inputs="float[N,2] x"
     ),
+    "an empty factor": Row(
+        KEEPS, "t = Mul(x, #2.0)  y = Mul(t, c)", inputs="float[N,0] x", constants="float[0] c = {}"
+    ),
+    "neither is constant": Row(KEEPS, "t = Mul(x, z)  y = Mul(t, #2.0)", inputs="float[N,2] x, float[N,2] z"),
 }
 
 

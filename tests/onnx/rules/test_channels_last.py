@@ -18,6 +18,13 @@ PAD_AFTER_TRANSPOSE_ROWS = {
     "w is fed": Row("Transpose Conv", fed="w"),
     "[0, 0, 1, 0, 0, 1, 2, 0] is fed": Row(KEEPS, fed="[0, 0, 1, 0, 0, 1, 2, 0]"),
     "t is an output": Row(KEEPS, output="t"),
+    "a default order of an unknown rank": Row(
+        KEEPS,
+        "p = Pad(x, [0, 0, 1, 0, 0, 1])  t = Transpose(p)  y = Conv(t, w)",
+        inputs="float[N,3,3] x",
+        constants="float[1,3,1] w = {...}",
+        shapeless="x",
+    ),
 }
 
 

@@ -65,6 +65,9 @@ FOLD_CONSTANTS_ROWS = {
         inputs="float[N,1] x",
         constants="float[1,200] a = {...}",
     ),
+    "an integer is divided by zero": Row(
+        KEEPS, "t = Div(#1, #0)  c = Cast<to=1>(t)  y = Add(x, c)", inputs="float[N] x", broken=True
+    ),
 }
 
 
@@ -124,6 +127,9 @@ FOLD_CONSTANT_GROUPS_ROWS = {
     ),
     "a large operand that stays": Row(
         KEEPS, "t = Neg(w)  y = Add(x, t)  y2 = Mul(x, w)", inputs="float[N,9000] x", constants="float[9000] w = {...}"
+    ),
+    "an integer is divided by zero": Row(
+        KEEPS, "t = Div(#1, #0)  c = Cast<to=1>(t)  y = Add(x, c)", inputs="float[N] x", broken=True
     ),
 }
 

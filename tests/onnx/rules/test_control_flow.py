@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS, assert_same_outputs, check_rule, optimize, parse
-from tests.onnx.tables import Row, table
+from tests.onnx.tables import Row, repeat, table
 
 INLINE_DECIDED_IF = """
 g (float[N,3] x) => (float[] y, float[] z) <bool c = {1}> {
@@ -17,6 +17,9 @@ INLINE_DECIDED_IF_ROWS = {
     "a result is a weight": Row("Mul", {"float[] u) <": "float[] w) <", "  u = Neg(t)": ""}),
     "a later value has an inner name": Row("Mul Neg Exp", {"    >\n": "    >  t = Exp(y)\n"}, output="t"),
     "the caller decides": Row(KEEPS, {"x) =>": "x, bool c) =>"}),
+    "nothing is read": Row(KEEPS, {"(float[] y, float[] z)": "(float[] r)", "    >\n": "    >  r = Relu(x)\n"}),
+    "the branch takes an input": Row(KEEPS, {"a ()": "a (float v)"}, broken=True),
+    "the branch lacks a result": Row(KEEPS, {", float[] u) <": ") <"}, broken=True),
 }
 
 
@@ -80,6 +83,12 @@ INLINE_ONLY_VIABLE_BRANCH_ROWS = {
     "both ranks work": Row(KEEPS, {"<perm = [1, 0]>": ""}),
     "equal ranks": Row(KEEPS, {"Unsqueeze(x, axes)": "Abs(x)"}),
     "the Transpose may not run": Row(KEEPS, nested=1),
+    "the condition is known": Row(KEEPS, {", bool c": "", "<int64": "<bool c = {1}, int64"}),
+    "the Transpose is unread": Row(KEEPS, {"y = Transpose": "y = Neg(r)  unread = Transpose"}),
+    "the Transpose is far away": Row(
+        KEEPS, {"r = Relu(h)": f"r0 = Relu(h)  {repeat(200, 'r{m} = Relu(r{n})')}", "(r)": "(r200)"}
+    ),
+    "the branch takes an input": Row(KEEPS, {"a ()": "a (float v)"}, broken=True),
 }
 
 
@@ -106,6 +115,7 @@ DROP_UNREAD_IF_RESULTS_ROWS = {
     "the first": Row("If Mul Neg Abs", {"float[] y, ": ""}),
     "the last": Row("If Mul Relu", {", float[] z": ""}),
     "all are read": Row(KEEPS),
+    "a branch lacks a result": Row(KEEPS, {", float[] u) <": ") <"}, like="the first", broken=True),
 }
 
 

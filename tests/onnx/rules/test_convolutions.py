@@ -53,6 +53,12 @@ MERGE_SIBLING_CONVS_ROWS = {
         inputs="float[N,1,3] x",
         constants="float[1,1,1] a = {...}",
     ),
+    "the filter is an input": Row(
+        KEEPS,
+        "y = Conv(x, a)  y2 = Conv(x, b)  y3 = Conv(x, c)",
+        inputs="float[N,2,3] x, float[2,2,1] a",
+        constants="float[2,2,1] b = {...}, float[2,2,1] c = {...}",
+    ),
 }
 
 

@@ -68,6 +68,35 @@ ROWS = {
     "the end is cut off": Row(KEEPS, {"Neg(h5)": "Neg(x)"}, like="Softmax"),
     "a bias for each row": Row(KEEPS, {"[4] b": "[2,4] b"}, like="Softmax"),
     "a gain for each row": Row(KEEPS, {"(h, b)": "(h, x)"}, like="LayerNormalization"),
+    "a Cast": Row(f"{SIZED} Cast", {"Relu(h)": "Cast<to = 1>(h)"}),
+    "a norm over its default axis": Row(f"{SIZED} LayerNormalization", {"Relu(h)": "LayerNormalization(h, b)"}),
+    "a norm whose mean is read": Row(KEEPS, {"h0 = Relu(h)": "h0, mean = LayerNormalization(h, b)"}, output="mean"),
+    "integers": Row(
+        KEEPS,
+        {
+            "float[B": "int32[B",
+            "float[] y": "int32[] y",
+            "<float[4,4] w = {...}, float[4] b = {...},": "<int32[4,4] w = {" + "1, " * 15 + "1}, int32 b = {1},",
+        },
+    ),
+    "rows of any length": Row(KEEPS, {"S,4]": "S,C]"}, opset=13),
+    "no sequence is empty": Row(
+        f"{SIZED} Relu Pad Gather",
+        {"p = MatMul(x, w)": "more = Pad(x, [0, 1, 0, 0, 0, 0])  p = MatMul(more, w)"},
+        opset=13,
+    ),
+    "the sizes are those of an input of ids": Row(
+        f"{SIZED} Relu Gather",
+        {"float[B,S,4] x": "float[K] other, int64[B,S] ids", "p = MatMul": "x = Gather(w, ids)  p = MatMul"},
+        opset=14,
+    ),
+    "an input of any shape comes first": Row(f"{SIZED} Relu", {"(float[B": "(float[] other, float[B"}),
+    "a view takes the result": Row(
+        "MatMul Add " * 6 + "Neg Relu Reshape Reshape", {"y = Neg(h5)": "n = Neg(h5)  y = Reshape(n, [-1, 2])"}
+    ),
+    "another op takes the result": Row(f"{SIZED} Relu CumSum", {"y = Neg(h5)": "n = Neg(h5)  y = CumSum(n, #1)"}),
+    "a view merges other axes": Row(f"{SIZED} Relu Flatten", {"y = Neg(h5)": "n = Neg(h5)  y = Flatten(n)"}),
+    "a view in a branch takes the result": Row(f"{SIZED} Relu If Reshape", like="a view takes the result", nested=1),
 }
 
 

@@ -36,6 +36,15 @@ INLINE_FUNCTIONS_ROWS = {
         },
     ),
     "another opset": Row(KEEPS, {'"" : 17': '"" : 16'}),
+    "a Constant is no op": Row(
+        "LeakyRelu Add LeakyRelu Add",
+        {"y = Exp(t)": "c = Constant<value = float {1}>()  y = Add(t, c)"},
+        like="two calls",
+    ),
+    "an omitted argument is a result": Row(KEEPS, {"(x) => (y)": "(x, low) => (y, low)"}, broken=True),
+    "too many arguments": Row(KEEPS, {"0.5>(t)": "0.5>(t, t)"}, broken=True),
+    "too many results": Row(KEEPS, {"y = local": "y, more = local"}, broken=True),
+    "the call holds a graph": Row(KEEPS, {"slope = 0.5": "body = b () => (float[] u) { u = Abs(x) }"}, broken=True),
 }
 
 

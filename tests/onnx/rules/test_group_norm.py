@@ -27,6 +27,51 @@ FUSE_GROUP_NORM_ROWS = {
     "k is an output": Row("GroupNormalization", like="with a gain", output="k"),
     "with a gain, float16": Row(KEEPS, like="with a gain", half=True),
     "a huge bias": Row("GroupNormalization Mul", {"b = {...}": "b = {1e30, 1e30}"}, like="with a gain"),
+    "no channels": Row(
+        KEEPS,
+        "r = Reshape<allowzero=1>(x, [2, 2, 0])  n = InstanceNormalization(r, g, g)  "
+        "y = Reshape<allowzero=1>(n, [2, 0, 3])",
+        inputs="float[2,0,3] x",
+        constants="float[2] g = {...}",
+        opset=21,
+    ),
+    "any channels": Row(
+        KEEPS,
+        "r = Reshape(x, [2, 2, -1])  n = InstanceNormalization(r, g, g)  s = Shape(x)  y = Reshape<allowzero=1>(n, s)",
+        inputs="float[2,C,2] x",
+        constants="float[2] g = {...}",
+        opset=21,
+    ),
+    "any groups": Row(
+        KEEPS,
+        "r = Reshape(x, [2, -1, 2])  n = InstanceNormalization(r, g, g)  s = Shape(x)  y = Reshape<allowzero=1>(n, s)",
+        inputs="float[2,4,M] x",
+        constants="float[2] g = {...}",
+        opset=21,
+    ),
+    "no groups": Row(
+        KEEPS,
+        "r = Reshape<allowzero=1>(x, [2, 0, 2])  n = InstanceNormalization(r, g, g)  "
+        "y = Reshape<allowzero=1>(n, [2, 4, 0])",
+        inputs="float[2,4,0] x",
+        constants="float[0] g = {}",
+        opset=21,
+    ),
+    "groups without elements' axis": Row(
+        KEEPS,
+        "r = Reshape(x, [2, 2])  n = InstanceNormalization(r, g, g)  y = Reshape(n, [2, 2, 1])",
+        inputs="float[2,2,1] x",
+        constants="float[2] g = {...}",
+        opset=21,
+        broken=True,
+    ),
+    "long rows of gains": Row(
+        KEEPS,
+        "r = Reshape(x, [1, 2, -1])  n = InstanceNormalization(r, g, g)  y = Reshape(n, [1, 20000, 1])",
+        inputs="float[1,20000,1] x",
+        constants="float[2] g = {...}",
+        opset=21,
+    ),
 }
 
 

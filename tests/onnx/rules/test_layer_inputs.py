@@ -83,6 +83,16 @@ FOLD_INTO_LAYER_AFTER_ROWS = {
         inputs="float[N,1] x",
         constants="float[1,3000] w = {...}, float[3000] b = {...}",
     ),
+    "a batch norm in training": Row(
+        KEEPS,
+        "t, y2, y3, y4, y5 = BatchNormalization(x, g, g, g, v)  y = Gemm(t, w, g)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}, float[2] g = {...}, float[2] v = {+...}",
+        opset=9,
+    ),
+    "an empty shift": Row(
+        KEEPS, "t = Add(x, c)  y = Gemm(t, w)", inputs="float[N,0] x", constants="float[0,2] w = {}, float[0] c = {}"
+    ),
 }
 
 

@@ -74,6 +74,10 @@ DROP_GATHER_ND_OF_EVERYTHING_ROWS = {
         "r = Range(#0, #2, #1)  u = Unsqueeze(r, [1])  j = Concat<axis=0>(u)  y = GatherND(x, j)",
         inputs="float[2,2] x",
     ),
+    "two coordinates in one constant": Row(
+        KEEPS, "r = Range(#0, #2, #1)  j = Unsqueeze(r, [0])  y = GatherND(x, j)", inputs="float[1,2] x, float[N] z"
+    ),
+    "one index for a long axis": Row(KEEPS, "r = Range(#0, #1, #1)  y = GatherND(x, r)", inputs="float[2,2] x"),
 }
 
 
@@ -135,6 +139,21 @@ SLICE_INSTEAD_OF_GATHER_ROWS = {
         "j = Slice(p, [0], [1], [0])  y = Gather(w, j)",
         inputs="float[N] x",
         constants="float[4,2] w = {...}, int64[1,4] p = {0, 1, 2, 3}",
+    ),
+    "one row in a long step": Row(
+        KEEPS, "r = Range(#0, #3, #5)  y = Gather(w, r)", inputs="float[N] x", constants="float[20,2] w = {...}"
+    ),
+    "one index": Row(
+        KEEPS,
+        "r = Range(#0, #1, #1)  j = Squeeze(r, [0])  y = Gather(w, j)",
+        inputs="float[N] x",
+        constants="float[20,2] w = {...}",
+    ),
+    "a stored range in steps": Row(
+        KEEPS,
+        "s = Shape(x)  j = Slice(p, [0], s)  y = Gather(w, j)",
+        inputs="float[N] x",
+        constants="float[4,2] w = {...}, int64[4] p = {0, 2, 4, 6}",
     ),
 }
 

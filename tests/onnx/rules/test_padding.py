@@ -19,6 +19,13 @@ FOLD_PAD_INTO_CONV_ROWS = {
     "w is fed": Row("Conv", like="valid", fed="w"),
     "[0, 0, 1, 0, 0, 2] is fed": Row(KEEPS, like="valid", fed="[0, 0, 1, 0, 0, 2]"),
     "p is an output": Row(KEEPS, like="valid", output="p"),
+    "pads beside a mode": Row(
+        KEEPS,
+        'p = Pad(x, [0, 0, 1, 0, 0, 1])  y = Conv<auto_pad="VALID", pads=[1,1]>(p, w)',
+        inputs="float[N,2,5] x",
+        constants="float[2,2,3] w = {...}",
+        broken=True,
+    ),
 }
 
 

@@ -147,6 +147,7 @@ MERGE_RESHAPES_ROWS = {
     "a default order of an unknown rank": Row(
         KEEPS, "t = Transpose(x)  y = Reshape(t, [-1])", inputs="float[N,2] x", shapeless="x"
     ),
+    "the target is a view": Row(KEEPS, "t = Squeeze(s, [0])  y = Reshape(x, t)", inputs="float[N,4] x, int64[1,1] s"),
 }
 
 
@@ -229,6 +230,7 @@ DROP_BROADCAST_OPERAND_EXPAND_ROWS = {
     "a view of any shape": Row(
         KEEPS, "e = Reshape(z, [2])  y = Add(x, e)", inputs="float[2] x, float[2] z", shapeless="z"
     ),
+    "a fill as long as its shape": Row(KEEPS, "e = ConstantOfShape([1])  y = Add(x, e)", inputs="float x"),
 }
 
 
@@ -262,6 +264,13 @@ EXPAND_LAST_ROWS = {
     "an omitted operand": Row(
         "Clip Expand", "e = Expand(x, [1, 4])  y = Clip(e, , #1.0)", inputs="float[N,1] x", constants=""
     ),
+    "a type that Expand lacks": Row(
+        KEEPS,
+        "e = Expand(x, [1, 4])  c = Cast<to=16>(e)  y = Cast<to=1>(c)",
+        inputs="float[N,1] x",
+        constants="",
+        opset=13,
+    ),
 }
 
 
@@ -279,6 +288,9 @@ DROP_REDUCTION_OF_ONE_ROWS = {
     "[1] is fed": Row(KEEPS, like="dropped", fed="[1]"),
     "the shape of x is unknown": Row(KEEPS, like="dropped", shapeless="x"),
     "the sign of zero shows": Row(KEEPS, like="dropped", inverted=True),
+    "an unknown type": Row(
+        KEEPS, "r = Reshape(x, [2, 1])  t = ReduceSum(r, [1])  y = Relu(t)", inputs="float[N,1] x", opaque="x"
+    ),
 }
 
 

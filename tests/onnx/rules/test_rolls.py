@@ -18,6 +18,7 @@ from tests.onnx.tables import Graph, Row, table
     "one part is dropped": Row(KEEPS, {"(b, a)": "(b)"}),
     "starts with the whole": Row(KEEPS, {"(b, a)": "(x, a)"}),
     "joined on another axis": Row(KEEPS, "a, b = Split<axis=0>(x)  y = Concat<axis=1>(b, a)", inputs="float[2,2,2] x"),
+    "the results of a TopK": Row(KEEPS, "a, b = Split<axis=0>(z)  c = Relu(a)  y = Concat<axis=0>(c)  y2 = Concat<axis=0>(x, b)", inputs="float[2,2] x, float[2,2] z"),
 })  # fmt: skip
 def test_gather_instead_of_roll(row):
     row.check("gather-instead-of-roll")

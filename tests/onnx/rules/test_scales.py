@@ -168,6 +168,13 @@ FOLD_SCALE_INTO_WEIGHTS_ROWS = {
         inputs="float[N,2] x, int64[2] s",
         constants="float[2,4] w = {...}",
     ),
+    "a weight of integers": Row(
+        KEEPS,
+        "t = MatMul(x, w)  y = Mul(t, #2.5)",
+        inputs="float[N,2] x",
+        constants="int64[2,2] w = {1, 2, 3, 4}",
+        broken=True,
+    ),
 }
 
 

@@ -49,6 +49,12 @@ SPLIT_WITHOUT_SEQUENCE_ROWS = {
     "an empty item": Row(KEEPS, {"[1, 4]": "[0, 1, 4]"}, like="sizes"),
     "too many items": Row(KEEPS, "s = SplitToSequence(x)  y = SequenceAt(s, #0)", inputs="float[300] x"),
     "out of range": Row(KEEPS, "s = SplitToSequence(x)  y = SequenceAt(s, #2)", inputs="float[2] x"),
+    "no such axis": Row(
+        KEEPS, "s = SplitToSequence<axis=3>(x)  y = SequenceAt(s, #0)", inputs="float[2] x", broken=True
+    ),
+    "the sizes leave a rest": Row(
+        KEEPS, "s = SplitToSequence(x, [1, 2])  y = SequenceAt(s, #0)", inputs="float[5] x", broken=True
+    ),
 }
 
 

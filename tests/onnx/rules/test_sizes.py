@@ -80,6 +80,7 @@ MAKE_SLICE_BOUNDS_CONSTANT_ROWS = {
     "backwards": Row(KEEPS, f"{SIZES}  y = Slice(x, m, [0], [1], [-1])"),
     "[1] is fed": Row(KEEPS, like="to the end", fed="[1]"),
     "x has any shape": Row(KEEPS, "s = Shape(z)  y = Slice(x, [0], s)", inputs="float[N] x, float[N] z", shapeless="x"),
+    "no axes": Row("Relu", "t = Slice(x, e, e)  y = Relu(t)", inputs="float[N] x, int64[0] e"),
 }
 
 

@@ -185,6 +185,17 @@ PICK_FROM_CONCAT_ROWS = {
         f"c = Concat<axis=0>({'x, ' * 64}x)  t = Gather(c, [0])  y = Relu(t)",
         inputs="float[1] x",
     ),
+    "a part of any shape": Row(
+        KEEPS,
+        "c = Concat<axis=0>(x, z)  t = Slice(c, [0], [1], [1])  y = Relu(t)",
+        inputs="float[1,2] x, float[1,2] z",
+        shapeless="z",
+    ),
+    "parts of any size that add up": Row(
+        KEEPS,
+        "a = Slice(x, [0], k)  c = Concat<axis=0>(a, x)  t = Slice(c, [0], [1])  y = Relu(t)",
+        inputs="float[4] x, int64[1] k",
+    ),
 }
 
 

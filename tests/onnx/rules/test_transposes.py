@@ -107,6 +107,12 @@ CANCEL_TRANSPOSES_ROWS = {
     "the other reader is no Transpose": Row(
         KEEPS, "u = Relu(x)  y = Transpose(u)  y2 = Softmax(u)  y3 = Softmax<axis=0>(u)", inputs="float[N,2] x"
     ),
+    "the result gains an axis": Row(
+        "Relu Transpose Add",
+        "t = Transpose(x)  u = Relu(t)  y = Transpose(u)  y2 = Add(u, c)",
+        inputs="float[N,2] x",
+        constants="float[1,1,1] c = {...}",
+    ),
 }
 
 

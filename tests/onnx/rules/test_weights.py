@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
+from progopt.optimizers import targets
+from progopt.optimizers.rewriter import Settings
 from tests.onnx.harness import KEEPS, check_rule, optimize
 from tests.onnx.tables import Row
 
@@ -27,12 +29,28 @@ CASES = {
     "not worth an op": (Row(KEEPS), {"rows": 127}),
     "the copy is an output": (Row(KEEPS, output="head"), {}),
     "the table is overridable": (Row(KEEPS, {"x) =>": "x, float[128,64] table) =>"}), {}),
+    "a Gemm for portable": (Row("Gather Gemm", target="portable"), {}),
+    "a Gemm already, for portable": (Row("Gather Gemm", {"MatMul": "Gemm"}, target="portable", opset=13), {}),
+    "fixed rows for portable": (Row("Gather Reshape Gemm Reshape", {"[N]": "[2,3]"}, target="portable"), {}),
+    "sequences for portable": (
+        Row("Gather Reshape Gemm Shape Slice Concat Reshape", {"[N]": "[B,S]"}, target="portable"),
+        {},
+    ),
+    "sequences at opset 13": (Row("Gather Transpose MatMul", {"[N]": "[B,S]"}, opset=13), {}),
+    "sequences at opset 13 for portable": (Row(KEEPS, {"[N]": "[B,S]"}, target="portable", opset=13), {}),
+    "any rank for portable": (Row(KEEPS, shapeless="x", target="portable"), {}),
+    "on the left for portable": (
+        Row(KEEPS, {"x) =>": "x, float[128,2] z) =>", "(e, head)": "(head, z)"}, target="portable"),
+        {},
+    ),
+    "the table is unread": (Row(KEEPS, {"int64[N] x": "float[N,64] e", "e = Gather(table, x)": ""}), {}),
 }
 
 
 @pytest.mark.parametrize(("row", "options"), CASES.values(), ids=list(CASES))
 def test_share_transposed_weights(row, options):
-    check_rule("share-transposed-weights", tied(row, **options), row.expected)
+    settings = Settings(target=targets.find(row.target or "fewest-ops"))
+    check_rule("share-transposed-weights", tied(row, **options), row.expected, settings=settings)
 
 
 def test_a_table_that_a_later_node_holds_moves_to_the_front():
