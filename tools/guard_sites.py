@@ -28,7 +28,7 @@ def instrument(path: Path) -> tuple[CodeType, list[Guard]]:
     for statement in module.body:
         sites = _sites(statement)
         digest = hashlib.sha256(f"{path.name}{ast.dump(statement)}".encode()).hexdigest()[:12]
-        name, keys = getattr(statement, "name", "(module)"), {}
+        name, keys = getattr(statement, "name", "(module)"), dict[ast.expr, str]()
         for node in sorted(sites, key=lambda node: (node.lineno, node.col_offset)):
             keys[node] = f"{digest}.{len(keys)}"
             guards.append(Guard(keys[node], path, node.lineno, name, ast.unparse(node), sites[node]))
@@ -75,12 +75,10 @@ def _sites(statement: ast.stmt) -> dict[ast.expr, bool]:
                 for condition, without in _exits(node.body):
                     add(condition, without)
     for node in ast.walk(statement):
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "where":
-            add_to = node.args[0] if len(node.args) == 1 else None  # Not numpy's.
-            if add_to and not isinstance(add_to, ast.Lambda):
-                add_to = node.args[0] = _as_lambda(add_to)
-            if add_to:
-                add(add_to.body, True)
+        # numpy's `where` is called with three arguments.
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "where" and len(node.args) == 1:
+            test = node.args[0] = _as_lambda(node.args[0])
+            add(test.body, True)
     return sites
 
 
@@ -120,6 +118,8 @@ def _is_literal(node: ast.expr) -> bool:
 
 
 def _as_lambda(test: ast.expr) -> ast.Lambda:
+    if isinstance(test, ast.Lambda):
+        return test
     [statement] = ast.parse(f"lambda value: ({ast.unparse(test)})(value)").body
     assert isinstance(statement, ast.Expr)
     assert isinstance(statement.value, ast.Lambda)

@@ -94,6 +94,7 @@ class Trial:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
         """In place of pytest's own, whose traceback costs more than the test."""
+        assert call.when != "collect"
         failed = call.excinfo is not None
         self._has_failed |= failed
         return pytest.TestReport(item.nodeid, ("", 0, ""), {}, "failed" if failed else "passed", None, call.when)

@@ -29,14 +29,14 @@ SHARE_EQUAL_WEIGHTS_ROWS = {
     "the twin is unread": Row(KEEPS, {"Add(x, a)": "Add(x, x)"}, like="with a NaN"),
     "a quantizer's scales for portable": Row(
         KEEPS,
-        "q = QuantizeLinear(x, a)  y = DequantizeLinear(q, b)",
+        "p = QuantizeLinear(x, a)  q = QuantizeLinear(x, b)  s = Max(p, q)  y = Cast<to=1>(s)",
         inputs="float[N] x",
         constants="float a = {2}, float b = {2}",
         target="portable",
     ),
     "a quantizer's scales": Row(
-        "QuantizeLinear DequantizeLinear",
-        "q = QuantizeLinear(x, a)  y = DequantizeLinear(q, b)",
+        "QuantizeLinear QuantizeLinear Max Cast",
+        "p = QuantizeLinear(x, a)  q = QuantizeLinear(x, b)  s = Max(p, q)  y = Cast<to=1>(s)",
         inputs="float[N] x",
         constants="float a = {2}, float b = {2}",
     ),
