@@ -10,7 +10,7 @@ from progopt.optimizers.common.batch.flows import Obstacle
 from progopt.optimizers.common.batch.tracker import Tracker
 from progopt.optimizers.common.stuck_sizes import stuck_sizes
 from progopt.optimizers.errors import UsageError
-from progopt.optimizers.ir import Note, Op, Value
+from progopt.optimizers.ir import ABSENT, Note, Op, Value
 from progopt.optimizers.ir.declared import type_text
 from progopt.optimizers.ir.rows import Batching
 from progopt.optimizers.rewriter import Declined
@@ -42,8 +42,13 @@ def change_batch(editor: Editor) -> Batching | None:
     editor.inputs = {value: axis for value, axis in axes.items() if _declared(value, axis) in (size, None)}
     for value, axis in editor.inputs.items():
         value.shape = _with(value, axis, size)
+    makers = _makers_of_outputs(editor)  # Before sizes are folded into constants.
     editor.prepare()
     tracker = _follow_either_way(editor)
+    for (name, value), maker in zip(dialect.outputs(program), makers, strict=True):
+        if maker and value not in editor.rows:
+            with _blaming(editor, maker):
+                raise Obstacle(f"computes the output '{name}' from sizes alone, so it is unclear what each row gets")
     batching = Batching(
         size,
         {name: editor.inputs[value] for name, value in ports["input"] if value in editor.inputs},
@@ -58,8 +63,8 @@ def change_batch(editor: Editor) -> Batching | None:
     now = [("input", *port) for port in dialect.inputs(program)] + [("output", *p) for p in dialect.outputs(program)]
     for old, (role, name, value) in zip(before, now, strict=True):
         new = type_text(value.dtype, value.shape)
-        message = f"{role} '{name}': {old} -> {new}" if new != old else f"{role} '{name}' stays {old}"
-        program.notes.append(Note("batch", message, name, old, new))
+        message = f"{role} '{name}': {old} -> {new}" if new != old else f"{role} '{name}' has no batch: {old}"
+        program.notes.append(Note("pin" if new != old else "batch", message, name, old, new))
     return batching
 
 
@@ -91,6 +96,16 @@ def _batch_axes(editor: Editor, inputs: list[Value]) -> dict[Value, int]:
         named = {value: (value.shape or ()).index(name) for value in axes if name in (value.shape or ())}
         return named if len(named) > 1 else axes
     return axes
+
+
+def _makers_of_outputs(editor: Editor) -> list[Op | None]:
+    """For those that depend on an input which has a batch for certain."""
+    program = editor.program
+    reached = {value for value in editor.inputs if len(value.shape or ()) > 1} or set(editor.inputs)
+    for op in program.main.ops:
+        if not reached.isdisjoint(op.reads()):
+            reached.update(value for value in op.outputs if value is not ABSENT)
+    return [value.producer if value in reached else None for _, value in program.dialect.outputs(program)]
 
 
 def _set_open_batch(editor: Editor) -> None:

@@ -17,6 +17,8 @@ class PaddleEditor(Writer):
         """PIR packs operands into a list. The op that takes the list stands for the one that packs it."""
         if op.type == "0.combine" and op.output.only_user and not op.output.only_user.blocks:
             return []
+        if op.type == "fetch":  # It declares nothing.
+            return []
         lists = {
             value: value.producer.inputs for value in op.inputs if value.producer and value.producer.type == "0.combine"
         }
@@ -38,7 +40,7 @@ class PaddleEditor(Writer):
             followed = [op.output]
         elif describe := FLOWS.get(kind):
             found = flow = describe(op, self)
-            followed = [value for value, _ in flow.results] if kind not in ("shape", "plain fetch") else op.outputs
+            followed = [value for value, _ in flow.results] if kind != "shape" else op.outputs
         else:
             raise Obstacle(UNKNOWN_OP)
         if any(value.uses and value not in followed and not value.persistable for value in main_results(op)):

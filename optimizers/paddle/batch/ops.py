@@ -84,15 +84,9 @@ def _along(op: Op, closed: Iterable[int] | None, *, mixes: bool = True, has_part
 @_flow_of(*(set(signatures.UNARY) - {"softmax", "log_softmax"}), "assign", "cast", "clip", "scale", "dropout", "pow")
 @_flow_of(*_plain("acos asin atan bitwise_not brelu celu cosh fill_any_like fill_zeros_like full_like hard_shrink"))
 @_flow_of(*_plain("hardshrink hardtanh isfinite isfinite_v2 isinf isinf_v2 isnan isnan_v2 log10 log1p log2"))
-@_flow_of(*_plain("logsigmoid selu sinh softshrink softsign tan tanh_shrink thresholded_relu"))
+@_flow_of(*_plain("logsigmoid selu sinh softshrink softsign tan tanh_shrink thresholded_relu fetch"))
 def _pointwise(op: Op, _: Writer) -> Flow:
     return _along(op, ())
-
-
-@_flow_of("plain fetch")
-def _fetch(op: Op, _: Writer) -> Flow:
-    flow = _along(op, ())
-    return flow._replace(results=[]) if op.input_slots else flow
 
 
 @_flow_of(*_plain("quantize_linear dequantize_linear"))

@@ -12,11 +12,11 @@ from progopt.optimizers.common.batch.editor import Editor
 from progopt.optimizers.common.batch.flows import UNKNOWN_SIZES, Obstacle, dims_of
 from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.ir.rows import Rows
-from progopt.optimizers.paddle import constants, dtypes, shapes
+from progopt.optimizers.paddle import constants, shapes
 from progopt.optimizers.paddle.semantics import paddle_dialect
 from progopt.optimizers.paddle.signatures import SIGNATURES, attribute, operand, plain_name
 
-_ON_CPU, _ANYWHERE = (1, 0, ""), (0, 0, "")
+_ON_CPU = (1, 0, "")
 
 
 class Writer(Editor, ABC):
@@ -28,8 +28,8 @@ class Writer(Editor, ABC):
         self._old_values = set(self.program.main.vars.values())
         self._sizes = {value: dims_of(value)[rows.axis] for value, rows in self.rows.items()}
 
-    def _build(self, kind: str, *operands: Value, **attrs: Any) -> Value:
-        return paddle_dialect(self.rw).build(self.rw, kind, *operands, **attrs)
+    def _build(self, kind: str, rank: int, *operands: Value, **attrs: Any) -> Value:
+        return _of_rank(paddle_dialect(self.rw).build(self.rw, kind, *operands, **attrs), rank)
 
     def _integers(self, numbers: Sequence[int]) -> Value:
         listed = self.rw.op("1.full_int_array", value=tuple(numbers), dtype="int64", place=_ON_CPU)
@@ -37,39 +37,32 @@ class Writer(Editor, ABC):
         return listed
 
     def reshape_to(self, x: Value, target: Sequence[int]) -> Value:
-        return paddle_dialect(self.rw).build_reshape(self.rw, x, target)
+        return _of_rank(paddle_dialect(self.rw).build_reshape(self.rw, x, target), len(target))
 
     def transpose(self, x: Value, perm: Sequence[int]) -> Value:
-        return self._build("transpose", x, perm=tuple(perm))
+        return self._build("transpose", len(perm), x, perm=tuple(perm))
+
+    def _index(self, number: int) -> Value:
+        index = paddle_dialect(self.rw).build_full(self.rw, Value("", np.dtype(np.int64)), (1,), number)
+        index.dtype = np.dtype(np.int64)
+        return index
 
     def first_entry(self, x: Value, axis: int) -> Value:
-        index = paddle_dialect(self.rw).build_full(self.rw, Value("", np.dtype(np.int64)), (1,), 0)
-        index.dtype = np.dtype(np.int64)
-        return self._build("index_select", x, index, axis=axis)
+        return self._build("index_select", len(x.dims or x.shape or ()), x, self._index(0), axis=axis)
 
     def repeat(self, x: Value, rank: int, axis: int, times: int | str) -> Value:
-        counts = tuple(times if index == axis and isinstance(times, int) else 1 for index in range(rank))
         if isinstance(times, int):
-            return (
-                self._build("tile", x, self._integers(counts))
-                if self._is_pir
-                else self._build("tile", x, repeat_times=counts)
-            )
-        if x.dtype is None or x.dtype.kind not in "if":
-            raise Obstacle("reads a tensor of a type that cannot be repeated over an open batch")
-        leader, source_axis = next(iter(self.inputs.items()))
-        typed = {"dtype": x.dtype.name, "place": _ANYWHERE} if self._is_pir else {"dtype": dtypes.to_code(x.dtype)}
-        ones = self._build(
-            "full_batch_size_like",
-            leader,
-            shape=counts,
-            value=1.0,
-            input_dim_idx=source_axis,
-            output_dim_idx=axis,
-            **typed,
-        )
-        ones.dtype = x.dtype
-        return self._build("multiply", x, ones, **({} if self._is_pir else {"axis": -1}))
+            counts = tuple(times if index == axis else 1 for index in range(rank))
+            if self._is_pir:
+                return self._build("tile", rank, x, self._integers(counts))
+            return self._build("tile", rank, x, repeat_times=counts)
+        # It picks the only entry once for each row, which takes no list of operands and no new weight.
+        leader, batch_axis = next(iter(self.inputs.items()))
+        shape = self._build("shape", 1, leader)
+        shape.dtype = np.dtype(np.int32)
+        batch = self._build("index_select", 1, shape, self._index(batch_axis), axis=0)
+        zeros = self._build("tile", 1, self._index(0), batch, **({} if self._is_pir else {"repeat_times": (-1,)}))
+        return self._build("index_select", rank, x, zeros, axis=axis)
 
     def set_list(self, op: Op, role: str, name: str, numbers: Sequence[int], *rivals: str) -> None:
         """Give an op a list of sizes, in place of any operand in these roles that held it."""
@@ -114,6 +107,12 @@ class Writer(Editor, ABC):
             if spare.shape and spare.shape[0] == 0 and (shape := op.inputs[0].shape) and op.kind:
                 spare.shape = (0, *shape) if len(spare.shape) == len(shape) + 1 else spare.shape
         self.rw.dialect.finish(self.program)
+
+
+def _of_rank(value: Value, rank: int) -> Value:
+    """Its sizes are declared once all edits are made."""
+    value.shape, value.dims = (-1,) * rank, None
+    return value
 
 
 def _carries(op: Op, rank: int, new_rank: int, axis: int) -> int | None:

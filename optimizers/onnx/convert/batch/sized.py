@@ -45,8 +45,6 @@ def _shape(op: Op, writer: Writer) -> Flow:
             sizes[axis] = rw.op("Mul", share, rw.ints([writer.old_size]))
         rw.replace(op.output, writer.vector([sizes[index] for index in listed]))
 
-    if op.output.is_output:
-        raise Obstacle("gives the size of the batch as an output, which no single row has")
     return Flow(operands_of(op, but(len(dims))), [], adjust=adjust)
 
 
