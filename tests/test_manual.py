@@ -29,7 +29,9 @@ PICTURES = """g (float[batch,3,height,width] x) => (float[batch,32] y) <int64[2]
 TEXT = """g (float[batch_size,sequence_length,16] x) => (float[batch_size,sequence_length,32] y) {
     "/model/encoder/final_layer_norm/Mul_1_output_0" = Relu(x)
     y = MatMul("/model/encoder/final_layer_norm/Mul_1_output_0", w) }"""
+ONE_PICTURE = PICTURES.replace("batch", "1").replace("-1", "1")
 STAND_INS = {
+    ONE_PICTURE: ["detector.onnx"],
     PICTURES: ["model.onnx", "in.onnx", "ocr.onnx", "models/model.onnx"],
     TEXT: ["minilm.onnx", "t5.onnx"],
 }

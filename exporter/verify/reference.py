@@ -24,7 +24,7 @@ from progopt.exporter.verify.inputs.values import Recipe
 from progopt.exporter.verify.interface import Interface
 from progopt.exporter.verify.jitter import Jitter
 from progopt.exporter.verify.probes import Probe, find_probes, is_bounded, varying_values
-from progopt.exporter.verify.row_by_row import RowByRow, read_batch, with_batch
+from progopt.exporter.verify.row_by_row import RowByRow, batching_of, read_batch, with_batch
 from progopt.exporter.verify.runtimes import runtime_for
 from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, Session, Setup
 from progopt.exporter.verify.selections import steer
@@ -50,7 +50,7 @@ class Reference:
         self.branch_count = 0
         self.obstacle = ""  # Why the source cannot be run.
         self.source = source
-        self._batching = adapt(formats.load(source), options) if options.batch else None
+        self._batching = batching_of(source, options)
         program, self._is_edited = self._read(options)
         self.runtime = runtime_for(program)
         self.interface = Interface.of(program, self.runtime, self._ports(program))

@@ -8,14 +8,29 @@ from pathlib import Path
 
 import numpy as np
 
+from progopt.exporter import formats
+from progopt.exporter.options.fields import Options
+from progopt.exporter.transform import adapt
 from progopt.exporter.verify.inputs.ports import Feed, Port
 from progopt.exporter.verify.inputs.samples import read_sample
 from progopt.exporter.verify.runtimes.base import CannotRun, Run, Session
+from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Array
 from progopt.optimizers.ir.rows import Batching, Rows
+from progopt.optimizers.rewriter import Settings
 
 _OPEN_BATCH = "rows_of_the_batch"  # The search for sizes knows a batch by that word.
+
+
+def batching_of(source: Path, options: Options) -> Batching | None:
+    """Where the inputs and outputs have their rows, as an export finds it."""
+    if options.batch is None:
+        return None
+    program = formats.load(source)
+    adapt(program, replace(options, dim={}, input_shape={}, batch=None))
+    driver.normalize(program, registry.select(program.dialect.name, skip=options.skip), Settings(), driver.History())
+    return adapt(program, replace(options, inputs=(), outputs=()))
 
 
 def with_batch(ports: Sequence[Port], batching: Batching, batch: int | str) -> list[Port]:

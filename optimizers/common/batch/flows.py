@@ -35,7 +35,7 @@ class Flow(NamedTuple):
     operands: Sequence[Operand]
     results: Sequence[tuple[Value, Labels]]
     broadcasts: bool = False
-    mixes: bool = False  # It combines the entries along its other axes, which no guess about the batch may excuse.
+    mixes: bool = False  # It could have been meant to work along the batch, so no guess about that may excuse it.
     adjust: Callable[[int], None] | None = None  # Edits the op's own sizes, given the label that has the batch.
     # A result that has the batch first, where `adjust` writes the whole op anew and the operands are its concern.
     rewritten: Value | None = None
@@ -46,6 +46,7 @@ class View(NamedTuple):
 
     operand: Operand
     squeezed: Sequence[int] = ()
+    carry: Callable[[int], int | None] | None = None  # Where it takes an axis, if it says so and names no size.
 
 
 def dims_of(value: Value) -> Dims:

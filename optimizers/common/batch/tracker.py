@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.ir.dims import Dim, Dims, differ, divide_exactly, product
 from progopt.optimizers.ir.rows import Rows
 
-_LONGEST_PROOF = 12
+_LONGEST_PROOF = 100
 
 
 def places(dims: Dims, runs: Dim, size: int) -> list[Rows]:
@@ -32,6 +32,7 @@ class Tracker:
     def __init__(self, editor: Editor) -> None:
         self._editor, self._size = editor, editor.old_size
         self._rows = editor.rows = {value: Rows(axis) for value, axis in editor.inputs.items()}
+        self._repeats = cache(self._prove_repeats)
         self.edits: dict[Op, list[Callable[[], None]]] = defaultdict(list)
 
     def follow(self, op: Op) -> None:
@@ -74,6 +75,10 @@ class Tracker:
         if old.axis in view.squeezed and not old.is_guess:
             raise Obstacle("removes the batch axis")
         found = places(dims, old.runs(source), self._size)
+        carried = view.carry(old.axis) if view.carry else None
+        if new := next((rows for rows in found if rows.axis == carried), None):
+            self._rows[op.output] = new._replace(is_guess=old.is_guess)
+            return
         if self._size == 1 and dims[:1] == (1,) and not (found and dims[found[0].axis] == 1):
             # With one row, a transposition that brings the batch to the front is written as a reshape.
             front = Rows(0)
@@ -163,7 +168,7 @@ class Tracker:
             move = partial(editor.move, dims=dims, old=rows, new=Rows(wanted.axis))
             self._edit(op, operand, move, partial(editor.widen, dims=dims, rows=wanted, size=size))
 
-    def _repeats(self, value: Value, rows: Rows, effort: int) -> bool:
+    def _prove_repeats(self, value: Value, rows: Rows, effort: int) -> bool:
         """Whether a tensor that no batch leads to holds one row over and over."""
         runs, op = rows.runs(dims_of(value)), value.producer
         if (tensor := self._editor.constant(value)) is not None and isinstance(runs, int):

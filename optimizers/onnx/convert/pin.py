@@ -117,7 +117,7 @@ def _misfit(value: Value, shape: Shape | None) -> str:
     if len(shape) != len(declared):
         fault = f"it needs rank {len(declared)}, not {len(shape)}"
     elif any(isinstance(old, int) and 0 <= old != new for old, new in zip(declared, shape, strict=True)):
-        fault = "a size that is already fixed cannot be changed"
+        fault = "a size that is already fixed cannot be changed" + ", except by --batch" * (declared[1:] == shape[1:])
     elif value.data and any(isinstance(n, int) and n != m for n, m in zip(shape, value.data.shape, strict=False)):
         fault = f"its default has the shape {list(value.data.shape)}"
     else:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from progopt.optimizers.common.batch.flows import UNKNOWN_OP, Flow, Obstacle, View, dims_of
 from progopt.optimizers.ir import Op, Tensor, Value
 from progopt.optimizers.paddle import constants
 from progopt.optimizers.paddle.batch.ops import FLOWS, first, main_results
 from progopt.optimizers.paddle.batch.writer import Writer
-from progopt.optimizers.paddle.signatures import is_training, operand, plain_name, shape_kind
+from progopt.optimizers.paddle.signatures import attribute, is_training, operand, plain_name, shape_kind
 
 _RANDOM = ("gaussian", "uniform", "rand", "truncated_gaussian", "bernoulli", "multinomial", "poisson", "exponential")
 
@@ -36,7 +38,9 @@ class PaddleEditor(Writer):
             if kind == "squeeze":
                 axes = constants.integers(op, "AxesTensor", "axes") or range(len(source))
                 squeezed = [axis % len(source) for axis in axes if source[axis] == 1]
-            found: Flow | View = View(first(op, ()), squeezed)
+            found: Flow | View = View(
+                first(op, ()), squeezed, partial(_carries, op, len(source), len(dims_of(op.output)))
+            )
             followed = [op.output]
         elif describe := FLOWS.get(kind):
             found = flow = describe(op, self)
@@ -62,3 +66,19 @@ class PaddleEditor(Writer):
         """A recurrent layer takes its steps and its states with the batch second."""
         readers = [each for op in value.users for each in (op.output.users if op.type == "0.combine" else [op])]
         return 1 if len(value.shape or ()) == 3 and any(plain_name(op) == "rnn" for op in readers) else None
+
+
+def _carries(op: Op, rank: int, new_rank: int, axis: int) -> int | None:
+    """The axis to which a view that names no size takes this one."""
+    kind = plain_name(op)
+    if kind == "flatten":
+        start, stop = (attribute(op, name) % rank for name in ("start_axis", "stop_axis"))
+        return min(axis, start) if axis <= stop else axis - stop + start
+    if kind not in ("squeeze", "unsqueeze") or not (axes := constants.integers(op, "AxesTensor", "axes")):
+        return None
+    if kind == "unsqueeze":
+        for count, added in enumerate(axes, rank + 1):
+            axis += added % count <= axis
+        return axis
+    removed = {each % rank for each in axes}
+    return None if axis in removed or len(removed) != rank - new_rank else axis - sum(each < axis for each in removed)

@@ -74,11 +74,11 @@ def main_results(op: Op) -> list[Value]:
     ]
 
 
-def _along(op: Op, closed: Iterable[int] | None, *, mixes: bool = True, has_parts: bool = False) -> Flow:
+def _along(op: Op, closed: Iterable[int] | None, *, has_parts: bool = False) -> Flow:
     labels = but(_rank(op), closed)
     named = op.slot("Out") or op.slot("Y") if op.type not in SIGNATURES else []
     results = main_results(op) if has_parts else named or [op.output]
-    return Flow([first(op, labels)], [(value, labels) for value in results], mixes=mixes)
+    return Flow([first(op, labels)], [(value, labels) for value in results], mixes=True)
 
 
 @_flow_of(*(set(signatures.UNARY) - {"softmax", "log_softmax"}), "assign", "cast", "clip", "scale", "dropout", "pow")
@@ -93,7 +93,7 @@ def _pointwise(op: Op, _: Writer) -> Flow:
 def _quantizer(op: Op, _: Writer) -> Flow:
     if not op.attrs.get("is_test", True):
         raise Obstacle(UNKNOWN_OP)
-    return _along(op, [axis] if (axis := op.attrs.get("quant_axis", 0)) >= 0 else (), mixes=False)
+    return _along(op, [axis] if (axis := op.attrs.get("quant_axis", 0)) >= 0 else ())
 
 
 @_flow_of(*signatures.BINARY)
@@ -152,7 +152,7 @@ def _reordering(op: Op, _: Writer) -> Flow:
 
 @_flow_of("pad")
 def _pad(op: Op, _: Writer) -> Flow:
-    return _along(op, [index // 2 for index, size in enumerate(attribute(op, "paddings")) if size], mixes=False)
+    return _along(op, [index // 2 for index, size in enumerate(attribute(op, "paddings")) if size])
 
 
 @_flow_of(*signatures.REDUCTIONS, "argmax", "argmin", "p_norm")
@@ -169,12 +169,12 @@ def _without_closed(flow: Flow) -> Flow:
 
 @_flow_of("split", "split_with_num")
 def _split(op: Op, _: Writer) -> Flow:
-    return _along(op, constants.integers(op, "AxisTensor", "axis"), mixes=False, has_parts=True)
+    return _along(op, constants.integers(op, "AxisTensor", "axis"), has_parts=True)
 
 
 @_flow_of("unstack", "unbind")
 def _unstack(op: Op, _: Writer) -> Flow:
-    return _without_closed(_along(op, [attribute(op, "axis")], mixes=False, has_parts=True))
+    return _without_closed(_along(op, [attribute(op, "axis")], has_parts=True))
 
 
 @_flow_of("concat", "stack", "add_n")
@@ -182,7 +182,9 @@ def _join(op: Op, _: Writer) -> Flow:
     kind = plain_name(op)
     axes = constants.integers(op, "AxisTensor", "axis") if kind == "concat" else [op.attrs.get("axis", 0)]
     labels = but(len(dims_of(op.output)), () if kind == "add_n" else axes)
-    return Flow(_listed(op, "X", lambda _: kept(labels) if kind == "stack" else labels), [(op.output, labels)])
+    return Flow(
+        _listed(op, "X", lambda _: kept(labels) if kind == "stack" else labels), [(op.output, labels)], mixes=True
+    )
 
 
 @_flow_of("transpose")
@@ -219,7 +221,7 @@ def _lookup(op: Op, _: Writer) -> Flow:
 
 @_flow_of("gather", "index_select")
 def _gather(op: Op, _: Writer) -> Flow:
-    return _along(op, constants.integers(op, "Axis", "axis"), mixes=False)
+    return _along(op, constants.integers(op, "Axis", "axis"))
 
 
 @_flow_of("tile", "expand")

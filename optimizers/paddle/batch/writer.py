@@ -12,9 +12,9 @@ from progopt.optimizers.common.batch.editor import Editor
 from progopt.optimizers.common.batch.flows import UNKNOWN_SIZES, Obstacle, dims_of
 from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.ir.rows import Rows
-from progopt.optimizers.paddle import constants, shapes
+from progopt.optimizers.paddle import shapes
 from progopt.optimizers.paddle.semantics import paddle_dialect
-from progopt.optimizers.paddle.signatures import SIGNATURES, attribute, operand, plain_name
+from progopt.optimizers.paddle.signatures import SIGNATURES, operand, plain_name
 
 _ON_CPU = (1, 0, "")
 
@@ -78,8 +78,6 @@ class Writer(Editor, ABC):
 
     def retarget(self, op: Op, old: Rows, new: Rows) -> None:
         source, dims = dims_of(operand(op)), dims_of(op.output)
-        if _carries(op, len(source), len(dims), old.axis) == new.axis:
-            return
         if (target := self.target(dims, new.axis, source, old.axis)) is None:
             raise Obstacle(UNKNOWN_SIZES)
         if plain_name(op) == "reshape":
@@ -113,19 +111,3 @@ def _of_rank(value: Value, rank: int) -> Value:
     """Its sizes are declared once all edits are made."""
     value.shape, value.dims = (-1,) * rank, None
     return value
-
-
-def _carries(op: Op, rank: int, new_rank: int, axis: int) -> int | None:
-    """The axis to which a view that names no size takes this one."""
-    kind = plain_name(op)
-    if kind == "flatten":
-        start, stop = (attribute(op, name) % rank for name in ("start_axis", "stop_axis"))
-        return min(axis, start) if axis <= stop else axis - stop + start
-    if kind not in ("squeeze", "unsqueeze") or not (axes := constants.integers(op, "AxesTensor", "axes")):
-        return None
-    if kind == "unsqueeze":
-        for count, added in enumerate(axes, rank + 1):
-            axis += added % count <= axis
-        return axis
-    removed = {each % rank for each in axes}
-    return None if axis in removed or len(removed) != rank - new_rank else axis - sum(each < axis for each in removed)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from progopt.optimizers import driver, registry
 from progopt.optimizers.common.batch.flows import UNKNOWN_OP, Flow, Obstacle, Operand, View, dims_of
 from progopt.optimizers.ir import Op, Value
@@ -28,7 +30,7 @@ class OnnxEditor(Writer):
         onnx_dialect(program).analysis = None
         if families:
             steps = [step for step in registry.select("onnx", only=families) if step.phase is not Phase.NORMALIZE]
-            driver.run(program, steps, Settings(keep_output_names=True), History())
+            driver.run(program, steps, Settings(keep_output_names=True, target=PORTABLE), History())
         super().prepare()
 
     def describe(self, op: Op) -> Flow | View:
@@ -36,7 +38,7 @@ class OnnxEditor(Writer):
             source = dims_of(op.inputs[0])
             ones = [axis for axis, size in enumerate(source) if size == 1]
             squeezed = (positive_axes(axes_of(op), len(source)) or ones) if op.kind == "Squeeze" else ()
-            return View(Operand(op, 0, ()), squeezed)
+            return View(Operand(op, 0, ()), squeezed, partial(_carries, op, len(source), len(dims_of(op.output))))
         if op.kind in SIZED:
             return SIZED[op.kind](op, self)
         is_foreign = not onnx_dialect(self.program).signature(op.type) and not op.kind
@@ -68,3 +70,15 @@ class OnnxEditor(Writer):
                 if op.kind in ("Identity", "Cast", "Slice", "Split") and len(reached) < _LONGEST_WAY_TO_STATE:
                     reached += op.outputs
         return None
+
+
+def _carries(op: Op, rank: int, new_rank: int, axis: int) -> int | None:
+    """The axis to which a view that names no size takes this one."""
+    if op.kind == "Flatten":
+        split = op.attrs.get("axis", 1)
+        return int(axis >= (split + rank if split < 0 else split))
+    if op.kind == "Unsqueeze" and (added := positive_axes(axes_of(op), new_rank)):
+        return [each for each in range(new_rank) if each not in added][axis]
+    if op.kind == "Squeeze" and (removed := positive_axes(axes_of(op), rank)) and axis not in removed:
+        return axis - sum(each < axis for each in removed)
+    return None

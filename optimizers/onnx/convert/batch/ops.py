@@ -46,10 +46,10 @@ def results(op: Op, labels: Labels) -> list[tuple[Value, Labels]]:
     return [(value, labels) for value in op.outputs if value is not ABSENT]
 
 
-def along(op: Op, closed: Iterable[int] | None, count: int = 1, *, mixes: bool = True) -> Flow:
+def along(op: Op, closed: Iterable[int] | None, count: int = 1) -> Flow:
     """The first operands and the results have one rank, and the op works along the closed axes."""
     labels = but(rank(op.inputs[0]), closed)
-    return Flow(operands_of(op, *[labels] * count), results(op, labels), mixes=mixes)
+    return Flow(operands_of(op, *[labels] * count), results(op, labels), mixes=True)
 
 
 @_flow_of(*POINTWISE, "Identity", "Cast", "CastLike", "IsNaN", "IsInf", *_contrib("Gelu QuickGelu"))
@@ -75,7 +75,7 @@ def _elementwise(op: Op) -> Flow:
 def _quantizer(op: Op) -> Flow:
     if op.attrs.get("block_size"):
         raise Obstacle(UNKNOWN_OP)
-    return along(op, () if dims_of(op.inputs[1]) in ((), (1,)) else [op.attrs.get("axis", 1)], mixes=False)
+    return along(op, () if dims_of(op.inputs[1]) in ((), (1,)) else [op.attrs.get("axis", 1)])
 
 
 @_flow_of("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "AveragePool", "LpPool", "MaxPool", "LRN")
@@ -93,7 +93,7 @@ def _layer(op: Op) -> Flow:
 
 @_flow_of("GridSample")
 def _grid_sample(op: Op) -> Flow:
-    return along(op, range(1, rank(op.inputs[0])), 2, mixes=False)
+    return along(op, range(1, rank(op.inputs[0])), 2)
 
 
 @_flow_of("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
@@ -134,17 +134,17 @@ def _triangle(op: Op) -> Flow:
 
 @_flow_of("Split")
 def _split(op: Op) -> Flow:
-    return along(op, [op.attrs.get("axis", 0)], mixes=False)
+    return along(op, [op.attrs.get("axis", 0)])
 
 
 @_flow_of("Concat")
 def _concat(op: Op) -> Flow:
-    return along(op, [op.attrs["axis"]], len(op.inputs), mixes=False)
+    return along(op, [op.attrs["axis"]], len(op.inputs))
 
 
 @_flow_of("GatherElements", "ScatterElements", "Scatter")
 def _by_element(op: Op) -> Flow:
-    flow = along(op, [op.attrs.get("axis", 0)], len(op.inputs), mixes=False)
+    flow = along(op, [op.attrs.get("axis", 0)], len(op.inputs))
     # The indices may be shorter than the data, so only sizes that are proved equal will do.
     sizes = zip(flow.operands[0].labels, dims_of(op.inputs[0]), dims_of(op.inputs[1]), strict=False)
     labels = tuple(label if first == second else None for label, first, second in sizes)
@@ -154,13 +154,13 @@ def _by_element(op: Op) -> Flow:
 @_flow_of("Pad")
 def _pad(op: Op) -> Flow:
     pads = pads_of(op)
-    return along(op, None if pads is None else [axis for axis, pair in enumerate(pads) if pair != (0, 0)], mixes=False)
+    return along(op, None if pads is None else [axis for axis, pair in enumerate(pads) if pair != (0, 0)])
 
 
 @_flow_of("Tile")
 def _tile(op: Op) -> Flow:
     sizes = zip(dims_of(op.inputs[0]), dims_of(op.output), strict=False)
-    return along(op, [axis for axis, (old, new) in enumerate(sizes) if old != new], mixes=False)
+    return along(op, [axis for axis, (old, new) in enumerate(sizes) if old != new])
 
 
 @_flow_of(*REDUCTIONS, "ArgMax", "ArgMin")
@@ -195,7 +195,7 @@ def _product(op: Op) -> Flow:
 
 @_flow_of(*_contrib("MatMulNBits"))
 def _product_with_weight(op: Op) -> Flow:
-    return along(op, [-1], mixes=False)
+    return along(op, [-1])
 
 
 @_flow_of("Einsum")

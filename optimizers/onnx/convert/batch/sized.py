@@ -86,7 +86,7 @@ def _slice(op: Op, writer: Writer) -> Flow:
         else:
             raise Obstacle(UNKNOWN_SIZES)
 
-    return along(op, windows.keys() - whole, mixes=False)._replace(adjust=adjust)
+    return along(op, windows.keys() - whole)._replace(adjust=adjust)
 
 
 def _resize(op: Op, writer: Writer) -> Flow:
@@ -110,7 +110,7 @@ def _resize(op: Op, writer: Writer) -> Flow:
             writer.set_entries(op, 3, {axes.index(axis): writer.new_size(writer.entries(sizes)[axes.index(axis)])})
 
     closed = [axis for axis, keeps in zip(axes, is_kept, strict=False) if not keeps]
-    return along(op, closed, mixes=False)._replace(adjust=adjust)
+    return along(op, closed)._replace(adjust=adjust)
 
 
 def _gather(op: Op, writer: Writer) -> Flow:
@@ -120,7 +120,7 @@ def _gather(op: Op, writer: Writer) -> Flow:
         return flow
     labels = but(rank(x) + count - 1)
     data = (*labels[:axis], None, *labels[axis + count :])
-    return Flow(operands_of(op, data, labels[axis : axis + count]), results(op, labels))
+    return Flow(operands_of(op, data, labels[axis : axis + count]), results(op, labels), mixes=True)
 
 
 def _gather_flattened(op: Op, writer: Writer) -> Flow | None:

@@ -14,7 +14,7 @@ from progopt.optimizers.ir.rows import Rows
 from progopt.optimizers.onnx.convert.declare import analyze_afresh, set_shape
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.shapes.reshape import when_not_empty
-from progopt.optimizers.onnx.model.operands import Window, axes_of, elements, positive_axes
+from progopt.optimizers.onnx.model.operands import Window, elements
 from progopt.optimizers.onnx.model.records import declarations
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 
@@ -89,8 +89,6 @@ class Writer(Editor, ABC):
 
     def retarget(self, op: Op, old: Rows, new: Rows) -> None:
         source, dims = self.exact(dims_of(op.inputs[0])), self.exact(dims_of(op.output))
-        if _carries(op, len(source), len(dims), old.axis) == new.axis:
-            return
         if (constant := self.target(dims, new.axis, source, old.axis)) is not None:
             target = self.rw.ints(constant)
         elif op.kind == "Reshape":
@@ -157,15 +155,3 @@ class Writer(Editor, ABC):
 def _typed(made: Value, like: Value) -> Value:
     made.dtype = like.dtype
     return made
-
-
-def _carries(op: Op, rank: int, new_rank: int, axis: int) -> int | None:
-    """The axis to which a view that names no size takes this one."""
-    if op.kind == "Flatten":
-        split = op.attrs.get("axis", 1)
-        return int(axis >= (split + rank if split < 0 else split))
-    if op.kind == "Unsqueeze" and (added := positive_axes(axes_of(op), new_rank)):
-        return [each for each in range(new_rank) if each not in added][axis]
-    if op.kind == "Squeeze" and (removed := positive_axes(axes_of(op), rank)) and axis not in removed:
-        return axis - sum(each < axis for each in removed)
-    return None
