@@ -16,6 +16,7 @@ from progopt.optimizers.onnx.model.operands import axes_of, positive_axes
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.registry import Phase
 from progopt.optimizers.rewriter import Settings
+from progopt.optimizers.targets import PORTABLE
 
 _LONGEST_WAY_TO_STATE = 64
 
