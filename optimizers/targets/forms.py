@@ -18,6 +18,12 @@ class Form(enum.StrEnum):
     RESHAPED_RECURRENCE = "a recurrent layer's result in another shape than PyTorch gives it"  # ncnn refuses it.
     OMITTED_STATE = "a recurrent layer without its initial state"  # OpenCV 4 and tract refuse it.
     LOPSIDED_GROUP_NORM = "a spelled-out group norm that changes the rank"  # OpenCV 5 and ncnn refuse it.
+    LOPSIDED_PIXEL_SHUFFLE = "a spelled-out pixel shuffle that begins or ends in no image"  # ncnn refuses it.
+    SLOPES_OFF_CHANNELS = "a PRelu whose slopes vary along another axis than the second"  # OpenCV and ncnn misread it.
+    PADDED_AVERAGE = "an AveragePool that counts its padding"  # OpenCV 4 leaves it out, and ncnn refuses some.
+    # OpenCV 4 refuses the first, and computes the second wrongly.
+    UNUSUAL_PADDING = "a Conv that pads one axis unevenly, or a grouped one that pads less than it dilates"
+    WIDE_GEMM_BIAS = "a Gemm that adds something else than a constant row"  # ncnn refuses it.
     RESPELLED_ROTATION = "a rotary embedding without its Slices and Neg"  # OpenVINO no longer fuses it.
     RESPELLED_RMS_NORM = "an RMS norm without its reciprocal and gain"  # onnxruntime's optimizer no longer fuses it.
     RESPELLED_BERT = "BERT's attention or embedding in another spelling"  # The same.

@@ -14,6 +14,10 @@ HEADS = "  ".join(
     f"{name} = Transpose<perm = {perm}>({name}2)"
     for name, perm in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
 )
+RECTIFIER = "r = Relu(x)  n = Min(x, #0.0)  p = Mul(n, s)  y = Add(r, p)"
+PIXEL_SHUFFLE = (
+    "a = Reshape(c, [1, 2, 2, 2, 3, 3])  t = Transpose<perm = [0, 1, 4, 2, 5, 3]>(a)  r = Reshape(t, [1, 2, 6, 6])"
+)
 # Inputs, constants, ops; then the op types that fewest-ops leaves, and those that portable does (None: the source's).
 CASES = {
     "Gemm": (
@@ -57,6 +61,30 @@ CASES = {
         "float[N,2,3] x, float[N,3,2] z", "float[3,3] w = {...}, float[1,2,2] c = {...}",
         "q = MatMul(x, w)  p = MatMul(q, z)  d = Div(p, #4.0)  y = Add(d, c)", "MatMul MatMul Add", None,
     ),
+    "slopes on the last axis": ("float[N,2,3] x", "float[3] s = {...}", RECTIFIER, "PRelu", None),
+    "slopes on the channels": ("float[N,2,3] x", "float[2,1] s = {...}", RECTIFIER, "PRelu", "PRelu"),
+    "padded average": (
+        "float[N,2,4] x", "", "p = Pad(x, [0, 0, 1, 0, 0, 1])  y = AveragePool<kernel_shape = [3]>(p)",
+        "AveragePool", None,
+    ),
+    "a view after a pixel shuffle": (
+        "float[1,8,3,3] c", "", f"{PIXEL_SHUFFLE}  y = Reshape(r, [1, 2, 36])", "Reshape Transpose Reshape", None,
+    ),
+    "a view before a pixel shuffle": (
+        "float[1,8,9] x", "", f"c = Reshape(x, [1, 8, 3, 3])  {PIXEL_SHUFFLE}  y = Relu(r)",
+        "Reshape Transpose Reshape Relu", None,
+    ),
+    "causal padding": (
+        "float[N,2,4] x", "float[2,2,3] w = {...}", "p = Pad(x, [0, 0, 2, 0, 0, 0])  y = Conv(p, w)", "Conv", None,
+    ),
+    "even padding": (
+        "float[N,2,4] x", "float[2,2,3] w = {...}", "p = Pad(x, [0, 0, 1, 0, 0, 1])  y = Conv(p, w)", "Conv", "Conv",
+    ),
+    "less padding than dilation": (
+        "float[N,2,4,4] x", "float[2,1,3,3] w = {...}",
+        "p = Pad(x, [0, 0, 1, 1, 0, 0, 1, 1])  y = Conv<group = 2, dilations = [2, 2]>(p, w)", "Conv", None,
+    ),
+    "a residual in a Gemm": ("float[N,3] x", "float[3,3] w = {...}", "p = Gemm(x, w)  y = Add(p, x)", "Gemm", None),
     "group norm": (
         "float[2,4,2,3] x", "float[2] s = {...}, float[2] b = {...}",
         "f = Reshape(x, [2, 4, 6])  g = Reshape(f, [2, 2, 12])  n = InstanceNormalization(g, s, b)  "
@@ -119,3 +147,9 @@ def test_each_quantizer_keeps_its_own_scale():
     b = QuantizeLinear(z, #0.1)  y2 = DequantizeLinear(b, #0.3)"""
     source = parse(model_text("float[2] x, float[2] z", "", ops))
     assert [len(exported(source, target).graph.initializer) for target in (FEWEST_OPS, PORTABLE)] == [3, 4]
+
+
+def test_merged_pads_keep_their_mode():
+    ops = 'p = Pad<mode = "constant">(x, [0, 1, 0, 1])  y = Pad<mode = "constant">(p, [0, 2, 0, 0])'
+    [pad] = optimize(parse(model_text("float[N,3] x", "", ops)))[0].graph.node
+    assert [(each.name, each.s) for each in pad.attribute] == [("mode", b"constant")]

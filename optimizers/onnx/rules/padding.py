@@ -60,8 +60,5 @@ def merge_pads(op: Op, rw: Rewriter) -> Value | None:
     if inner is None or first is None or second is None:
         return None
     total = tuple(a + b for a, b in zip(first, second, strict=True))
-    return (
-        rw.op("Pad", inner.inputs[0], pads=total)
-        if "pads" in op.attrs
-        else rw.op("Pad", inner.inputs[0], rw.ints(total))
-    )
+    x = inner.inputs[0]  # The op keeps its `mode`, without which ncnn refuses it.
+    return rw.rebuild(op, x, pads=total) if "pads" in op.attrs else rw.rebuild(op, x, rw.ints(total))
