@@ -1,9 +1,10 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-from tests.cli.support import run, run_json, write_model
+from tests.cli.support import parse_model, run, run_json, write_model
 
 
 def flatten(size, ending="Relu"):
@@ -32,6 +33,13 @@ def test_a_sample_may_have_any_number_of_rows(rows, batch, seen):
     np.savez("x.npz", x=np.random.default_rng(0).normal(size=(rows, 2, 3)).astype(np.float32))
     report = run_json("export", write_model(flatten(1)), "new.onnx", "--batch", batch, "--sample", "x.npz")
     assert set(report["verification"]["input_sets"]) == {f"x float32[{seen},2,3]"}
+
+
+def test_an_old_model_that_lists_its_constants_as_inputs_is_verified():
+    model = parse_model(flatten(1).replace("] x)", "] x, int64[2] s)"), opset=8)
+    model.ir_version = 3
+    onnx.save(model, "old.onnx")
+    run("export", "old.onnx", "new.onnx", "--batch", "n", "--verify")
 
 
 def test_mixed_rows_are_refused_without_verification():

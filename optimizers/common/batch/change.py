@@ -39,7 +39,7 @@ def change_batch(editor: Editor) -> Batching | None:
     if not size:
         raise UsageError(f"cannot change the batch: the input '{leader.name}' is empty", "Leave out --batch.")
     editor.old_size = size
-    editor.inputs = {value: axis for value, axis in axes.items() if _declared(value, axis) in (size, None)}
+    editor.inputs |= {value: axis for value, axis in axes.items() if _declared(value, axis) == size}
     for value, axis in editor.inputs.items():
         value.shape = _with(value, axis, size)
     makers = _makers_of_outputs(editor)  # Before sizes are folded into constants.

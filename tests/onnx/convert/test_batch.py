@@ -52,6 +52,7 @@ OPENS = {
         { r = Reshape(x, s)  m = Softmax(r)  t = Shape(x)  y = Reshape(m, t) }""",
     "einsum": """(float[B,2,3] x) => (y) { y = Einsum<equation="bik,bjk->bij">(x, x) }""",
     "shared setting": "(float[B,4] x, float[1] k) => (y) { s = ReduceSum<keepdims=0>(k)  y = Mul(x, s) }",
+    "shared table": "(float[B,4] x, float[M,4] k) => (y) { y = Gemm<transB=1>(x, k) }",
     "function": """(float[B,3,4] x) => (y) { y = local.flat(x) }
         <domain: "local", opset_import: ["": 17]> flat (a) => (b)
         { s = Constant<value_ints=[B,12]>()  b = Reshape(a, s) }""",
@@ -200,3 +201,58 @@ def test_a_batch_that_only_seems_open_is_reported_and_opened(case):
     [warning] = convert(source)[1].warnings
     assert re.match(r"axis 0 of the input 'x' is declared open, but \w+ .* runs only if it is 2\.", warning)
     assert_like(convert(source, batch="N")[0], model(OPENS[case], 3))
+
+
+def random_model(seed):
+    """Ops on any axes, whatever they do to rows, after an input with one or two of them."""
+    rng = np.random.default_rng(seed)
+    shapes = {"x": np.empty([1 + seed % 2, *rng.choice([1, 2, 3], 2), 2]).shape}
+    constants, lines = [], []
+
+    def ints(numbers):
+        constants.append(f"int64[{len(numbers)}] c{len(constants)} = {{{','.join(map(str, numbers))}}}")
+        return f"c{len(constants) - 1}"
+
+    for step in range(5):
+        name, shape = list(shapes.items())[-1]
+        axis, perm = rng.integers(len(shape)), rng.permutation(len(shape)).tolist()
+        twin = rng.choice([other for other in shapes if shapes[other] == shape])
+        merged = (*shape[:axis], int(np.prod(shape[axis : axis + 2])), *shape[axis + 2 :])
+        turned, before, after = tuple(shape[each] for each in perm), shape[:axis], shape[axis + 1 :]
+        choices = [
+            (f"Transpose<perm={perm}>({name})", turned),
+            (f"Reshape({name}, {ints(turned)})", turned),
+            (f"Reshape({name}, {ints(merged)})", merged),
+            (f"Reshape({name}, {ints(shapes['x'][:1] + (-1,))})", (shapes["x"][0], np.prod(shape) // shapes["x"][0])),
+            (f"Unsqueeze({name}, {ints([axis])})", (*before, 1, *shape[axis:])),
+            (f"Flatten<axis={axis}>({name})", (int(np.prod(before)), int(np.prod(shape[axis:])))),
+            (f"Softmax<axis={axis}>({name})", shape),
+            (f"Mul({name}, {twin})", shape),
+            (f"Concat<axis={axis}>({name}, {twin})", (*before, 2 * shape[axis], *after)),
+            (f"Add({name}, w{step})", shape),
+        ]
+        constants.append(f"float[{','.join(map(str, shape[axis:]))}] w{step} = {{...}}")
+        text, shapes[f"v{step}"] = choices[rng.integers(len(choices))]
+        lines.append(f"v{step} = {text}")
+    header = f"g (float[{','.join(map(str, shapes['x']))}] x) => (float[] v4)"
+    return parse(f"{header} <{', '.join(constants)}> {{ {' '.join(lines)} }}")
+
+
+def test_whatever_is_not_refused_computes_each_row_as_the_source_does():
+    changed = 0
+    for seed in range(300):
+        source = random_model(seed)
+        program, (size, *rest) = load(source), sizes(source.graph.input[0])
+        try:
+            [rows] = program.dialect.change_batch(program, "n" if seed % 3 else 3 * size).outputs
+        except UsageError:
+            continue
+        x = np.random.default_rng(seed).normal(size=(3, size, *rest)).astype(np.float32)
+        result = session(onnx.ModelProto.FromString(serialize(program)))
+        [got], original = result.run(None, {"x": x.reshape(-1, *rest)}), session(source)
+        for index in range(3):
+            [expected] = original.run(None, {"x": x[index]})
+            apart = got.reshape(rows.runs(expected.shape), 3, -1)
+            np.testing.assert_allclose(apart[:, index].ravel(), expected.ravel(), atol=1e-5, err_msg=f"seed {seed}")
+        changed += 1
+    assert 100 < changed < 300
