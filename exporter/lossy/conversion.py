@@ -21,7 +21,7 @@ from progopt.exporter.verify.ranges import ranges_on_samples
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Op, Program
 from progopt.optimizers.onnx.convert.fp16 import convert_to_fp16
-from progopt.optimizers.onnx.quantize import pairs, scheme
+from progopt.optimizers.onnx.quantize import qdq, scheme
 from progopt.optimizers.onnx.quantize.layers import find_layers
 from progopt.optimizers.targets import Target
 from progopt.optimizers.targets.quantized import Reads
@@ -124,8 +124,8 @@ class Conversion:
         if self._options.quantize != "int8" or not self._options.calibrate or Reads.PAIRS not in reads:
             return set()
         convs = {layer.conv for layer in find_layers(program, lambda _: False)[0] if layer.conv}
-        ops = pairs.integer_ops(program, convs)
-        return {*ops, *(writer for op in ops for writer in pairs.activated(op).writers)}
+        ops = qdq.integer_ops(program, convs)
+        return {*ops, *(writer for op in ops for writer in qdq.activated(op).writers)}
 
 
 def _names(ops: Collection[Op]) -> set[str]:

@@ -11,7 +11,7 @@ from progopt.exporter.lossy.shelf import Shelf
 from progopt.exporter.lossy.trials import Trials
 from progopt.optimizers.ir import Array, Program
 from progopt.optimizers.onnx.model.types import FLOAT32
-from progopt.optimizers.onnx.quantize import pairs
+from progopt.optimizers.onnx.quantize import qdq
 from progopt.optimizers.onnx.quantize.encode import Lesson
 from progopt.optimizers.onnx.quantize.forms import Form
 from progopt.optimizers.onnx.quantize.layers import Layer
@@ -37,7 +37,7 @@ class Lessons:
             for conv, layer in convs.items()
         }
         values = {
-            value.name: Tap("values", 2, shelf.new_path(".values")) for value in pairs.ranged_values(program, convs)
+            value.name: Tap("values", 2, shelf.new_path(".values")) for value in qdq.ranged_values(program, convs)
         }
         names = {tap: name for name, tap in (*self._rows.items(), *values.items())}
         counts = trials.observe(names | {self._channels[layer]: conv.inputs[0].name for conv, layer in convs.items()})
@@ -52,7 +52,7 @@ class Lessons:
             for layer in layers
         }
         for conv, layer in convs.items():
-            self.work[layer] = counts.get(values[pairs.activated(conv).name], 0) / layer.channels
+            self.work[layer] = counts.get(values[qdq.activated(conv).name], 0) / layer.channels
 
     def peaks(self) -> dict[Layer, Array]:
         """The largest magnitude in each input channel of the convolutions."""
@@ -67,7 +67,7 @@ class Lessons:
             found = self._channels[layer].read()
             if form is not Form.PAIRS or found is None:
                 return Lesson()
-            fixed = self.ranges[pairs.range_source(conv.inputs[0]).name]
+            fixed = self.ranges[qdq.range_source(conv.inputs[0]).name]
             return Lesson(mean=found[::2].mean(axis=0), range=fixed)
         names = _input_names(layer)
         rows = np.concatenate([found for name in names if (found := self._rows[name].read()) is not None])

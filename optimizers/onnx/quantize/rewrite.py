@@ -13,7 +13,7 @@ from progopt.optimizers.ir import ABSENT, Array, ArrayTensor, Block, DType, Op, 
 from progopt.optimizers.onnx.emit.build import transpose, with_axes
 from progopt.optimizers.onnx.model.op_sets import QUANTIZATION_PAIR
 from progopt.optimizers.onnx.model.types import DTYPES, FLOAT32, code_of, is_float
-from progopt.optimizers.onnx.quantize import pairs
+from progopt.optimizers.onnx.quantize import qdq
 from progopt.optimizers.onnx.quantize.encode import Encoded
 from progopt.optimizers.onnx.quantize.forms import BLOCK, Form
 from progopt.optimizers.onnx.quantize.layers import Layer
@@ -45,7 +45,7 @@ def rewrite(program: Program, target: Target, plan: Mapping[Layer, Encoded], ran
 def _rewrite(rw: Rewriter, plan: Mapping[Layer, Encoded], ranges: Mapping[Value, Range]) -> None:
     reads = rw.target.quantized
     convs = {layer.conv: encoded for layer, encoded in plan.items() if layer.conv and encoded.form is Form.PAIRS}
-    pairs.place_pairs(rw, convs, ranges)
+    qdq.place_pairs(rw, convs, ranges)
     integer = {layer: encoded for layer, encoded in plan.items() if encoded.form.is_integer}
     products = {op: layer for layer in integer for op in layer.products}
     lookups = {op: layer for layer in integer for op in layer.lookups if Reads.INTEGER_OPS in reads}
@@ -87,7 +87,7 @@ class _Writer:
             y = self._plus(self._block_product(op, x, layer, encoded, wide), bias_value)
         else:
             if fixed := encoded.range:
-                x = self._once((op.block, x, fixed), lambda: pairs.pair(rw, x, fixed))
+                x = self._once((op.block, x, fixed), lambda: qdq.pair(rw, x, fixed))
             weight = self._once((op.block, layer, wide), lambda: self._dequantized(layer, encoded, wide))
             y = self._plus(rw.op("MatMul", x, weight if encoded.axis else transpose(rw, weight, (1, 0))), bias_value)
         rw.replace(result, self._plus(self._cast(y, wide, dtype), addend))

@@ -56,14 +56,14 @@ class Linear:
         is_along_channels = array.ndim > self.trailing and array.shape[-1 - self.trailing] == array.size
         return array.reshape(-1) if array.size == 1 or is_along_channels else None
 
-    def along(self, vector: Array, axis: int) -> Array:
+    def on_weight_axis(self, vector: Array, axis: int) -> Array:
         return vector.reshape([-1 if each == axis else 1 for each in range(len(self.data.shape))])
 
     def scaled_outputs(self, factor: Array) -> Tensor | None:
         vector = self.per_channel(factor)
         if vector is None or vector.size not in (1, self.data.shape[self.output_axis]):  # As in grouped transposes.
             return None
-        return lazy.scaled(self.data, self.along(vector, self.output_axis))
+        return lazy.scaled(self.data, self.on_weight_axis(vector, self.output_axis))
 
     def response(self, shift: Array) -> Array | None:
         """What a constant added to the operand adds to the result, if it adds the same everywhere."""
