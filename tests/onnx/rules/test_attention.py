@@ -7,7 +7,7 @@ from progopt.optimizers.ir.history import History
 from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import FEWEST_OPS, Form
 from tests.onnx.harness import KEEPS, feeds, load, parse
-from tests.onnx.tables import Graph, Row, model_text, table
+from tests.onnx.tables import Graph, Row, model_text, repeat, table
 
 FUSING = FEWEST_OPS.wanting(Form.FUSED_ATTENTION)
 LOW = "#-3.4028234664e38"
@@ -86,6 +86,262 @@ FUSE_ATTENTION_ROWS = {
     "one query head": Row(KEEPS, attend(), inputs=QKV.replace("B,4,S", "B,1,S")),
     "one query batch": Row(KEEPS, attend(), inputs=QKV.replace("B,4,S", "1,4,S")),
     "one value head": Row(KEEPS, attend(), inputs=QKV.replace("B,4,T,3", "B,1,T,3")),
+    "the weights are read a third time": Row(
+        KEEPS,
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  s = Mul(qk, #0.5)  r = Softmax(s)  "
+        "n = IsNaN(r)  p = Where(n, #0.0, r)  y = MatMul(p, v)  y2 = Neg(r)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v",
+    ),
+    "values of a lower rank": Row(
+        KEEPS,
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  s = Mul(qk, #0.5)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,4,5,2] k, float[5,3] v",
+    ),
+    "the scale underflows": Row(
+        KEEPS,
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  t = Mul(qk, #1e-30)  s = Mul(t, #1e-30)  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v",
+    ),
+    "the cap underflows": Row(
+        KEEPS,
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  u = Mul(qk, #1e30)  c = Tanh(u)  "
+        "t = Mul(c, #1e-30)  s = Mul(t, #1e-10)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v",
+    ),
+    "a cap on something else": Row(
+        KEEPS, "s = Tanh(q)  p = Softmax(s)  y = MatMul(p, v)", inputs="float[B,4,S,T] q, float[B,4,T,3] v"
+    ),
+    "the scores are reshaped": Row(
+        KEEPS,
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  s = Reshape(qk, [2, 4, 3, 3])  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[2,4,3,2] q, float[2,4,3,2] k, float[2,4,3,3] v",
+    ),
+    "four masks": Row(
+        KEEPS,
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  a = Add(qk, m)  b = Add(a, m)  "
+        "c = Add(b, m)  s = Add(c, m)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v, float[B,1,S,T] m",
+    ),
+    "a mask of any shape": Row(
+        KEEPS,
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  s = Add(qk, m)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[2,4,3,2] q, float[2,4,3,2] k, float[2,4,3,3] v, float[3,3] m",
+        shapeless="m",
+    ),
+    "keys transposed another way": Row(
+        "Transpose Transpose Attention",
+        "kt = Transpose<perm=[0,2,3,1]>(k)  s = MatMul(q, kt)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,T,4,2] k, float[B,4,T,3] v",
+    ),
+    "keys reshaped without a Transpose": Row(
+        "Reshape Transpose Attention",
+        "kt = Reshape(k, [2, 4, 2, 5])  s = MatMul(q, kt)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[2,4,S,2] q, float[2,4,5,2] k, float[2,4,5,3] v",
+    ),
+    "keys as a batch in another order": Row(
+        "Reshape Transpose Reshape Transpose Attention",
+        "a = Reshape(k, [8, 5, 2])  b = Transpose<perm=[1,0,2]>(a)  kt = Reshape(b, [2, 4, 2, 5])  "
+        "s = MatMul(q, kt)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[2,4,S,2] q, float[2,4,5,2] k, float[2,4,5,3] v",
+    ),
+    "keys that come flat": Row(
+        "Reshape Transpose Reshape Transpose Attention",
+        "a = Reshape(k, [8, 5, 2])  b = Transpose<perm=[0,2,1]>(a)  kt = Reshape(b, [2, 4, 2, 5])  "
+        "s = MatMul(q, kt)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[2,4,S,2] q, float[80] k, float[2,4,5,3] v",
+    ),
+    "keys whose batch and heads swap": Row(
+        "Reshape Transpose Reshape Transpose Attention",
+        "a = Reshape(k, [8, 5, 2])  b = Transpose<perm=[0,2,1]>(a)  kt = Reshape(b, [4, 2, 2, 5])  "
+        "s = MatMul(q, kt)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[4,2,S,2] q, float[2,4,5,2] k, float[4,2,5,3] v",
+    ),
+    "groups of two sizes": Row(
+        "Expand Reshape Expand Reshape Attention",
+        "e = Expand(j, [1, 1, 2, 1, 1])  k = Reshape(e, [2, 4, 5, 2])  f = Expand(w, [1, 1, 4, 1, 1])  "
+        "v = Reshape(f, [2, 4, 5, 3])  kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  "
+        "s = Mul(qk, #0.5)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[2,4,S,2] q, float[2,2,1,5,2] j, float[2,1,1,5,3] w",
+    ),
+    "groups that come with their own axis": Row(
+        "Reshape Squeeze Squeeze Attention",
+        "e = Expand(j, [1, 1, 2, 1, 1])  k = Reshape(e, [2, 4, 5, 2])  u = Reshape(w, [2, 2, 1, 5, 2])  "
+        "f = Expand(u, [1, 1, 2, 1, 1])  v = Reshape(f, [2, 4, 5, 2])  "
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  s = Mul(qk, #0.5)  p = Softmax(s)  "
+        "y = MatMul(p, v)",
+        inputs="float[2,4,S,2] q, float[2,2,1,5,2] j, float[2,20] w",
+    ),
+    "copies merged with the length": Row(
+        "Expand Reshape Reshape Attention",
+        "e = Expand(j, [1, 1, 2, 1, 1])  k = Reshape(e, [2, 2, 10, 2])  v = Reshape(e, [2, 2, 10, 2])  "
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  s = Mul(qk, #0.5)  p = Softmax(s)  "
+        "y = MatMul(p, v)",
+        inputs="float[2,2,S,2] q, float[2,2,1,5,2] j",
+    ),
+    "copies on four axes": Row(
+        "Expand Reshape Reshape Attention",
+        "e = Expand(j, [1, 1, 2, 1])  k = Reshape(e, [2, 4, 5, 2])  v = Reshape(e, [2, 4, 5, 2])  "
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  s = Mul(qk, #0.5)  p = Softmax(s)  "
+        "y = MatMul(p, v)",
+        inputs="float[2,4,S,2] q, float[2,2,1,10] j",
+    ),
+    "one key head, NaN to zero": Row(
+        "Attention IsNaN ReduceSum Sub Where",
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  s = Mul(qk, #0.5)  r = Softmax(s)  "
+        "n = IsNaN(r)  p = Where(n, #0.0, r)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,1,T,2] k, float[B,1,T,3] v",
+    ),
+    "one head, NaN to zero": Row(
+        "Transpose Attention IsNaN ReduceSum Sub Where",
+        "s = MatMul(q, k)  r = Softmax(s)  n = IsNaN(r)  p = Where(n, #0.0, r)  y = MatMul(p, v)",
+        inputs="float[B,3,2] q, float[B,2,5] k, float[B,5,3] v",
+    ),
+    "a mask with infinity": Row(
+        "Where Mul ReduceMax Sub Add Attention",
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  m = Where(keep, #0.0, #inf)  "
+        "s = Add(qk, m)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v, bool[B,1,S,T] keep",
+    ),
+    "a mask cast from integers": Row(
+        "Cast Mul ReduceMax Sub Add Attention",
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  m = Cast<to=1>(ids)  s = Add(qk, m)  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v, int64[B,1,S,T] ids",
+    ),
+    "a mask of bools and floats": Row(
+        "Where Mul ReduceMax Sub Add Attention",
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  m = Where(keep, #0.0, z)  "
+        "s = Add(qk, m)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v, bool[B,1,S,T] keep, float[B,1,S,T] z",
+    ),
+    "a mask from far away": Row(
+        "Where Mul Mul Mul Mul Mul Mul Mul Mul Mul Mul ReduceMax Sub Add Attention",
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  m0 = Where(keep, #0.0, #-5.0)  "
+        + repeat(9, "m{m} = Mul(m{n}, #1.0)")
+        + "  s = Add(qk, m9)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v, bool[B,1,S,T] keep",
+    ),
+    "a filled mask": Row(
+        "Shape ConstantOfShape Attention",
+        "kt = Transpose<perm=[0,1,3,2]>(k)  qk = MatMul(q, kt)  z = Shape(keep)  m = ConstantOfShape(z)  "
+        "s = Add(qk, m)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v, bool[B,1,S,T] keep",
+    ),
+    "a fill on one head": Row(
+        "RMSNormalization MatMul MatMul MatMul Where Shape Concat Expand Unsqueeze Attention",
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = MatMul(h, b)  v = MatMul(h, c)  "
+        "kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  s = Where(keep, qk, #-3.4028234664e38)  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,S,4] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with biases": Row(
+        "LayerNormalization Mul Add MatMul MatMul MatMul Add Where Shape Concat Expand Unsqueeze Attention",
+        "n = LayerNormalization(x, g)  o = Mul(n, g)  h = Add(o, g)  q = MatMul(h, a)  k = MatMul(h, b)  "
+        "w = MatMul(h, c)  v = Add(g, w)  kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  "
+        "s = Where(keep, qk, #-3.4028234664e38)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,S,4] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, after a Relu": Row(
+        KEEPS,
+        "h = Relu(x)  q = MatMul(h, a)  k = MatMul(h, b)  v = MatMul(h, c)  "
+        "kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  s = Where(keep, qk, #-3.4028234664e38)  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,S,4] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, after a norm and a sum": Row(
+        KEEPS,
+        "n = RMSNormalization(x, g)  h = Add(n, z)  q = MatMul(h, a)  k = MatMul(h, b)  "
+        "v = MatMul(h, c)  kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  "
+        "s = Where(keep, qk, #-3.4028234664e38)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,S,4] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with values through a Relu": Row(
+        KEEPS,
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = MatMul(h, b)  w = MatMul(h, c)  v = Relu(w)  "
+        "kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  s = Where(keep, qk, #-3.4028234664e38)  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,S,4] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with values of other tokens": Row(
+        KEEPS,
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = MatMul(h, b)  w = MatMul(h, c)  "
+        "v = Transpose<perm=[0,2,1]>(w)  kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  "
+        "s = Where(keep, qk, #-3.4028234664e38)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,4,4] x, bool[B,1,4] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with keys of another batch": Row(
+        KEEPS,
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = Transpose<perm=[1,0,2]>(h)  v = MatMul(h, c)  "
+        "kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  s = Where(keep, qk, #-3.4028234664e38)  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[4,4,4] x, bool[4,1,4] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with gathered keys": Row(
+        KEEPS,
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = Gather(h, [1, 0])  v = MatMul(h, c)  "
+        "kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  s = Where(keep, qk, #-3.4028234664e38)  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[2,4,4] x, bool[2,1,4] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with keys that may overflow": Row(
+        KEEPS,
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = Exp(h)  v = MatMul(h, c)  "
+        "kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  s = Where(keep, qk, #-3.4028234664e38)  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,S,4] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with divided keys": Row(
+        "RMSNormalization MatMul Div MatMul Where Shape Concat Expand Unsqueeze Attention",
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = Div(h, #2.0)  v = MatMul(h, c)  "
+        "kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  s = Where(keep, qk, #-3.4028234664e38)  "
+        "p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,S,4] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with keys normalized without epsilon": Row(
+        KEEPS,
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = RMSNormalization<epsilon=0.0>(h, g)  "
+        "v = MatMul(h, c)  kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  "
+        "s = Where(keep, qk, #-3.4028234664e38)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,S,4] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with keys from far away": Row(
+        KEEPS,
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k0 = Neg(h)  "
+        + repeat(101, "k{m} = Neg(k{n})")
+        + "  k = Neg(k101)  v = MatMul(h, c)  kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  "
+        "s = Where(keep, qk, #-3.4028234664e38)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,S,4] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill, with fewer values": Row(
+        KEEPS,
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = Slice(h, [0], [2], [1])  w = MatMul(h, c)  "
+        "v = Slice(w, [0], [2], [1])  kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  "
+        "s = Where(keep, qk, #-3.4028234664e38)  p = Softmax(s)  y = MatMul(p, v)",
+        inputs="float[2,4,4] x, bool[2,1,2] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
+    "a fill that varies": Row(
+        KEEPS,
+        "h = RMSNormalization(x, g)  q = MatMul(h, a)  k = MatMul(h, b)  v = MatMul(h, c)  "
+        "kt = Transpose<perm=[0,2,1]>(k)  qk = MatMul(q, kt)  s = Where(keep, qk, z)  p = Softmax(s)  "
+        "y = MatMul(p, v)",
+        inputs="float[B,S,4] x, float[B,1,S] z, bool[B,1,S] keep",
+        constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
+    ),
 }
 
 
@@ -196,6 +452,23 @@ ABSORB_ATTENTION_SCALE_ROWS = {
     "negative": Row(KEEPS, "a = Mul(q, #-0.7) y = Attention<scale=0.5>(a, k, v)"),
     "values": Row(KEEPS, "a = Mul(v, #0.7) y = Attention<scale=0.5>(q, k, a)"),
     "keys go to a cache": Row(KEEPS, "b = Div(k, #2.0) y, pk, pv = Attention<scale=0.5>(q, b, v, , k, v)"),
+    "the scale underflows": Row(
+        KEEPS,
+        "a = Mul(q, #1e-30)  y = Attention<scale=1e-30>(a, k, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v",
+    ),
+    "float16": Row(
+        KEEPS,
+        "a = Mul(q, #0.5)  y = Attention<scale=0.5>(a, k, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v",
+        half=True,
+    ),
+    "a past that is not returned": Row(
+        KEEPS,
+        "a = Mul(k, #0.5)  y = Attention<scale=0.5>(q, a, v, , k, v)",
+        inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v",
+        broken=True,
+    ),
 }
 
 
@@ -220,6 +493,25 @@ ABSORB_HEAD_SPLIT_ROWS = {
     "not merged": Row(KEEPS, split_heads(back="0,1,3,2")),
     "length first": Row(KEEPS, split_heads("1,2,0,3"), inputs=UNSPLIT.replace("B,S", "S,B").replace("B,T", "T,B")),
     "dynamic heads": Row(KEEPS, split_heads(), inputs="float[B,S,H,2] q, float[B,T,H,2] k, float[B,T,H,3] v"),
+    "the result has two readers": Row(
+        KEEPS,
+        "a = Transpose<perm=[0,2,1,3]>(q)  b = Transpose<perm=[0,2,1,3]>(k)  "
+        "c = Transpose<perm=[0,2,1,3]>(v)  y2 = Attention(a, b, c)  y = Transpose<perm=[0,2,1,3]>(y2)",
+        inputs="float[B,S,4,2] q, float[B,T,2,2] k, float[B,T,2,3] v",
+    ),
+    "the values come split": Row(
+        KEEPS,
+        "a = Transpose<perm=[0,2,1,3]>(q)  b = Transpose<perm=[0,2,1,3]>(k)  o = Attention(a, b, c)  "
+        "y = Transpose<perm=[0,2,1,3]>(o)",
+        inputs="float[B,S,4,2] q, float[B,T,2,2] k, float[B,2,T,3] c",
+    ),
+    "the scores are an output": Row(
+        KEEPS,
+        "a = Transpose<perm=[0,2,1,3]>(q)  b = Transpose<perm=[0,2,1,3]>(k)  "
+        "c = Transpose<perm=[0,2,1,3]>(v)  o, , , y2 = Attention(a, b, c)  "
+        "y = Transpose<perm=[0,2,1,3]>(o)",
+        inputs="float[B,S,4,2] q, float[B,T,2,2] k, float[B,T,2,3] v",
+    ),
 }
 
 

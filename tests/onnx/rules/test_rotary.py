@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS, check_rule
-from tests.onnx.tables import Graph, Row, model_text, table
+from tests.onnx.tables import Graph, Row, model_text, repeat, table
 
 ROTARY = "RotaryEmbedding"
 INPUTS = "float[B,2,S,4] x, float[B,1,S,2] f"
@@ -48,6 +48,139 @@ FUSE_ROTARY_EMBEDDING_ROWS = {
     "uneven parts": Row(KEEPS, whole("a, b = Split<axis=3>(x, [1,3])")),
     "adds another": Row(KEEPS, whole(x="z"), inputs=f"{INPUTS}, float[B,2,S,4] z"),
     "cos twice": Row(KEEPS, halves(last="c")),
+    "halves joined on another axis": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  ac = Mul(a, c)  bs = Mul(s, b)  bc = Mul(b, c)  "
+        "as = Mul(a, s)  re = Sub(ac, bs)  im = Add(as, bc)  y = Concat<axis=1>(re, im)",
+        inputs="float[B,2,S,4] x, float[B,1,S,2] c, float[B,1,S,2] s",
+        constants="",
+    ),
+    "turned on another axis": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  e = Concat<axis=3>(f, f)  c = Cos(e)  s = Sin(e)  "
+        "n = Neg(b)  r = Concat<axis=1>(n, a)  p = Mul(x, c)  q = Mul(s, r)  y = Add(p, q)",
+        inputs="float[B,1,S,2] x, float[B,1,S,1] f",
+        constants="",
+    ),
+    "three axes": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  ac = Mul(a, c)  bs = Mul(s, b)  bc = Mul(b, c)  "
+        "as = Mul(a, s)  re = Sub(ac, bs)  im = Add(as, bc)  y = Concat<axis=-1>(re, im)",
+        inputs="float[B,S,4] x, float[B,S,2] c, float[B,S,2] s",
+        constants="",
+    ),
+    "tables of two shapes": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  ac = Mul(a, c)  bs = Mul(s, b)  bc = Mul(b, c)  "
+        "as = Mul(a, s)  re = Sub(ac, bs)  im = Add(as, bc)  y = Concat<axis=-1>(re, im)",
+        inputs="float[B,2,S,4] x, float[B,1,S,2] c, float[1,1,S,2] s",
+        constants="",
+    ),
+    "one angle for each token": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  ac = Mul(a, c)  bs = Mul(s, b)  bc = Mul(b, c)  "
+        "as = Mul(a, s)  re = Sub(ac, bs)  im = Add(as, bc)  y = Concat<axis=-1>(re, im)",
+        inputs="float[B,2,S,4] x, float[B,1,S,1] c, float[B,1,S,1] s",
+        constants="",
+    ),
+    "only the cosines repeat": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  e = Concat<axis=3>(f, f)  c = Cos(e)  n = Neg(b)  "
+        "r = Concat<axis=3>(n, a)  p = Mul(x, c)  q = Mul(s, r)  y = Add(p, q)",
+        inputs="float[B,2,S,4] x, float[B,1,S,2] f, float[B,1,S,4] s",
+        constants="",
+    ),
+    "any number of heads last": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  e = Concat<axis=3>(f, f)  c = Cos(e)  s = Sin(e)  "
+        "n = Neg(b)  r = Concat<axis=3>(n, a)  p = Mul(x, c)  q = Mul(s, r)  y = Add(p, q)",
+        inputs="float[B,S,H,4] x, float[B,S,1,2] f",
+        constants="",
+    ),
+    "tables that gain their axis": Row(
+        "RotaryEmbedding",
+        "a, b = Split<axis=-1, num_outputs=2>(x)  c = Unsqueeze(g, [1])  s = Unsqueeze(h, [1])  "
+        "ac = Mul(a, c)  bs = Mul(s, b)  bc = Mul(b, c)  as = Mul(a, s)  re = Sub(ac, bs)  "
+        "im = Add(as, bc)  y = Concat<axis=-1>(re, im)",
+        inputs="float[B,2,S,4] x, float[B,S,2] g, float[B,S,2] h",
+        constants="",
+    ),
+    "tables that are reshaped": Row(
+        "Reshape Reshape Squeeze Squeeze RotaryEmbedding",
+        "a, b = Split<axis=-1, num_outputs=2>(x)  c = Reshape(g, [2, 1, 3, 2])  "
+        "s = Reshape(h, [2, 1, 3, 2])  ac = Mul(a, c)  bs = Mul(s, b)  bc = Mul(b, c)  as = Mul(a, s)  "
+        "re = Sub(ac, bs)  im = Add(as, bc)  y = Concat<axis=-1>(re, im)",
+        inputs="float[2,2,3,4] x, float[12] g, float[12] h",
+        constants="",
+    ),
+    "every other element": Row(
+        KEEPS,
+        "a = Slice(x, [0], [4], [3], [2])  b = Slice(x, [1], [4], [3], [2])  ac = Mul(a, c)  "
+        "bs = Mul(s, b)  bc = Mul(b, c)  as = Mul(a, s)  re = Sub(ac, bs)  im = Add(as, bc)  "
+        "y = Concat<axis=-1>(re, im)",
+        inputs="float[B,2,S,4] x, float[B,1,S,2] c, float[B,1,S,2] s",
+        constants="",
+    ),
+    "the second half is computed": Row(
+        KEEPS,
+        "a = Slice(x, [0], [2], [3])  b = Relu(a)  ac = Mul(a, c)  bs = Mul(s, b)  bc = Mul(b, c)  "
+        "as = Mul(a, s)  re = Sub(ac, bs)  im = Add(as, bc)  y = Concat<axis=-1>(re, im)",
+        inputs="float[B,2,S,4] x, float[B,1,S,2] c, float[B,1,S,2] s",
+        constants="",
+    ),
+    "halves of two tensors": Row(
+        KEEPS,
+        "a = Slice(x, [0], [2], [3])  b = Slice(z, [2], [4], [3])  ac = Mul(a, c)  bs = Mul(s, b)  "
+        "bc = Mul(b, c)  as = Mul(a, s)  re = Sub(ac, bs)  im = Add(as, bc)  y = Concat<axis=-1>(re, im)",
+        inputs="float[B,2,S,4] x, float[B,2,S,4] z, float[B,1,S,2] c, float[B,1,S,2] s",
+        constants="",
+    ),
+    "halves of any width": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  ac = Mul(a, c)  bs = Mul(s, b)  bc = Mul(b, c)  "
+        "as = Mul(a, s)  re = Sub(ac, bs)  im = Add(as, bc)  y = Concat<axis=-1>(re, im)",
+        inputs="float[B,2,S,D] x, float[B,1,S,2] c, float[B,1,S,2] s",
+        constants="",
+    ),
+    "empty halves": Row(
+        KEEPS,
+        "a, b = Split<axis=3>(x, [0, 0])  ac = Mul(a, c)  bs = Mul(s, b)  bc = Mul(b, c)  "
+        "as = Mul(a, s)  re = Sub(ac, bs)  im = Add(as, bc)  y = Concat<axis=-1>(re, im)",
+        inputs="float[B,2,S,0] x, float[B,1,S,0] c, float[B,1,S,0] s",
+        constants="",
+    ),
+    "tables of any width": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  c = Cos(e)  s = Sin(e)  n = Neg(b)  "
+        "r = Concat<axis=3>(n, a)  p = Mul(x, c)  q = Mul(s, r)  y = Add(p, q)",
+        inputs="float[B,2,S,4] x, float[B,1,S,D] e",
+        constants="",
+    ),
+    "angles summed along the head": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  d = Concat<axis=3>(f, f)  e = CumSum(d, #3)  "
+        "c = Cos(e)  s = Sin(e)  n = Neg(b)  r = Concat<axis=3>(n, a)  p = Mul(x, c)  q = Mul(s, r)  "
+        "y = Add(p, q)",
+        inputs="float[B,2,S,4] x, float[B,1,S,2] f",
+        constants="",
+    ),
+    "angles reshaped from longer rows": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  d = Concat<axis=1>(f, f)  "
+        "e = Reshape(d, [1, 1, 2, 4])  c = Cos(e)  s = Sin(e)  n = Neg(b)  r = Concat<axis=3>(n, a)  "
+        "p = Mul(x, c)  q = Mul(s, r)  y = Add(p, q)",
+        inputs="float[1,2,2,4] x, float[1,4] f",
+        constants="",
+    ),
+    "angles from far away": Row(
+        KEEPS,
+        "a, b = Split<axis=-1, num_outputs=2>(x)  e0 = Concat<axis=3>(f, f)  "
+        + repeat(8, "e{m} = Cos(e{n})")
+        + "  c = Cos(e8)  s = Sin(e8)  n = Neg(b)  r = Concat<axis=3>(n, a)  p = Mul(x, c)  q = Mul(s, r)  "
+        "y = Add(p, q)",
+        inputs="float[B,2,S,4] x, float[B,1,S,2] f",
+        constants="",
+    ),
 }
 
 
@@ -73,6 +206,27 @@ ABSORB_UNROTATED_PART_ROWS = {
     "back": Row(KEEPS, {"a, b =": "b, a =", "(r, b)": "(b, r)"}),
     "a gap": Row(KEEPS, {"a, b =": "a, gap, b =", "[4,4]": "[4,2,2]"}),
     "odd width": Row(KEEPS, {"S,8": "S,7", "[4,4]": "[4,3]"}),
+    "a part is rotated already": Row(
+        KEEPS,
+        "a, b = Split<axis=3>(x, [4, 4])  r = RotaryEmbedding<rotary_embedding_dim=2>(a, c, c)  "
+        "y = Concat<axis=3>(r, b)",
+        inputs="float[B,2,S,8] x, float[B,S,1] c",
+    ),
+    "merged heads": Row(
+        KEEPS,
+        "a, b = Split<axis=2>(x, [4, 4])  r = RotaryEmbedding<num_heads=2>(a, c, c)  y = Concat<axis=2>(r, b)",
+        inputs="float[B,S,8] x, float[B,S,1] c",
+    ),
+    "joined as heads": Row(
+        KEEPS,
+        "a, b = Split<axis=3>(x, [4, 4])  r = RotaryEmbedding(a, c, c)  y = Concat<axis=1>(r, b)",
+        inputs="float[B,2,S,8] x, float[B,S,2] c",
+    ),
+    "any number of heads": Row(
+        "RotaryEmbedding",
+        "a, b = Split<axis=3>(x, [4, 4])  r = RotaryEmbedding(a, c, c)  y = Concat<axis=3>(r, b)",
+        inputs="float[B,H,S,8] x, float[B,S,2] c",
+    ),
 }
 
 
