@@ -39,6 +39,7 @@ CASES = {
     "one square":          ("", f"{TWICE_A_41ST}  d = Sub(t, #2.0)  q = Mul(d, d)  e = Add(q, #1e-20)  y = Log(e)",
                             41, np.log(1e-20)),
     "a large term":        ("", f"{TWICE_A_41ST}  y = Sub(t, #4000.0)", 82000, 0),
+    "a layer at its mean": (LEARNED, "d = Sub(x, #0.3)  p = Gemm(d, w)  y = Sign(p)", 0.3, 0),
     "many turns":          ("", f"{TWICE_A_41ST}  y = Sin(t)", 41 * 2**16, np.sin(2**17)),
     "a text":              ("", "r = Add(x, #0.0)  s = Cast<to = 8>(r)  f = Cast<to = 1>(s)  y = Reciprocal(f)",
                             -0.0, np.inf),

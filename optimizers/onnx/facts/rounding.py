@@ -276,7 +276,8 @@ class Ties:
     def _carries_layer(self, op: Op, reach: int) -> bool:
         if acts_as(op) in _LAYERS:
             weights = op.inputs[:2]
-            return any(map(_is_learned, weights)) or any(self.are_implausible(value, reach) for value in weights)
+            is_learned = any(map(_is_learned, weights)) and not _is_zero_at_centre(op)
+            return is_learned or any(self.are_implausible(value, reach) for value in weights)
         if op.kind in _KEEP_APART or op.kind in _KEEP_SIZES_APART:
             return not is_whole(op.inputs[0]) and self.are_implausible(op.inputs[0], reach)
         if op.kind not in ("Add", "Sub", "Mul", "Div", "Concat"):
@@ -290,6 +291,17 @@ class Ties:
         if any(_is_large_offset(value) or not (is_bias or _is_learned(value)) for value in constants):
             return False
         return bool(data) and all(self.are_implausible(value, reach) for value in data)
+
+
+def _is_zero_at_centre(layer: Op) -> bool:
+    """Whether a layer with no bias reads `x - mean`. Whatever its weights, all its results tie where x is the mean."""
+    if layer.kind not in ("Conv", "Gemm") or layer.optional(2):
+        return False
+    if any(reader.kind in ("Add", "BatchNormalization") for reader in layer.output.users):
+        return False
+    scaling = made_by(layer.inputs[0], "Mul", "Div")
+    shift = made_by((scaling or layer).inputs[0], "Add", "Sub")
+    return shift is not None and _offset(shift) is not None
 
 
 def _is_learned(value: Value) -> bool:
