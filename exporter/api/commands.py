@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -14,12 +14,19 @@ from progopt.exporter.examine.inspection import Inspection, inspect_model
 from progopt.exporter.formats import detect
 from progopt.exporter.reports.report import Report
 from progopt.exporter.run import Run
-from progopt.optimizers.errors import UsageError
+from progopt.optimizers.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 _USE_EXPORT = "To write files, use progopt.export."
+_PINS = ("dim", "input_shape")
+_RUNNING = ("target", "sample", "atol", "rtol", "seed", "custom_ops", "fp16", "max_error")
+_KEYWORDS = {
+    "verify": (*_RUNNING, *_PINS, "batch", "inputs", "outputs", "json", "report"),
+    "diff": ("json", "report"),
+    "inspect": ("target", *_PINS, "program", "json"),
+}
 
 
 @public
@@ -83,9 +90,17 @@ def diff(old: Model, new: Model, **options: Any) -> Report:
 @public
 def inspect(model: Model, *, program: bool = False, json: bool = False, **options: Any) -> Inspection:
     """Do what `progopt inspect` does."""
+    _check_keywords("inspect", options)
     with Workspace() as workspace:
         path = workspace.model("model", model)
         return workspace.relabelled(inspect_model(path, with_program=program, with_hashes=json, **options))
+
+
+def _check_keywords(command: str, options: Mapping[str, Any]) -> None:
+    """An export's gate would be ignored here, and so would seem to pass."""
+    for name in options:
+        if name not in _KEYWORDS[command]:
+            raise UsageError(f"unknown option '{name}' for progopt.{command}", suggest(name, _KEYWORDS[command]))
 
 
 def _export(run: Run, options: dict[str, Any], config: StrPath | None) -> None:
@@ -95,6 +110,7 @@ def _export(run: Run, options: dict[str, Any], config: StrPath | None) -> None:
 def _compare(
     command: str, compare: Callable[[Run, str, dict[str, Any]], None], old: Model, new: Model, options: dict[str, Any]
 ) -> Report:
+    _check_keywords(command, options)
     with Workspace() as workspace:
         run, second = Run(command, workspace.model("old", old)), workspace.model("new", new)
         return _reported(run, workspace, lambda: compare(run, second, workspace.options(options)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from progopt.exporter import formats
 from progopt.exporter.api.boundary import StrPath, path_text, public, wrong_type
+from progopt.exporter.options.parsing import parse_value
 from progopt.exporter.output import destination as destinations
 from progopt.exporter.output.staging import staged
 from progopt.optimizers import driver, registry
@@ -60,8 +61,11 @@ def apply_pass(program: Program, name: str, /, **options: Any) -> int:
     steps = registry.find(program.dialect.name, name)
     is_pass = len(steps) == 1 and not steps[0].roots
     is_own = steps[0].family != USER_FAMILY
-    settings = Settings(**{key: options.pop(key) for key in _SETTINGS if key in options and is_own})
+    switches = {key: parse_value(key, options.pop(key), f"`{key}`") for key in _SETTINGS if key in options and is_own}
+    settings = Settings(**switches)
     _check_options(name, steps[0].function if is_pass else lambda _: None, options)
+    if is_own and "keep" in options:
+        options["keep"] = _variable_names(options["keep"])
     if is_pass:
         step = steps[0]._replace(function=functools.partial(steps[0].function, **options))
         return driver.run_once(program, step, settings, History())
@@ -100,6 +104,14 @@ def register_pass(name: str) -> Callable[[UserPass], UserPass]:
 def _check_program(program: object) -> None:
     if not isinstance(program, Program):
         raise wrong_type("program", program, "a Program", "Read one with progopt.load.")
+
+
+def _variable_names(keep: object) -> list[str]:
+    items = [] if keep is None else list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+    for item in items:
+        if not isinstance(item, str):
+            raise wrong_type("keep", item, "a variable's name or a list of names")
+    return list(map(str, items))
 
 
 def _outline(program: Program) -> int:

@@ -136,6 +136,12 @@ WRONG_CALLS = {
     "save nowhere": (lambda: progopt.save(program(), None), 2, "`destination` must be a path"),
     "save how": (lambda: progopt.save(program(), "x.onnx", external_data="no"), 2, "True, False or None"),
     "pass on a path": (lambda: progopt.apply_pass("m.onnx", "dead-code"), 2, "must be a Program"),
+    "keep a number": (lambda: progopt.apply_pass(program(), "remove-unused-vars", keep=5), 2, "`keep` must be"),
+    "keep lists": (lambda: progopt.apply_pass(program(), "remove-unused-vars", keep=[["w"]]), 2, "not list"),
+    "a switch as text": (lambda: progopt.apply_pass(program(), "dead-code", keep_output_names="no"), 2, "true or"),
+    "a gate for verify": (lambda: progopt.verify(linear(), linear(), max_ops=0), 2, "'max_ops' for progopt.verify"),
+    "a gate for diff": (lambda: progopt.diff(linear(), linear(), baseline="b.json"), 2, "for progopt.diff"),
+    "a gate for inspect": (lambda: progopt.inspect(linear(), forbid_op="Add"), 2, "for progopt.inspect"),
     "pass as a function": (lambda: progopt.apply_pass(program(), print), 2, "register_pass"),
     "pass that is no function": (lambda: progopt.register_pass("five")(5), 2, "must be a function"),
 }
