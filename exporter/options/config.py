@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from progopt.exporter.formats import detect
 from progopt.exporter.options.parsing import PARSERS, option_name, parse_value
-from progopt.optimizers.errors import UsageError, suggest
+from progopt.optimizers.errors import ModelError, UsageError, suggest
 
 MODELS = "models"
 _FOR_THE_WHOLE_RUN = ("all", "output", "report", "json", "baseline", "check")
@@ -38,6 +41,29 @@ def read_config(path: Path) -> dict[str, Any]:
         if misplaced := [name.replace("_", "-") for name in _FOR_THE_WHOLE_RUN if name in values]:
             raise UsageError(f"{path} sets '{misplaced[0]}' for '{pattern}' alone", "Move it above the first heading.")
     return _values(table, path) | ({MODELS: by_pattern} if by_pattern else {})
+
+
+def matching(patterns: Iterable[str], spellings: Collection[str]) -> list[str]:
+    return [pattern for pattern in patterns if any(fnmatchcase(spelling, pattern) for spelling in spellings)]
+
+
+def overridden(config: Mapping[str, Any], tables: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """A later table wins. Pinned sizes do so name by name."""
+    values = dict(config)
+    for table in tables:
+        for name, new in table.items():
+            values[name] = values.get(name, {}) | new if isinstance(new, dict) else new
+    return values
+
+
+def for_lone_model(config: Mapping[str, Any], by_pattern: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """A model's gates hold outside its release too, whose folder may be any above it."""
+    try:
+        parts = detect.model_file(Path(source)).parts if by_pattern else ()
+    except ModelError:  # Reading it will say so.
+        parts = ()
+    tails = ["/".join(parts[start:]) for start in range(len(parts))]
+    return overridden(config, (by_pattern[pattern] for pattern in matching(by_pattern, tails)))
 
 
 def _is_pattern_table(table: object) -> bool:

@@ -33,17 +33,20 @@ class Occupant:
     @cached_property
     def must_be_kept(self) -> bool:
         """Whether it is a model beside the source, and plainly no earlier result. Ask once the result is made."""
-        if not self._source:
-            return False
-        try:
-            model = formats.load(self._path)
-            if all(interface_changes(_outline(model), ours) for ours in (self._source, _outline(self._program))):
-                return True
-            history, options = History(), vars(self._options)
-            transform(model, Options(**{name: options[name] for name in options.keys() & _RULE_OPTIONS}), history)
-        except (ModelError, UsageError):  # A result can be read and exported again.
+        return bool(self._source and is_no_result(self._path, [self._source, _outline(self._program)], self._options))
+
+
+def is_no_result(path: Path, interfaces: Sequence[Summary], options: Options) -> bool:
+    """Whether a model is plainly none that these options made. A result has one of any `interfaces` given."""
+    try:
+        model = formats.load(path)
+        if interfaces and all(interface_changes(_outline(model), ours) for ours in interfaces):
             return True
-        return any(tally.hits for tally in history.tallies.values())
+        history = History()
+        transform(model, Options(**{name: getattr(options, name) for name in _RULE_OPTIONS}), history)
+    except (ModelError, UsageError):  # A result can be read and exported again.
+        return True
+    return any(tally.hits for tally in history.tallies.values())
 
 
 def spare_names(folder: Path, names: Sequence[str]) -> list[str]:

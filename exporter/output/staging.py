@@ -63,7 +63,13 @@ class Staging:
         with write_errors(self._destination.path):
             neighbours = Neighbours(self._destination.path, self._destination.source_files, self._destination.occupant)
             stale = neighbours.stale_files(names)
-            self._swap.apply([*names, *self._keep(neighbours.files_to_keep([*names, *stale]))], stale)
+            spares = self._keep(kept := neighbours.files_to_keep([*names, *stale]))
+            self._swap.apply([*names, *spares], stale)
+        if kept:
+            self.warnings.append(
+                f"{folder / kept[0]} held another model, which is kept as {', '.join(spares)}. "
+                "The second argument is the destination; to overwrite a model, name it with -o."
+            )
         return [folder / name for name in names]
 
     @property
@@ -76,10 +82,13 @@ class Staging:
         """A place on the destination's file system, which goes with the staging."""
         return self._swap.root / "workshop"
 
-    def commit_tree(self, names: Sequence[str], stale: Sequence[str]) -> list[Path]:
-        """Put these files of the tree in place, of which the first is a model, and remove the stale ones."""
+    def commit_tree(self, names: Sequence[str], stale: Sequence[str], kept: Sequence[str]) -> list[Path]:
+        """Put these files of the tree in place, of which the first is a model, and remove the stale ones.
+
+        The destination's files in `kept` stay, under spare names.
+        """
         self._prepare(names)
-        self._swap.apply(names, stale)
+        self._swap.apply([*names, *self._keep(kept)], stale)
         return [self._destination.folder / name for name in names]
 
     def _prepare(self, names: Sequence[str]) -> None:
@@ -98,11 +107,6 @@ class Staging:
             (self._swap.new / spare).parent.mkdir(parents=True, exist_ok=True)
             if not hard_link(folder / name, self._swap.new / spare):
                 shutil.copy2(folder / name, self._swap.new / spare)
-        if names:
-            self.warnings.append(
-                f"{folder / names[0]} held another model, which is kept as {', '.join(spares)}. "
-                "The second argument is the destination; to overwrite a model, name it with -o."
-            )
         return spares
 
 

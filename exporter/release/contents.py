@@ -45,6 +45,11 @@ def survey(folder: Path, leave_out: Collection[Path]) -> Contents:
     return Contents(*([path.relative_to(folder).as_posix() for path in paths] for paths in (models, others)))
 
 
+def models_under(folder: Path) -> list[str]:
+    found = _files(folder, ()) if folder.is_dir() else ()
+    return sorted(path.relative_to(folder).as_posix() for path in found if _is_model(path))
+
+
 def _files(folder: Path, leave_out: Collection[Path]) -> Iterator[Path]:
     """Without hidden folders, which belong to Git, to a cache or to an export."""
     for path in folder.iterdir():

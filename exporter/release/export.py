@@ -15,10 +15,11 @@ from progopt.exporter.failures import GateError
 from progopt.exporter.formats import detect
 from progopt.exporter.formats.base import Layout
 from progopt.exporter.output.destination import Destination, check_writable, write_errors
+from progopt.exporter.output.replaced import is_no_result
 from progopt.exporter.output.staging import staged
 from progopt.exporter.output.swap import entry
 from progopt.exporter.release import workers
-from progopt.exporter.release.contents import survey
+from progopt.exporter.release.contents import models_under, survey
 from progopt.exporter.release.fitting import Fitter
 from progopt.exporter.release.workers import ExportOne, Job
 from progopt.exporter.reports.baseline import Baseline, read_release_baseline
@@ -65,8 +66,10 @@ def export_release(run: Run, given: Mapping[str, object], export_one: ExportOne)
                     (staging.tree / name).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy(source / name, staging.tree / name)
                     names.append(name)
+            stale = _stale(out, contents.models, names, staging.tree)
+            kept = [] if is_in_place else _to_keep(run, jobs, out, [*names, *stale], staging.tree)
             run.sources.end()
-            report.written = [str(path) for path in staging.commit_tree(names, _stale(out, contents.models, names))]
+            report.written = [str(path) for path in staging.commit_tree(names, stale, kept)]
         for name, model in report.models.items():
             model.written = [str((out / name).parent / file) for file in made[name]]
         if left := [name for name in baselines or () if name not in jobs and (out / name).exists()]:
@@ -92,6 +95,7 @@ def _jobs(
         program = run.read(str(source / name))
         options = replace(fitter.options_for(name, program), all=False, report=(), json=run.wants_hashes)
         found[name] = options, program.files
+    run.report.warnings += fitter.warnings
     fitter.require_all_used()
     readers = Counter(entry(file) for _, files in found.values() for file in files[1:])
     jobs, data = {}, set()
@@ -157,13 +161,45 @@ def _clash(name: str) -> WriteError:
     )
 
 
-def _stale(out: Path, models: list[str], names: list[str]) -> list[str]:
-    """The data files of the models that are replaced, unless a model that stays needs them."""
+def _changes(old: Path, new: Path) -> bool:
+    return old.is_file() and not (new.is_file() and filecmp.cmp(old, new, shallow=False))
+
+
+def _to_keep(run: Run, jobs: Mapping[str, Job], out: Path, leaving: list[str], tree: Path) -> list[str]:
+    """What would be lost of another release that a wildcard made the destination, or of a part of the source."""
+    source, folder = Path(run.report.source).resolve(), out.resolve()
+    if not (folder.is_relative_to(source) or (run.is_output_positional and folder.parent == source.parent)):
+        return []
+
+    def is_foreign(name: str) -> bool:
+        if not (model := (run.report.models or {}).get(name)):
+            return is_no_result(out / name, [], run.options)
+        interfaces = [summary for summary in (model.before, model.after) if summary]
+        return is_no_result(out / name, interfaces, replace(jobs[name].options, target=model.target))
+
+    kept = [name for name in leaving if _changes(out / name, tree / name)]
+    if not kept or not any(map(is_foreign, models_under(out))):
+        return []
+    run.report.warnings.append(
+        f"{out} held other models, so what was replaced is kept as NAME.replaced: {', '.join(kept)}. "
+        "To overwrite a folder, name it with -o, and keep it outside the source."
+    )
+    return kept
+
+
+def _stale(out: Path, models: list[str], names: list[str], tree: Path) -> list[str]:
+    """The data files of the models that are replaced. Those of a model that stays are neither removed nor changed."""
     replaced = [out / name for name in models]
     folders = {path.parent for path in replaced if path.parent.is_dir()}
     staying = [path for folder in folders for path in detect.models_in(folder) if path not in replaced]
     old, needed = (
         {entry(file) for path in paths for file in formats.data_files(path)} for paths in (replaced, staying)
     )
+    for name in names:
+        if entry(out / name) in needed and _changes(out / name, tree / name):
+            raise WriteError(
+                f"cannot write {out / name}: a model in that folder, which is not of this release, needs it",
+                "Nothing was written. Remove that model, or choose another folder.",
+            )
     within = (path.relative_to(out.resolve()).as_posix() for path in old - needed if path.is_relative_to(out.resolve()))
     return sorted(name for name in within if name not in names and (out / name).is_file())

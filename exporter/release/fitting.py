@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
+import numpy as np
+
 from progopt.exporter.lossy.inputs import npz_files
+from progopt.exporter.options.config import matching, overridden
 from progopt.exporter.options.fields import Options
 from progopt.exporter.options.names import rejoin_names
 from progopt.exporter.options.parsing import parse_options
+from progopt.exporter.verify.inputs.ports import is_fixed
 from progopt.optimizers.errors import UsageError
-from progopt.optimizers.ir import Program
+from progopt.optimizers.ir import Program, Value
 from progopt.optimizers.targets import FEWEST_OPS, PORTABLE
 
 Item = TypeVar("Item")
@@ -28,16 +32,14 @@ class Fitter:
     def __init__(self, given: Mapping[str, object], config: Mapping[str, Any], patterns: Mapping[str, Any]) -> None:
         self._given, self._config, self._patterns = given, config, patterns
         self._has_fitted = {f"the config's pattern '{pattern}'": False for pattern in patterns}
+        self.warnings: list[str] = []
 
     def options_for(self, path: str, program: Program) -> Options:
-        defaults = dict(self._config)
-        for pattern, values in self._patterns.items():
-            if fnmatchcase(path, pattern) or fnmatchcase(PurePosixPath(path).name, pattern):
-                self._has_fitted[f"the config's pattern '{pattern}'"] = True
-                for name, new in values.items():
-                    defaults[name] = defaults.get(name, {}) | new if isinstance(new, dict) else new
+        patterns = matching(self._patterns, [path, PurePosixPath(path).name])
+        self._has_fitted |= {f"the config's pattern '{pattern}'": True for pattern in patterns}
+        defaults = overridden(self._config, (self._patterns[pattern] for pattern in patterns))
         options = self._for_names(parse_options(self._given, defaults), program)
-        return self._for_inputs(self._for_format(options, program), program)
+        return self._for_inputs(path, self._for_format(options, program), program)
 
     def require_all_used(self) -> None:
         for subject, has_fitted in self._has_fitted.items():
@@ -93,22 +95,49 @@ class Fitter:
             keep_float=names("keep_float", options.keep_float, ops),
         )
 
-    def _for_inputs(self, options: Options, program: Program) -> Options:
+    def _for_inputs(self, model: str, options: Options, program: Program) -> Options:
         inputs = dict(program.dialect.inputs(program))
         known = {*inputs, *options.inputs}
         needed = set(options.inputs) or {name for name, value in inputs.items() if not value.data}
+        passed_over: list[str] = []
 
         def fits(path: Path) -> bool:
             try:
                 with zipfile.ZipFile(path) as archive:
-                    return needed <= {name.removesuffix(".npy") for name in archive.namelist()} <= known
-            except (OSError, zipfile.BadZipFile):  # Reading it will say what is wrong.
+                    members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+                    if not needed <= members.keys() <= known:
+                        return False
+                    both = members.keys() & inputs.keys()
+                    odd = sorted(name for name in both if not _takes(inputs[name], archive, members[name]))
+            except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):  # Reading it will say why.
                 return True
+            if odd:
+                passed_over.append(f"{path} is not used, since its '{odd[0]}' has another type or shape")
+            return not odd
 
-        learns = program.dialect.name == "onnx" and (options.is_lossy or options.fp16)
+        def chosen(option: str, paths: Iterable[Path], *, is_of_use: bool = True) -> tuple[Path, ...]:
+            passed_over.clear()
+            kept = self._kept(option, paths, lambda path: is_of_use and fits(path))
+            if passed_over and not kept:
+                self.warnings.append(f"{model}: --{option} {passed_over[0]}")
+            return tuple(kept)
+
+        learns = options.quantize is not None
         lessons = [file for path in options.calibrate for file in npz_files(path)]
         return replace(
-            options,
-            sample=tuple(self._kept("sample", options.sample, fits)),
-            calibrate=tuple(self._kept("calibrate", lessons, lambda path: learns and fits(path))),
+            options, sample=chosen("sample", options.sample), calibrate=chosen("calibrate", lessons, is_of_use=learns)
         )
+
+
+def _takes(value: Value, archive: zipfile.ZipFile, member: str) -> bool:
+    """Variants of a model share their inputs' names. The first axis is left open, since --batch may change it."""
+    with archive.open(member) as file:
+        if np.lib.format.read_magic(file) != (1, 0):
+            return True
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    if value.dtype is not None and value.dtype.kind in "biuf" and dtype.name != value.dtype.name:
+        return False
+    if value.dtype is None or value.shape is None:
+        return True
+    pairs = zip(value.shape[1:], shape[1:], strict=False)
+    return len(value.shape) == len(shape) and all(dim == size or not is_fixed(dim) for dim, size in pairs)

@@ -155,3 +155,62 @@ def test_one_model_shows_its_baseline_and_how_to_accept_the_change():
     run(*gated, "--update-baseline")
     run(*gated)
     assert "no folder of models" in run(*GATED, exit_code=2).stderr
+
+
+def write_layer(path, dtype="float", width=64):
+    model = onnx.load(write_model(f"g ({dtype}[N,{width}] x) => ({dtype}[N,64] y) {{ y = MatMul(x, w) }}", path))
+    weight = np.random.default_rng(0).standard_normal((width, 64))
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(weight.astype(np.float16 if dtype == "float16" else np.float32), "w")
+    )
+    onnx.save(model, path)
+
+
+def test_a_sample_goes_to_the_variants_that_take_its_type_and_shape():
+    write_layer("variants/plain.onnx")
+    write_layer("variants/half.onnx", "float16")
+    write_layer("variants/wide.onnx", width=96)
+    np.savez("x.npz", x=np.ones((2, 64), np.float32))
+    report = progopt.export("variants", "dist", all=True, verify=False, sample="x.npz")
+    assert [name for name, model in report.models.items() if model.options["sample"]] == ["plain.onnx"]
+    assert [text.partition(":")[0] for text in report.warnings if "x.npz" in text] == ["half.onnx", "wide.onnx"]
+
+
+def test_calibration_passes_over_a_variant_that_is_quantized_already():
+    write_layer("variants/plain.onnx")
+    progopt.export("variants/plain.onnx", "variants/int8.onnx", quantize="int8", verify=False)
+    np.savez("x.npz", x=np.random.default_rng(0).standard_normal((8, 64), np.float32))
+    options = {"quantize": "int8", "fp16": True, "calibrate": "x.npz", "verify": False}
+    models = progopt.export("variants", "dist", all=True, **options).models
+    assert [name for name, model in models.items() if model.options["calibrate"]] == ["plain.onnx"]
+
+
+@pytest.mark.parametrize("destination", [["other"], ["-o", "release/other"]])
+@pytest.mark.parametrize("name", ["onnx/encoder.onnx", "vision.onnx"])
+def test_other_models_at_a_destination_that_may_be_a_slip_are_kept(destination, name):
+    folder = Path(destination[-1])
+    model = Path(write_model(WASTEFUL, folder / name)).read_bytes()
+    (folder / "tokenizer.json").write_text("[1]")
+    assert "held other models" in run("export", "release", *destination, "--all", "--no-verify").stderr
+    assert (folder / "tokenizer.json.replaced").read_text() == "[1]"
+    assert model in [path.read_bytes() for path in folder.glob(f"{name}*")]
+
+
+@pytest.mark.parametrize("destination", [["dist"], ["-o", "release/dist"]])
+def test_an_earlier_result_is_simply_replaced(destination):
+    write_layer("release/layer.onnx")
+    Path("progopt.toml").write_text('verify = false\n[models."layer*"]\nquantize = "int8"')
+    run("export", "release", *destination, "--all")
+    write_model(SLOWER_DECODER, "release/onnx/decoder.onnx")
+    run("export", "release", *destination, "--all")
+    assert not list(Path().rglob("*.replaced"))
+
+
+def test_the_data_of_a_model_that_stays_at_the_destination_is_not_overwritten():
+    write_layer("release/layer.onnx")
+    write_layer("other.onnx", width=96)
+    Path("dist").mkdir()
+    onnx.save(onnx.load("other.onnx"), "dist/other.onnx", save_as_external_data=True, location="layer.onnx.data")
+    before = files_here()
+    assert "layer.onnx.data" in run(*EXPORT, "--no-verify", "--external-data", exit_code=6).stderr
+    assert files_here() == before
