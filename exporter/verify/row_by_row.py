@@ -17,6 +17,7 @@ from progopt.exporter.verify.runtimes.base import CannotRun, Run, Session
 from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Array
+from progopt.optimizers.ir.history import History
 from progopt.optimizers.ir.rows import Batching, Rows
 from progopt.optimizers.rewriter import Settings
 
@@ -29,7 +30,7 @@ def batching_of(source: Path, options: Options) -> Batching | None:
         return None
     program = formats.load(source)
     adapt(program, replace(options, dim={}, input_shape={}, batch=None))
-    driver.normalize(program, registry.select(program.dialect.name, skip=options.skip), Settings(), driver.History())
+    driver.normalize(program, registry.select(program.dialect.name, skip=options.skip), Settings(), History())
     return adapt(program, replace(options, inputs=(), outputs=()))
 
 

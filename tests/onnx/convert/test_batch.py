@@ -223,7 +223,7 @@ def random_model(seed):
             (f"Transpose<perm={perm}>({name})", turned),
             (f"Reshape({name}, {ints(turned)})", turned),
             (f"Reshape({name}, {ints(merged)})", merged),
-            (f"Reshape({name}, {ints(shapes['x'][:1] + (-1,))})", (shapes["x"][0], np.prod(shape) // shapes["x"][0])),
+            (f"Reshape({name}, {ints([shapes['x'][0], -1])})", (shapes["x"][0], np.prod(shape) // shapes["x"][0])),
             (f"Unsqueeze({name}, {ints([axis])})", (*before, 1, *shape[axis:])),
             (f"Flatten<axis={axis}>({name})", (int(np.prod(before)), int(np.prod(shape[axis:])))),
             (f"Softmax<axis={axis}>({name})", shape),
