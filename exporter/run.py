@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from progopt.exporter import formats
 from progopt.exporter.failures import RejectedError, UnverifiedError, explain
 from progopt.exporter.formats import detect
-from progopt.exporter.options.config import MODELS, read_config
+from progopt.exporter.options.config import MODELS, for_lone_model, read_config
 from progopt.exporter.options.fields import Options
 from progopt.exporter.options.parsing import PARSERS, parse_options
 from progopt.exporter.reports.files import ReportFiles
@@ -60,6 +60,8 @@ class Run:
                 self.config_by_pattern = self.config.pop(MODELS, {})
             finally:  # A faulty config still gets the reports that the flags ask for.
                 self._plan_reports(parse_options(_early(given), _early(self.config)), models)
+            if not given.get("all", self.config.get("all")):
+                self.config = for_lone_model(self.config, self.config_by_pattern, self.report.source)
             self.adopt(parse_options(given, self.config))
             if self.options.update_baseline:
                 self.report_files.renew_baseline()

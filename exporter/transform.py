@@ -88,6 +88,8 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
             _require_runnable(program, settings.target)
     if lossy:  # Last, since rules would fold or lower what it writes.
         lossy.apply(program, target, find_kept, optimize)
+        if is_named and history.stop_after is None and not settings.target.falls_back:
+            _require_runnable(program, settings.target)
 
 
 def _opset(program: Program, asked: int | None, target: Target) -> int | None:

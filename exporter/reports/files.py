@@ -49,7 +49,7 @@ class ReportFiles:
 
     def write(self, report: Report) -> None:
         for path in self.paths:
-            write_file(path, _render(report, path))
+            write_file(path, report.to_json().encode() if self._is_baseline(path) else _render(report, path))
 
     def write_failure(self, report: Report) -> None:
         """The first error stays the run's error."""

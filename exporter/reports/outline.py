@@ -87,8 +87,19 @@ def release_table(report: Report) -> Table | None:
 def _outcome(model: Report) -> str:
     if model.error or model.options.get("check"):
         return verdict(model)[0]
-    cost = f", {model.cost.mode} with error {model.cost.error_l2:.2g}" if model.cost and model.cost.outputs else ""
-    return ("verified" if model.verification.status == "passed" else "not verified") + cost
+    mode, error = model.cost.mode if model.cost else "fp16", _loss(model)
+    if error is not None:
+        return f"{mode} with error {error:.2g}"
+    return "verified" if model.verification.status == "passed" else "not verified"
+
+
+def _loss(report: Report) -> float | None:
+    """The measured error of a lossy export, or the largest in a release."""
+    if report.models:
+        return max((error for error in map(_loss, report.models.values()) if error is not None), default=None)
+    if report.cost:
+        return report.cost.error_l2
+    return report.verification.error_l2 if report.command == "export" and report.options.get("fp16") else None
 
 
 def tables(report: Report) -> list[Table]:
@@ -117,8 +128,8 @@ def subjects(report: Report) -> list[tuple[str, str]]:
 def verdict(report: Report) -> tuple[str, Tone]:
     if report.error:
         return f"failed (exit {report.exit_code})", "bad"
-    if report.cost and report.cost.error_l2 is not None:
-        return f"lossy, with an error of {report.cost.error_l2:.2g}", "warning"
+    if (error := _loss(report)) is not None:
+        return f"lossy, with an error of {error:.2g}", "warning"
     if report.verification.status == "passed":
         return "verified", "good"
     if report.command == "bench":
