@@ -94,7 +94,7 @@ def steady(output):
 
 
 @pytest.mark.usefixtures("files", "untimed")
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "architecture.md"], ids=lambda page: page.name)
+@every_page
 def test_commands_run_and_print_what_is_shown(page):
     for language, text in blocks(page):
         if language == "toml":
