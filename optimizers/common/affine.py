@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from progopt.optimizers.ir import Array, DType, Tensor, Value
+from progopt.optimizers.ir import Array, DType, Tensor, Value, lazy
 
 MOST_ELEMENTS = 1 << 18  # Of a scale or a shift.
 ONE, ZERO = np.ones(()), np.zeros(())
 
 _CARRIED_IN_FLOAT32 = 256  # 256 * 2**-24 is 1.5e-5.
 _CARRIED_IN_FLOAT16 = 4  # 4 * 2**-11 is 2e-3.
-_LAYER_SLACK = 4  # A layer's own sums are off by a few units already.
+_LAYER_SLACK = 2  # A layer's own sums are off by a few units already.
 _KEPT_BITS = 12  # Of a small shift that joins a large one, as an epsilon does.
 _CANCELLED_BITS = 4
+_PROBE_BYTES = 1 << 14  # A learned weight tells within its first piece.
 
 
 class Affine(NamedTuple):
@@ -81,10 +82,31 @@ def may_carry(term: Array, dtype: DType | None, *, by_layer: bool = False) -> bo
 
 def may_scale_shift(shift: Tensor, factor: Array) -> bool:
     """Whether `(x + shift) * factor` may become `x * factor + shift * factor`. A power of two rounds nothing."""
-    if (np.abs(np.frexp(factor)[0]) == 0.5).all():
+    if _is_power_of_two(factor):
         return True
     peak = max((_peak(piece.astype(np.float64)) for piece in shift.pieces() if piece.size), default=0)
     return may_carry(factor * peak, shift.dtype, by_layer=True)
+
+
+def with_scaled_results(weight: Tensor, factor: Array) -> Tensor | None:
+    """The weight of a layer whose results come out scaled, unless it takes exact differences, as [1, -1] does."""
+    if len(weight.shape) > 1 and not _is_power_of_two(factor) and _takes_differences(weight):
+        return None
+    return lazy.scaled(weight, factor)
+
+
+def _takes_differences(weight: Tensor) -> bool:
+    """Whether it holds only whole numbers, of both signs."""
+    low = high = 0.0
+    for box in weight.boxes(_PROBE_BYTES):
+        if (np.trunc(piece := weight.read(box)) != piece).any():
+            return False
+        low, high = min(low, piece.min(initial=0)), max(high, piece.max(initial=0))
+    return bool(low < 0 < high)
+
+
+def _is_power_of_two(factor: Array) -> bool:
+    return bool((np.abs(np.frexp(factor)[0]) == 0.5).all())
 
 
 def is_moderate(scale: Array, dtype: DType | None) -> bool:

@@ -20,6 +20,7 @@ CASES = {
                             "d = Sub(x, #151.25)  y = Gemm(d, w, b)", 151.25, 0.7),
     "a large mean":        ("float[4,1] w = {1, 0, 0, 0}, float[1] g = {1}, float[1] b = {0}, float[1] m = {101325}",
                             "p = Gemm(x, w)  y = BatchNormalization(p, g, b, m, g)", 101325, 0),
+    "a difference":        ("float[4,1] w = {3, -1, -1, -1}", "p = MatMul(x, w)  y = Mul(p, #0.7)", 100001, 0),
     "NonZero":             ("", f"{TWICE_A_41ST}  d = Sub(t, #2.0)  n = NonZero(d)  r = Size(n)  {FLOAT}", 41, 0),
     "OneHot":              ("float[2] v = {0, 1}",
                             f"{TWICE_A_41ST}  h = OneHot(t, #3.0, v)  y = Gather<axis = 2>(h, #2)", 41, 1),
@@ -66,6 +67,7 @@ def test_rounding_by_a_large_number_stays():
     [
         (f"r = ArgMax(n)  {FLOAT}", True),
         ("y = Floor(n)", True),
+        (f"r = Cast<to = 10>(n)  {FLOAT}", False),
         ("q = Round(n)  c = Clip(q, #-8.0, #7.0)  y = Mul(c, #0.1)", False),
         ("y = Mod<fmod = 1>(n, #6.2831855)", False),
         ("f = Floor(n)  y = Mul(f, #64.0)", True),

@@ -121,9 +121,18 @@ def magnifies_without_a_tie(op: Op, handovers: Handovers) -> bool:
         case "Cast" | "CastLike" if is_whole(op.output):
             return op.output.dtype != BOOL and not is_whole(op.inputs[0]) and _is_scaled_back(op)
         case "Cast" | "CastLike":
-            dtype = op.output.dtype
-            return dtype is not None and dtype.name.startswith("float") and dtype.itemsize == 1
+            return _quantizes_to_a_short_float(op)
     return op.type in QUANTIZERS
+
+
+def _quantizes_to_a_short_float(cast: Op) -> bool:
+    """A Cast to a float of 8 bits, or one to a float of 16 bits that is only cast back."""
+    source, dtype = cast.inputs[0].dtype, cast.output.dtype
+    if dtype is None or "float" not in dtype.name:
+        return False
+    if dtype.itemsize != 2 or source is None or source.itemsize <= 2:
+        return dtype.itemsize == 1
+    return all(user.kind in ("Cast", "CastLike") for user in cast.output.users)
 
 
 def _is_running_sum(op: Op) -> bool:

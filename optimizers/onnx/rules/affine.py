@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from progopt.optimizers.common.affine import Affine, joined_shift
+from progopt.optimizers.common.affine import Affine, joined_shift, with_scaled_results
 from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, can_afford
 from progopt.optimizers.onnx.match.affine import (
@@ -106,7 +106,7 @@ def _new_weight(layer: Op, scale: Array) -> Tensor | None:
         factors = on_filter(scale, weight, 1)
     else:
         factors = on_filter(scale, weight, 0)
-    return None if factors is None else lazy.scaled(weight, factors)
+    return None if factors is None else with_scaled_results(weight, factors)
 
 
 @family.rule(*ARITHMETIC, reading=ARITHMETIC, exact=False)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from progopt.optimizers.common.affine import MOST_ELEMENTS, is_moderate, may_scale_shift
-from progopt.optimizers.ir import Array, Op, Value, lazy
+from progopt.optimizers.common.affine import MOST_ELEMENTS, is_moderate, may_scale_shift, with_scaled_results
+from progopt.optimizers.ir import Array, Op, Value
 from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, Edit, replace_by_edits
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match.affine import affine_of, vector_along_axis
@@ -43,7 +43,7 @@ class _Scaling(NamedTuple):
 
     def edit(self) -> Edit | None:
         tensor = self.op.inputs[self.position].constant
-        scaled = tensor and lazy.scaled(tensor, self.factor)
+        scaled = tensor and with_scaled_results(tensor, self.factor)
         return Edit(self.op, self.position, scaled) if scaled else None
 
 

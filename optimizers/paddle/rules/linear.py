@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from progopt.optimizers.common.affine import MOST_ELEMENTS, Affine, response
+from progopt.optimizers.common.affine import MOST_ELEMENTS, Affine, response, with_scaled_results
 from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle import predictor
@@ -63,7 +63,7 @@ class Linear:
         vector = self.per_channel(factor)
         if vector is None or vector.size not in (1, self.data.shape[self.output_axis]):  # As in grouped transposes.
             return None
-        return lazy.scaled(self.data, self.on_weight_axis(vector, self.output_axis))
+        return with_scaled_results(self.data, self.on_weight_axis(vector, self.output_axis))
 
     def response(self, shift: Array) -> Array | None:
         """What a constant added to the operand adds to the result, if it adds the same everywhere."""
