@@ -22,7 +22,13 @@ import pytest
 from guard_sites import SWITCH, Guard, instrument
 
 ROOT = Path(__file__).resolve().parent.parent
-RULES = ("common", "onnx/rules", "onnx/match", "onnx/emit", "paddle/rules")
+RULES = (
+    *(f"common/{name}.py" for name in ("affine", "dead_code", "duplicates", "rounding")),
+    "onnx/rules",
+    "onnx/match",
+    "onnx/emit",
+    "paddle/rules",
+)
 TABLES = (
     "tests/onnx/rules",
     "tests/common",
@@ -30,6 +36,7 @@ TABLES = (
     "tests/paddle/test_rules.py",
 )
 PATIENCE = 120  # Seconds, after which a test is taken to hang.
+SLOWEST = 2  # Seconds. A test that takes longer is no table row, and too dear to repeat for each guard.
 MOST_TURNS = 100_000  # A removed guard that is asked more often than this was the way out of a loop.
 
 
@@ -89,7 +96,7 @@ class Trial:
     def __init__(self, board: Switchboard, guards: set[str], memory: Memory) -> None:
         self.board, self.guards, self.memory = board, guards, memory
         self.broken: list[str] = []
-        self._has_failed = False
+        self._has_failed, self._seconds = False, 0.0
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
@@ -97,6 +104,7 @@ class Trial:
         assert call.when != "collect"
         failed = call.excinfo is not None
         self._has_failed |= failed
+        self._seconds = call.duration if call.when == "call" else self._seconds
         return pytest.TestReport(item.nodeid, ("", 0, ""), {}, "failed" if failed else "passed", None, call.when)
 
     def pytest_report_teststatus(self) -> tuple[str, str, str]:
@@ -123,7 +131,7 @@ class Trial:
     def _supervise(self, waiting: dict[str, pytest.Item], passed: list[str]) -> None:
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe(duplex=False)
-        worker = context.Process(target=self._work, args=(waiting, theirs))
+        worker = context.Process(target=self._work, args=(waiting, theirs), daemon=True)
         worker.start()
         theirs.close()
         trying = None
@@ -158,7 +166,7 @@ class Trial:
             if untried and last:
                 last.ihook.pytest_runtest_teardown(item=last, nextitem=item)
             last = item if untried else last
-            if untried and self._fails(item, None):
+            if untried and (self._fails(item, None) or self._seconds > SLOWEST):
                 pipe.send(("broken", ""))
                 continue
             for key in sorted(untried & self.board.decisive):
@@ -229,7 +237,7 @@ def main(
     file.parent.mkdir(exist_ok=True)
     file.write_text(json.dumps(vars(memory)), "utf-8")
     for name in trial.broken:
-        click.echo(f"Left out, because it fails or is skipped with every guard in place: {name}")
+        click.echo(f"Left out, because it is slow, fails or is skipped with every guard in place: {name}")
     sys.exit(code or _report(guards, memory) > most)
 
 
