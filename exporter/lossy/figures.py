@@ -11,6 +11,8 @@ import numpy as np
 from progopt.exporter.lossy.cost import OutputCost
 from progopt.optimizers.ir import Array, Program, Value
 
+UNMEASURABLE = "the source's outputs hold no finite number to measure an error on"
+
 _PIECE_ELEMENTS = 1 << 18
 _MAKE_SCORES = ("MatMul", "Gemm", "Softmax", "LogSoftmax")
 _KEEP_SCORES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast", "Sigmoid")
@@ -34,6 +36,15 @@ def _is_score(value: Value) -> bool:
         else:
             return op.kind in _MAKE_SCORES
     return False
+
+
+def is_measurable(outputs: Any) -> bool:
+    """Whether a run's outputs hold anything but NaN and infinity."""
+    if isinstance(outputs, list | tuple):
+        return any(map(is_measurable, outputs))
+    if not isinstance(outputs, np.ndarray):
+        return outputs is not None
+    return any(np.isfinite(rows).any() for rows in _pieces(outputs)) if outputs.dtype.kind in "fV" else outputs.size > 0
 
 
 class Figures:

@@ -14,7 +14,7 @@ import onnxruntime
 from progopt.exporter import formats
 from progopt.exporter.failures import UnverifiedError
 from progopt.exporter.lossy.cost import OutputCost
-from progopt.exporter.lossy.figures import Figures, scored_outputs
+from progopt.exporter.lossy.figures import UNMEASURABLE, Figures, is_measurable, scored_outputs
 from progopt.exporter.lossy.inputs import Inputs
 from progopt.exporter.lossy.observations import Observer, Tap
 from progopt.exporter.options.fields import Options
@@ -52,6 +52,10 @@ class Runner:
         run = self._load(graph, self._names)
         paths: Sequence[Path | None] = [*self._inputs.judged] or [None] * len(self._judged)
         self._wanted = [self._run_exact(run, feed, path) for feed, path in zip(self._judged, paths, strict=True)]
+        if not any(map(is_measurable, self._wanted)):  # Any result would have an error of 0.
+            if not paths[0]:
+                raise self._unrunnable(f"On generated inputs, {UNMEASURABLE}")
+            raise UsageError(f"with the inputs in {paths[0]}, {UNMEASURABLE}", "Give inputs that the model handles.")
 
     def compare(self, graph: bytes, set_count: int | None) -> list[OutputCost]:
         figures, run = Figures(self._names, self._scored), self._load(graph, self._names)

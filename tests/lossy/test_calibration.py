@@ -166,3 +166,9 @@ def test_a_budget_finds_the_layer_that_only_the_last_sample_reaches(tmp_path):
     feeds = [{"x": noise(4, 64), "c": np.array(False)}] * 2 + [outlying(0) | {"c": np.array(True)}]
     _, report = export(source, sample=save_sets(tmp_path, "sample", feeds), max_error=0.02, verify=False)
     assert [layer.name for layer in report.cost.layers if layer.reason] == ["rare"]
+
+
+def test_no_budget_is_met_on_outputs_that_are_all_nan(tmp_path):
+    source, sample = models.mlp_for_outliers(tmp_path), {"x": outlying(0)["x"] * np.nan}
+    with pytest.raises(UsageError, match="no finite number"):
+        export(source, sample=sample, max_error=0.001, verify=False)
