@@ -7,9 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from progopt.optimizers.errors import UsageError
+
 Origin: TypeAlias = Literal["sample", "held-out", "calibration", "generated"]
 
 _BROKEN_ERROR = 0.5
+
+
+class NoWeightsError(UsageError):
+    """The model has nothing to quantize."""
 
 
 @dataclass(frozen=True)

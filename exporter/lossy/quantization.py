@@ -6,13 +6,12 @@ import functools
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from progopt.exporter.lossy.cost import LayerCost, OutputCost, worst_error
+from progopt.exporter.lossy.cost import LayerCost, NoWeightsError, OutputCost, worst_error
 from progopt.exporter.lossy.lessons import Lessons
 from progopt.exporter.lossy.search import Levels, Rung, Search, first_losses
 from progopt.exporter.lossy.shelf import Shelf
 from progopt.exporter.lossy.trials import Trials
 from progopt.exporter.reports.watcher import Watcher
-from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Program, Tensor, Value
 from progopt.optimizers.onnx.quantize.balance import balanced_weights
 from progopt.optimizers.onnx.quantize.encode import Encoded, Lesson, encode, fits
@@ -57,7 +56,7 @@ class Quantization:
         broken = [layer for layer in found if layer not in self._layers]
         self._kept += [Kept(layer.name, layer.data.nbytes, "it holds NaN or infinity") for layer in broken]
         if not self._layers:
-            raise UsageError(
+            raise NoWeightsError(
                 "--quantize finds no weight to quantize",
                 *(f"'{kept.name}' stays as it is: {kept.reason}." for kept in self._kept[:3]),
                 "It takes the float weights of matrix products, tables and convolutions. Leave out --quantize.",

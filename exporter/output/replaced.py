@@ -42,6 +42,8 @@ def is_no_result(path: Path, interfaces: Sequence[Summary], options: Options) ->
         model = formats.load(path)
         if interfaces and all(interface_changes(_outline(model), ours) for ours in interfaces):
             return True
+        if options.quantize and model.format == "onnx" and _is_quantized(model):
+            return False  # No rule has run on what quantization wrote.
         history = History()
         transform(model, Options(**{name: getattr(options, name) for name in _RULE_OPTIONS}), history)
     except (ModelError, UsageError):  # A result can be read and exported again.
@@ -54,6 +56,12 @@ def spare_names(folder: Path, names: Sequence[str]) -> list[str]:
     suffixes = (f".replaced{number if number > 1 else ''}" for number in itertools.count(1))
     free = next(suffix for suffix in suffixes if not any(os.path.lexists(folder / (name + suffix)) for name in names))
     return [name + free for name in names]
+
+
+def _is_quantized(program: Program) -> bool:
+    from progopt.optimizers.onnx.quantize.scheme import is_quantized
+
+    return any(map(is_quantized, program.walk()))
 
 
 def _outline(program: Program) -> Summary:

@@ -14,6 +14,7 @@ from progopt.exporter import formats, gates
 from progopt.exporter.failures import GateError
 from progopt.exporter.formats import detect
 from progopt.exporter.formats.base import Layout
+from progopt.exporter.lossy.cost import NoWeightsError
 from progopt.exporter.output.destination import Destination, check_writable, write_errors
 from progopt.exporter.output.replaced import is_no_result
 from progopt.exporter.output.staging import staged
@@ -112,7 +113,9 @@ def _export_all(run: Run, jobs: Mapping[str, Job], export_one: ExportOne) -> Non
     report = run.report
     with run.stage("export", sum(job.size for job in jobs.values())):
         found = workers.reports(list(jobs.values()), export_one, lambda job: run.watcher.advance(job.size))
-    report.models = dict(zip(jobs, found, strict=True))
+        report.models = dict(zip(jobs, found, strict=True))
+        report.models |= _left_in_float(jobs, report.models, export_one)
+    found = list(report.models.values())
     report.warnings += [f"{name}: {text}" for name, model in report.models.items() for text in model.warnings]
     report.target = found[0].target if len({model.target for model in found}) == 1 else None
     unverified = [model.verification for model in found if model.verification.status != "passed"]
@@ -129,6 +132,22 @@ def _export_all(run: Run, jobs: Mapping[str, Job], export_one: ExportOne) -> Non
         lines.append(gates.UPDATE_ADVICE)
     subject = f"{len(errors)} of {count_text(len(found), 'model')}" if errors else "a gate"
     raise type(failure)(f"{subject} failed" + ("" if run.options.check else ", so nothing was written"), *lines)
+
+
+def _left_in_float(jobs: Mapping[str, Job], found: Mapping[str, Report], export_one: ExportOne) -> dict[str, Report]:
+    """Export again the models that --quantize does not fit, if it fits others. Only folding can show which."""
+    asked = [name for name, job in jobs.items() if job.options.quantize]
+    unfit = [name for name in asked if isinstance(found[name].error, NoWeightsError)]
+    if unfit == asked:
+        return {}
+    plain = []
+    for job in map(jobs.__getitem__, unfit):
+        max_error = job.options.max_error if job.options.fp16 else None
+        plain.append(job._replace(options=replace(job.options, quantize=None, calibrate=(), max_error=max_error)))
+    again = dict(zip(unfit, workers.reports(plain, export_one, lambda _: None), strict=True))
+    for model in again.values():
+        model.warnings.append("it is not quantized, since it has no weight to quantize")
+    return again
 
 
 def _relocate(model: Report, home: Path, path: Path) -> list[str]:

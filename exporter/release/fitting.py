@@ -19,7 +19,7 @@ from progopt.exporter.options.names import rejoin_names
 from progopt.exporter.options.parsing import parse_options
 from progopt.exporter.verify.inputs.ports import is_fixed
 from progopt.optimizers.errors import UsageError
-from progopt.optimizers.ir import Program, Value
+from progopt.optimizers.ir import Program, Shape, Value
 from progopt.optimizers.targets import FEWEST_OPS, PORTABLE
 
 Item = TypeVar("Item")
@@ -38,7 +38,7 @@ class Fitter:
         patterns = matching(self._patterns, [path, PurePosixPath(path).name])
         self._has_fitted |= {f"the config's pattern '{pattern}'": True for pattern in patterns}
         defaults = overridden(self._config, (self._patterns[pattern] for pattern in patterns))
-        options = self._for_names(parse_options(self._given, defaults), program)
+        options = self._for_names(path, parse_options(self._given, defaults), program)
         return self._for_inputs(path, self._for_format(options, program), program)
 
     def require_all_used(self) -> None:
@@ -70,7 +70,7 @@ class Fitter:
                 self._note(name, value, has_fitted=name not in unfit)
         return replace(options, **{name: getattr(plain, name) for name in unfit})
 
-    def _for_names(self, options: Options, program: Program) -> Options:
+    def _for_names(self, model: str, options: Options, program: Program) -> Options:
         dialect = program.dialect
         inputs, outputs = dict(dialect.inputs(program)), dict(dialect.outputs(program))
         declared = [dim for value in (*inputs.values(), *outputs.values()) for dim in value.shape or ()]
@@ -83,14 +83,22 @@ class Fitter:
         def names(option: str, typed: Sequence[str], known: set[str]) -> tuple[str, ...]:
             return tuple(self._kept(option, rejoin_names(typed, known), known.__contains__))
 
+        starts = names("inputs", options.inputs, values)
+
+        def takes_shape(name: str) -> bool:
+            if name not in inputs:
+                return name in starts
+            if not (is_taken := _admits(inputs[name].shape, options.input_shape[name])):
+                self.warnings.append(f"{model}: --input-shape is not used for '{name}', which takes another shape")
+            return is_taken
+
         return replace(
             options,
             dim={name: options.dim[name] for name in self._kept("dim", options.dim, dims.__contains__)},
             input_shape={
-                name: options.input_shape[name]
-                for name in self._kept("input_shape", options.input_shape, inputs.__contains__)
+                name: options.input_shape[name] for name in self._kept("input_shape", options.input_shape, takes_shape)
             },
-            inputs=names("inputs", options.inputs, values),
+            inputs=starts,
             outputs=names("outputs", options.outputs, values),
             keep_float=names("keep_float", options.keep_float, ops),
         )
@@ -137,7 +145,11 @@ def _takes(value: Value, archive: zipfile.ZipFile, member: str) -> bool:
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)
     if value.dtype is not None and value.dtype.kind in "biuf" and dtype.name != value.dtype.name:
         return False
-    if value.dtype is None or value.shape is None:
+    return value.dtype is None or _admits(value.shape, shape, first_axis=1)
+
+
+def _admits(declared: Shape | None, shape: Sequence[int], first_axis: int = 0) -> bool:
+    if declared is None:
         return True
-    pairs = zip(value.shape[1:], shape[1:], strict=False)
-    return len(value.shape) == len(shape) and all(dim == size or not is_fixed(dim) for dim, size in pairs)
+    pairs = zip(declared[first_axis:], shape[first_axis:], strict=False)
+    return len(declared) == len(shape) and all(dim == size or not is_fixed(dim) for dim, size in pairs)

@@ -214,3 +214,34 @@ def test_the_data_of_a_model_that_stays_at_the_destination_is_not_overwritten():
     before = files_here()
     assert "layer.onnx.data" in run(*EXPORT, "--no-verify", "--external-data", exit_code=6).stderr
     assert files_here() == before
+
+
+def test_a_model_without_weights_does_not_stop_the_others_from_being_quantized():
+    assert "no weight" in run(*EXPORT, "--no-verify", "--quantize", "int8", exit_code=2).stderr
+    write_layer("release/layer.onnx")
+    report = progopt.export("release", "dist", all=True, verify=False, quantize="int8")
+    assert [name for name, model in report.models.items() if model.cost] == ["layer.onnx"]
+    assert len(report.warnings) == 2
+    assert "onnx/decoder.onnx" in tree()
+
+
+def test_a_shape_goes_to_the_models_that_can_take_it():
+    write_layer("release/layer.onnx")
+    report = progopt.export("release", "dist", all=True, verify=False, input_shape={"x": [2, 64]})
+    assert [model.after.inputs[0].shape[0] for model in report.models.values()] == [2, "T", "N"]
+    assert [text.partition(":")[0] for text in report.warnings] == ["onnx/encoder.onnx"]
+    assert "fits none" in run(*EXPORT, "--input-shape", "x:2,5", exit_code=2).stderr
+    cut = run_json(*EXPORT, "--no-verify", "--inputs", "p,b", "--input-shape", "p:2,3")["models"]["onnx/encoder.onnx"]
+    assert cut["after"]["inputs"][0]["shape"] == [2, 3]
+
+
+def test_an_earlier_quantized_result_is_simply_replaced():
+    write_layer("layer.onnx")
+    model = onnx.load("layer.onnx")
+    model.graph.node[0].output[0] = "h"
+    model.graph.node.append(onnx.helper.make_node("MatMul", ["h", "v"], ["y"]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.tri(64, dtype=np.float32), "v"))
+    onnx.save(model, "layer.onnx")
+    for _ in range(2):
+        run("export", "layer.onnx", "int8.onnx", "--quantize", "int8", "--no-verify")
+    assert not list(Path().glob("*.replaced"))
