@@ -58,7 +58,8 @@ def test_json_report_describes_the_files():
     assert (report["written"], report["verification"]["status"]) == (["dist/model.onnx"], "passed")
     assert report["normalizations"]
     assert set(SCHEMA["required"]) <= set(report) == set(SCHEMA["properties"]) - {"profile", "models"}
-    assert set(report["verification"]) == set(SCHEMA["properties"]["verification"]["required"])
+    verification = SCHEMA["properties"]["verification"]
+    assert set(verification["required"]) <= set(report["verification"]) == set(verification["properties"])
     assert set(report["after"]) == set(SCHEMA["$defs"]["model"]["required"])
 
 
