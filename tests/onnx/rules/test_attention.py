@@ -342,6 +342,7 @@ FUSE_ATTENTION_ROWS = {
         inputs="float[B,S,4] x, float[B,1,S] z, bool[B,1,S] keep",
         constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
     ),
+    "g is fed": Row(KEEPS, like="a fill, with biases", fed="g"),
 }
 
 
@@ -417,6 +418,18 @@ SELF_ATTENTION_NEEDS_NO_PATCH_ROWS = {
     "masked fill": Row(PROJECTIONS, projected() + " " + attend(f"s = Where(keep, {LOW}, qk)")),
     "small fill": Row(KEEPS, projected() + " " + attend("s = Where(keep, qk, #-10000.0)")),
     "fill, no norm": Row(KEEPS, projected("z", "z", "z") + " " + attend(f"s = Where(keep, qk, {LOW})")),
+    "-inf is fed": Row(
+        "RMSNormalization MatMul Reshape Transpose MatMul Reshape Transpose MatMul Reshape "
+        "Transpose Where Mul Shape Concat Expand Attention IsNaN ReduceSum Sub Where",
+        like="NaN to zero",
+        fed="#-inf",
+    ),
+    "the shape of g is unknown": Row(
+        "Opaque Cast RMSNormalization MatMul Reshape Transpose MatMul Reshape Transpose MatMul "
+        "Reshape Transpose Where Shape Concat Expand Attention IsNaN ReduceSum Sub Where",
+        like="other values",
+        shapeless="g",
+    ),
 }
 
 
@@ -511,6 +524,11 @@ ABSORB_HEAD_SPLIT_ROWS = {
         "c = Transpose<perm=[0,2,1,3]>(v)  o, , , y2 = Attention(a, b, c)  "
         "y = Transpose<perm=[0,2,1,3]>(o)",
         inputs="float[B,S,4,2] q, float[B,T,2,2] k, float[B,T,2,3] v",
+    ),
+    "portable": Row(
+        "Reshape RotaryEmbedding Reshape Reshape Attention Reshape Transpose Transpose",
+        like="rotary",
+        target="portable",
     ),
 }
 

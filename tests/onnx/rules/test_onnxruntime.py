@@ -39,39 +39,43 @@ TURNED = "kt = Transpose<perm=[0,2,1]>(k)"
 PADDING = f"{QKV}, bool[B,1,1,T] keep"
 
 
-@table(Graph(QKV, ops=attend()), {
-    "plain":           Row(MERGED),
+FUSE_MULTI_HEAD_ATTENTION_ROWS = {
+    "plain": Row(MERGED),
     "as from a cache": Row(CACHED, inputs=EVEN),
-    "scaled queries":  Row(MERGED, "a = Mul(q, #0.3) " + attend(q="a")),
+    "scaled queries": Row(MERGED, "a = Mul(q, #0.3) " + attend(q="a")),
     "negated queries": Row(f"{MERGED} Mul", "a = Mul(q, #-0.3) " + attend(q="a")),
-    "tiny factor":     Row(f"{MERGED} Mul", "a = Mul(q, #2e-38) " + attend(q="a")),
-    "other axis":      Row(KEEPS, {"Softmax": "Softmax<axis=2>"}),
-    "one head, free":  Row(KEEPS, attend(keys=TURNED), inputs=SINGLE.replace(",2]", ",D]")),
-    "one head":        Row("MultiHeadAttention", attend(keys=TURNED), inputs=SINGLE),
-    "one key head":    Row(f"{CACHED} Expand Expand", inputs=EVEN.replace("4,T", "1,T")),
-    "grouped heads":   Row(MERGED + " Unsqueeze Expand Reshape" * 2, f"{repeated()} {attend()}", inputs=GROUPED),
-    "lowest":          Row(f"{MERGED} Where", masked(LOW), inputs=BOOLS),
-    "minus infinity":  Row(f"{MERGED} Where", masked("#-inf"), inputs=BOOLS),
-    "any floats":      Row(MERGED, ADDED, inputs=FLOATS),
-    "padding only":    Row(f"{MERGED} Where Shape Concat Expand", masked(LOW), inputs=PADDING),
-    "at opset 13":     Row(f"{MERGED} Where Shape Gather Concat Expand", masked(LOW), inputs=PADDING, opset=13),
-    "a matrix":        Row(f"{MERGED} Unsqueeze", ADDED, inputs=f"{QKV}, float[S,T] m"),
-    "one head, mask":  Row("MultiHeadAttention Unsqueeze", attend("s = Add(m, qk)", keys=TURNED),
-                           inputs=f"{SINGLE}, float[B,S,T] m"),
-    "zeroed rows":     Row(f"{MERGED} Where {PATCH}", masked("#-inf", weights=NAN_TO_ZERO), inputs=BOOLS),
-    "zeroed, cached":  Row(f"{CACHED} {PATCH} Reshape", attend(weights=NAN_TO_ZERO), inputs=EVEN),
-    "float16":         Row(MERGED, half=True),
-    "for the CPU":     Row(MERGED, target="onnxruntime"),
+    "tiny factor": Row(f"{MERGED} Mul", "a = Mul(q, #2e-38) " + attend(q="a")),
+    "other axis": Row(KEEPS, {"Softmax": "Softmax<axis=2>"}),
+    "one head, free": Row(KEEPS, attend(keys=TURNED), inputs=SINGLE.replace(",2]", ",D]")),
+    "one head": Row("MultiHeadAttention", attend(keys=TURNED), inputs=SINGLE),
+    "one key head": Row(f"{CACHED} Expand Expand", inputs=EVEN.replace("4,T", "1,T")),
+    "grouped heads": Row(MERGED + " Unsqueeze Expand Reshape" * 2, f"{repeated()} {attend()}", inputs=GROUPED),
+    "lowest": Row(f"{MERGED} Where", masked(LOW), inputs=BOOLS),
+    "minus infinity": Row(f"{MERGED} Where", masked("#-inf"), inputs=BOOLS),
+    "any floats": Row(MERGED, ADDED, inputs=FLOATS),
+    "padding only": Row(f"{MERGED} Where Shape Concat Expand", masked(LOW), inputs=PADDING),
+    "at opset 13": Row(f"{MERGED} Where Shape Gather Concat Expand", masked(LOW), inputs=PADDING, opset=13),
+    "a matrix": Row(f"{MERGED} Unsqueeze", ADDED, inputs=f"{QKV}, float[S,T] m"),
+    "one head, mask": Row(
+        "MultiHeadAttention Unsqueeze", attend("s = Add(m, qk)", keys=TURNED), inputs=f"{SINGLE}, float[B,S,T] m"
+    ),
+    "zeroed rows": Row(f"{MERGED} Where {PATCH}", masked("#-inf", weights=NAN_TO_ZERO), inputs=BOOLS),
+    "zeroed, cached": Row(f"{CACHED} {PATCH} Reshape", attend(weights=NAN_TO_ZERO), inputs=EVEN),
+    "float16": Row(MERGED, half=True),
+    "for the CPU": Row(MERGED, target="onnxruntime"),
     "float16, masked": Row(KEEPS, ADDED, inputs=FLOATS, half=True),
-    "at opset 11":     Row(MERGED, {"Softmax": "Softmax<axis=3>"}, opset=11),
-    "old default":     Row(KEEPS, opset=11),  # Softmax then takes all axes from 1 on.
-    "float64":         Row(KEEPS, inputs=QKV.replace("float", "double"), dtype="double"),
-    "soft cap":        Row(KEEPS, attend(CAPPED)),
-    "hides a NaN":     Row(KEEPS, attend(f"s = Where(keep, qk, {LOW})"), inputs=BOOLS),
-    "free heads":      Row(KEEPS, inputs=QKV.replace("B,4", "B,H")),
-    "free head size":  Row(KEEPS, inputs=QKV.replace(",2]", ",D]")),
-    "not wanted":      Row(KEEPS, target="fewest-ops"),
-}, target=GPU)  # fmt: skip
+    "at opset 11": Row(MERGED, {"Softmax": "Softmax<axis=3>"}, opset=11),
+    "old default": Row(KEEPS, opset=11),  # Softmax then takes all axes from 1 on.
+    "float64": Row(KEEPS, inputs=QKV.replace("float", "double"), dtype="double"),
+    "soft cap": Row(KEEPS, attend(CAPPED)),
+    "hides a NaN": Row(KEEPS, attend(f"s = Where(keep, qk, {LOW})"), inputs=BOOLS),
+    "free heads": Row(KEEPS, inputs=QKV.replace("B,4", "B,H")),
+    "free head size": Row(KEEPS, inputs=QKV.replace(",2]", ",D]")),
+    "not wanted": Row(KEEPS, target="fewest-ops"),
+}
+
+
+@table(Graph(QKV, ops=attend()), FUSE_MULTI_HEAD_ATTENTION_ROWS, target=GPU)
 def test_fuse_multi_head_attention(row):
     row.check("fuse-multi-head-attention", hard_feeds)
 
@@ -85,18 +89,24 @@ BATCHED = Graph(
 ALIBI = "a = Reshape(slopes, [8,1,5]) t = Add(qk, a) s4 = Reshape(t,"
 
 
-@table(BATCHED, {
+FUSE_BATCHED_HEAD_ATTENTION_ROWS = {
     "masked by batch": Row(CACHED),
     "softmax by head": Row(CACHED, {"p = Softmax(s3)": "", "s3 = Reshape(s,": "w = Softmax(s) p = Reshape(w,"}),
-    "bias by head":    Row(f"{CACHED} Unsqueeze Add", {"s4 = Reshape(qk,": ALIBI}),
-    "other grouping":  Row(KEEPS, {"(qk, [2,4,": "(qk, [4,2,", "[2,1,S,5] m": "[4,1,S,5] m"}),
-    "shorter rows":    Row(KEEPS, {"5]) p = Softmax(s3)": "1]) w = Softmax(s3) p = Reshape(w, [8,-1,5])"}),
-    "result shared":   Row(KEEPS, output="o"),
-    "parted inside":   Row(KEEPS, nested=1),
-    "not parted":      Row(KEEPS, {"(o, [2,4,-1,2])": "(o, [2,-1,2])"}),
-    "soft cap":        Row(KEEPS, {"s4 = Reshape(qk,": "t = Tanh(qk) s4 = Reshape(t,"}),
-    "other result":    Row(KEEPS, {"(o, [2,4,-1,2])": "(o, [2,2,-1,4])"}),
-}, target=GPU)  # fmt: skip
+    "bias by head": Row(f"{CACHED} Unsqueeze Add", {"s4 = Reshape(qk,": ALIBI}),
+    "other grouping": Row(KEEPS, {"(qk, [2,4,": "(qk, [4,2,", "[2,1,S,5] m": "[4,1,S,5] m"}),
+    "shorter rows": Row(KEEPS, {"5]) p = Softmax(s3)": "1]) w = Softmax(s3) p = Reshape(w, [8,-1,5])"}),
+    "result shared": Row(KEEPS, output="o"),
+    "parted inside": Row(KEEPS, nested=1),
+    "not parted": Row(KEEPS, {"(o, [2,4,-1,2])": "(o, [2,-1,2])"}),
+    "soft cap": Row(KEEPS, {"s4 = Reshape(qk,": "t = Tanh(qk) s4 = Reshape(t,"}),
+    "other result": Row(KEEPS, {"(o, [2,4,-1,2])": "(o, [2,2,-1,4])"}),
+    "[8,-1,2] is fed": Row(KEEPS, like="bias by head", fed="[8,-1,2]"),
+    "qk is an output": Row(KEEPS, like="bias by head", output="qk"),
+    "the shape of m is unknown": Row(KEEPS, like="bias by head", shapeless="m"),
+}
+
+
+@table(BATCHED, FUSE_BATCHED_HEAD_ATTENTION_ROWS, target=GPU)
 def test_fuse_batched_head_attention(row):
     row.check("fuse-batched-head-attention", hard_feeds)
 
@@ -104,12 +114,22 @@ def test_fuse_batched_head_attention(row):
 SELF = "RMSNormalization Where Shape Concat Expand MultiHeadAttention Reshape Transpose" + " MatMul Reshape Reshape" * 3
 
 
-@table(Graph(TOKENS, WEIGHTS, f"{projected()} {masked(LOW, weights=NAN_TO_ZERO)}"), {
-    "open rows":    Row(f"{SELF}"),
-    "closed rows":  Row(f"{SELF} {PATCH}", {LOW: "#-inf"}),
-    "any floats":   Row(f"{SELF} {PATCH}", {LOW: "fill"}, inputs=f"{TOKENS}, float[B,1,1,S] fill"),
+ZERO_WEIGHTS_FOR_NAN_ROWS = {
+    "open rows": Row(f"{SELF}"),
+    "closed rows": Row(f"{SELF} {PATCH}", {LOW: "#-inf"}),
+    "any floats": Row(f"{SELF} {PATCH}", {LOW: "fill"}, inputs=f"{TOKENS}, float[B,1,1,S] fill"),
     "other tokens": Row(f"{SELF} {PATCH}", {"(h, wq)": "(z, wq)"}),
-}, opset=23, target=GPU)  # fmt: skip
+    "[0,0,4,2] is fed": Row(KEEPS, like="other tokens", fed="[0,0,4,2]"),
+    "the shape of k is unknown": Row(KEEPS, like="other tokens", shapeless="k"),
+}
+
+
+@table(
+    Graph(TOKENS, WEIGHTS, f"{projected()} {masked(LOW, weights=NAN_TO_ZERO)}"),
+    ZERO_WEIGHTS_FOR_NAN_ROWS,
+    opset=23,
+    target=GPU,
+)
 def test_zero_weights_for_nan(row):
     row.check("fuse-multi-head-attention", hard_feeds)
 
@@ -117,12 +137,15 @@ def test_zero_weights_for_nan(row):
 NARROWING = f"{MERGED} ReduceMax Abs Less Cast Sub Clip Mul"
 
 
-@table(Graph(FLOATS, ops=ADDED), {
-    "any floats":  Row(f"{NARROWING} Squeeze"),
-    "per head":    Row(f"{NARROWING} Reshape Transpose Reshape", inputs=FLOATS.replace("B,1,S", "B,4,S")),
-    "lowest":      Row(f"{NARROWING} Squeeze Where", masked(LOW), inputs=BOOLS),
+MASKS_FOR_FLOAT16_ROWS = {
+    "any floats": Row(f"{NARROWING} Squeeze"),
+    "per head": Row(f"{NARROWING} Reshape Transpose Reshape", inputs=FLOATS.replace("B,1,S", "B,4,S")),
+    "lowest": Row(f"{NARROWING} Squeeze Where", masked(LOW), inputs=BOOLS),
     "minus 10000": Row(f"{MERGED} Where", masked("#-10000.0"), inputs=BOOLS),
-}, target=ONNXRUNTIME_GPU.wanting(Form.HALF_MASK))  # fmt: skip
+}
+
+
+@table(Graph(FLOATS, ops=ADDED), MASKS_FOR_FLOAT16_ROWS, target=ONNXRUNTIME_GPU.wanting(Form.HALF_MASK))
 def test_masks_for_float16(row):
     row.check("fuse-multi-head-attention", hard_feeds)
 
@@ -132,22 +155,34 @@ LOOKED_UP = (
 )
 
 
-@table(Graph("float[B,2,S,4] x, float[B,1,S,2] f", ops=whole()), {
-    "per batch":     Row(LOOKED_UP),
-    "by halves":     Row(LOOKED_UP, halves()),
+FUSE_INDEXED_ROTARY_EMBEDDING_ROWS = {
+    "per batch": Row(LOOKED_UP),
+    "by halves": Row(LOOKED_UP, halves()),
     "shared angles": Row("Cos Sin Squeeze Squeeze RotaryEmbedding", inputs="float[B,2,S,4] x, float[1,S,2] f"),
-    "heads last":    Row(f"{LOOKED_UP} Reshape Reshape", inputs="float[B,S,3,4] x, float[B,S,1,2] f"),
-    "per head":      Row(KEEPS, inputs="float[B,2,S,4] x, float[B,2,S,2] f"),
-    "not wanted":    Row(KEEPS, target="fewest-ops"),
-}, opset=18, target=GPU)  # fmt: skip
+    "heads last": Row(f"{LOOKED_UP} Reshape Reshape", inputs="float[B,S,3,4] x, float[B,S,1,2] f"),
+    "per head": Row(KEEPS, inputs="float[B,2,S,4] x, float[B,2,S,2] f"),
+    "not wanted": Row(KEEPS, target="fewest-ops"),
+}
+
+
+@table(
+    Graph("float[B,2,S,4] x, float[B,1,S,2] f", ops=whole()), FUSE_INDEXED_ROTARY_EMBEDDING_ROWS, opset=18, target=GPU
+)
 def test_fuse_indexed_rotary_embedding(row):
     row.check("fuse-indexed-rotary-embedding")
 
 
-@table(Graph("float[B,2,S,8] z, float[1,S,2] f"), {
-    "front": Row("Cos Sin Squeeze Squeeze RotaryEmbedding",
-                 f"x, rest = Split<axis=3>(z, [4,4]) {whole().replace('y =', 'o =')} y = Concat<axis=3>(o, rest)"),
-}, target=GPU)  # fmt: skip
+PARTIAL_ROTATION_ROWS = {
+    "front": Row(
+        "Cos Sin Squeeze Squeeze RotaryEmbedding",
+        f"x, rest = Split<axis=3>(z, [4,4]) {whole().replace('y =', 'o =')} y = Concat<axis=3>(o, rest)",
+    ),
+    "[0] is fed": Row(KEEPS, like="front", fed="[0]"),
+    "the shape of z is unknown": Row(KEEPS, like="front", shapeless="z"),
+}
+
+
+@table(Graph("float[B,2,S,8] z, float[1,S,2] f"), PARTIAL_ROTATION_ROWS, target=GPU)
 def test_partial_rotation(row):
     row.check(["fuse-indexed-rotary-embedding", "absorb-unrotated-part"])
 
@@ -160,30 +195,33 @@ BIASED = {"x = Add(a, b)": "t = Add(a, c) x = Add(b, t)"}
 RMS = {"LayerNormalization": "RMSNormalization", "g, h)": "g)"}
 
 
-@table(NORM, {
-    "plain":           Row(SKIP),
+FUSE_SKIP_NORM_ROWS = {
+    "plain": Row(SKIP),
     "the sum is read": Row(SKIP, output="x"),
-    "with a bias":     Row(SKIP, BIASED, output="x"),
-    "bias, no shift":  Row(SKIP, BIASED | {"g, h)": "g)"}),
-    "bias shared":     Row(f"Add {SKIP}", BIASED, output="t"),
-    "RMS":             Row(SIMPLIFIED, RMS | BIASED, opset=23, output="x"),
-    "a matrix":        Row(SKIP, {"B,S,4": "B,4"}),
-    "float16":         Row(SKIP, half=True),
-    "shift left out":  Row(SKIP, {"g, h)": 'g, "")'}),
-    "a wide bias":     Row(SKIP, BIASED | {"[4] c": "[1,1,4] c"}),
-    "a late gain":     Row(SKIP, {"y =": "k = Constant<value = float[4] {1, 2, 3, 4}>() y =", "(x, g": "(x, k"}),
-    "two sums":        Row(f"Add {SKIP}", {"x = Add(a, b)": "t = Add(a, a) x = Add(b, t)"}),
-    "stored term":     Row(KEEPS, {"B,S,4": "1,1,4", "[4] c": "[1,1,4] c", "(a, b)": "(a, c)"}),
-    "unknown rank":    Row(KEEPS, shapeless="a"),
-    "below zero":      Row(KEEPS, {"0.01": "-0.01"}),
-    "rank 4":          Row(KEEPS, {"B,S,4": "B,S,2,4"}),
-    "broadcast":       Row(KEEPS, {"[B,S,4] b": "[B,1,4] b"}),
-    "two axes":        Row(KEEPS, {"<epsilon": "<axis=1, epsilon"}),
-    "computed gain":   Row(KEEPS, {"(x, g": "(x, k"}, inputs=f"{TERMS}, float[4] k"),
-    "statistics":      Row(KEEPS, {"y =": "y, y2 ="}),
-    "summed outside":  Row(KEEPS, nested=1),
-    "for the CPU":     Row(KEEPS, target="onnxruntime"),
-}, target=GPU)  # fmt: skip
+    "with a bias": Row(SKIP, BIASED, output="x"),
+    "bias, no shift": Row(SKIP, BIASED | {"g, h)": "g)"}),
+    "bias shared": Row(f"Add {SKIP}", BIASED, output="t"),
+    "RMS": Row(SIMPLIFIED, RMS | BIASED, opset=23, output="x"),
+    "a matrix": Row(SKIP, {"B,S,4": "B,4"}),
+    "float16": Row(SKIP, half=True),
+    "shift left out": Row(SKIP, {"g, h)": 'g, "")'}),
+    "a wide bias": Row(SKIP, BIASED | {"[4] c": "[1,1,4] c"}),
+    "a late gain": Row(SKIP, {"y =": "k = Constant<value = float[4] {1, 2, 3, 4}>() y =", "(x, g": "(x, k"}),
+    "two sums": Row(f"Add {SKIP}", {"x = Add(a, b)": "t = Add(a, a) x = Add(b, t)"}),
+    "stored term": Row(KEEPS, {"B,S,4": "1,1,4", "[4] c": "[1,1,4] c", "(a, b)": "(a, c)"}),
+    "unknown rank": Row(KEEPS, shapeless="a"),
+    "below zero": Row(KEEPS, {"0.01": "-0.01"}),
+    "rank 4": Row(KEEPS, {"B,S,4": "B,S,2,4"}),
+    "broadcast": Row(KEEPS, {"[B,S,4] b": "[B,1,4] b"}),
+    "two axes": Row(KEEPS, {"<epsilon": "<axis=1, epsilon"}),
+    "computed gain": Row(KEEPS, {"(x, g": "(x, k"}, inputs=f"{TERMS}, float[4] k"),
+    "statistics": Row(KEEPS, {"y =": "y, y2 ="}),
+    "summed outside": Row(KEEPS, nested=1),
+    "for the CPU": Row(KEEPS, target="onnxruntime"),
+}
+
+
+@table(NORM, FUSE_SKIP_NORM_ROWS, target=GPU)
 def test_fuse_skip_norm(row):
     row.check("fuse-skip-norm")
 
@@ -195,38 +233,46 @@ UNCENTERED = {CENTER: "", "(d, d)": "(x, x)", "(d, r)": "(x, r)"}
 DISTRIBUTED = "i = Reciprocal(r) k = Mul(i, g) u = Mul(x, k) w = Mul(m, k) z = Sub(h, w) y = Add(u, z)"
 
 
-@table(SPELLED, {
-    "layer norm":     Row(SKIP, BIASED, output="x"),
-    "no gain":        Row(SKIP, {"n = Div(d, r) o = Mul(n, g) y = Add(o, h)": "y = Div(d, r)"}),
+FUSE_SPELLED_SKIP_NORM_ROWS = {
+    "layer norm": Row(SKIP, BIASED, output="x"),
+    "no gain": Row(SKIP, {"n = Div(d, r) o = Mul(n, g) y = Add(o, h)": "y = Div(d, r)"}),
     "gain is shared": Row(f"{SKIP} Mul Add", output="n"),
-    "one gain":       Row(f"{SKIP} Mul Add", {"(n, g)": "(n, #2.0)"}),
-    "distributed":    Row(SKIP, f"x = Add(a, b) {CENTER} {SPREAD} {DISTRIBUTED}"),
-    "RMS":            Row(f"{SIMPLIFIED} Add", UNCENTERED),
-    "gain inside":    Row(f"{SKIP} Mul", {"Div(d, r) o = Mul(n, g)": "Reciprocal(r) k = Mul(n, c) o = Mul(d, k)",
-                                          "y = Add(o, h)": "y = Mul(o, g)"}),
+    "one gain": Row(f"{SKIP} Mul Add", {"(n, g)": "(n, #2.0)"}),
+    "distributed": Row(SKIP, f"x = Add(a, b) {CENTER} {SPREAD} {DISTRIBUTED}"),
+    "RMS": Row(f"{SIMPLIFIED} Add", UNCENTERED),
+    "gain inside": Row(
+        f"{SKIP} Mul",
+        {"Div(d, r) o = Mul(n, g)": "Reciprocal(r) k = Mul(n, c) o = Mul(d, k)", "y = Add(o, h)": "y = Mul(o, g)"},
+    ),
     "shift in an If": Row(f"{SKIP} If Add", nested=1),
-    "unknown rank":   Row(KEEPS, shapeless="a"),
-    "free width":     Row(KEEPS, {"S,4]": "S,W]"}),
-    "other axis":     Row(KEEPS, {"axes=[2]": "axes=[1]"}),
-    "axes differ":    Row(KEEPS, {"axes=[2]>(x)": "axes=[1]>(x)"}),
-    "no sum":         Row(KEEPS, {"x = Add": "x = Sub"}),
-    "float16":        Row(KEEPS, half=True),
-}, opset=11, target=GPU)  # fmt: skip
+    "unknown rank": Row(KEEPS, shapeless="a"),
+    "free width": Row(KEEPS, {"S,4]": "S,W]"}),
+    "other axis": Row(KEEPS, {"axes=[2]": "axes=[1]"}),
+    "axes differ": Row(KEEPS, {"axes=[2]>(x)": "axes=[1]>(x)"}),
+    "no sum": Row(KEEPS, {"x = Add": "x = Sub"}),
+    "float16": Row(KEEPS, half=True),
+}
+
+
+@table(SPELLED, FUSE_SPELLED_SKIP_NORM_ROWS, opset=11, target=GPU)
 def test_fuse_spelled_skip_norm(row):
     row.check("fuse-spelled-skip-norm")
 
 
-@table(NORM, {
-    "one op":      Row("Sum LayerNormalization", output="x"),
+SUM_BEFORE_NORM_ROWS = {
+    "one op": Row("Sum LayerNormalization", output="x"),
     "spelled out": Row("Sum ReduceMean Sub Mul ReduceMean Add Sqrt Div Mul Add", SPELLED.ops),
-    "a mean":      Row(KEEPS, "x = Add(a, b) y = ReduceMean<axes=[2]>(x)"),
-    "a bias":      Row(KEEPS, {"(a, b)": "(a, c)", "[4] c": "[1,1,4] c"}),
-    "one row":     Row(KEEPS, {"[B,S,4] b": "[4] b"}),
-    "no sum":      Row(KEEPS, {"x = Add(a, b)": "x = Neg(a) k = Add(g, c)", "(x, g": "(x, k"}),
-    "float16":     Row(KEEPS, half=True),
-    "in an If":    Row(KEEPS, nested=1),
+    "a mean": Row(KEEPS, "x = Add(a, b) y = ReduceMean<axes=[2]>(x)"),
+    "a bias": Row(KEEPS, {"(a, b)": "(a, c)", "[4] c": "[1,1,4] c"}),
+    "one row": Row(KEEPS, {"[B,S,4] b": "[4] b"}),
+    "no sum": Row(KEEPS, {"x = Add(a, b)": "x = Neg(a) k = Add(g, c)", "(x, g": "(x, k"}),
+    "float16": Row(KEEPS, half=True),
+    "in an If": Row(KEEPS, nested=1),
     "for the GPU": Row(KEEPS, target=GPU),
-}, target="onnxruntime")  # fmt: skip
+}
+
+
+@table(NORM, SUM_BEFORE_NORM_ROWS, target="onnxruntime")
 def test_sum_before_norm(row):
     row.check("sum-before-norm")
 
@@ -235,28 +281,35 @@ ERF = "d = Div(x, #1.41421356) e = Erf(d) f = Add(e, #1.0) u = Mul(x, f) y = Mul
 ADD_BIAS = "x = Add(a, c) "
 
 
-@table(Graph("float[B,S,4] a", VECTORS), {
-    "spelled out":   Row("Gelu Neg", f"x = Neg(a) {ERF}", opset=11),
-    "with a bias":   Row("BiasGelu", ADD_BIAS + ERF, opset=11),
-    "one op":        Row("BiasGelu", ADD_BIAS + "y = Gelu(x)"),
-    "approximated":  Row("FastGelu", ADD_BIAS + 'y = Gelu<approximate="tanh">(x)'),
-    "two biases":    Row("Add FastGelu", 't = Add(a, g) x = Add(t, c) y = Gelu<approximate="tanh">(x)'),
-    "adds an axis":  Row("Add Gelu", ADD_BIAS + "y = Gelu(x)", constants="float[1,1,1,4] c = {...}"),
-    "one number":    Row("Add Gelu", "x = Add(a, #1.0) y = Gelu(x)"),
+GELUS_ROWS = {
+    "spelled out": Row("Gelu Neg", f"x = Neg(a) {ERF}", opset=11),
+    "with a bias": Row("BiasGelu", ADD_BIAS + ERF, opset=11),
+    "one op": Row("BiasGelu", ADD_BIAS + "y = Gelu(x)"),
+    "approximated": Row("FastGelu", ADD_BIAS + 'y = Gelu<approximate="tanh">(x)'),
+    "two biases": Row("Add FastGelu", 't = Add(a, g) x = Add(t, c) y = Gelu<approximate="tanh">(x)'),
+    "adds an axis": Row("Add Gelu", ADD_BIAS + "y = Gelu(x)", constants="float[1,1,1,4] c = {...}"),
+    "one number": Row("Add Gelu", "x = Add(a, #1.0) y = Gelu(x)"),
     "sum is shared": Row("Add Gelu", ADD_BIAS + "y = Gelu(x)", output="x"),
     "another curve": Row(KEEPS, ADD_BIAS + ERF.replace("1.41421356", "1.5")),
-    "for the CPU":   Row(KEEPS, ADD_BIAS + ERF, target="onnxruntime"),
-}, opset=20, target=GPU)  # fmt: skip
+    "for the CPU": Row(KEEPS, ADD_BIAS + ERF, target="onnxruntime"),
+    "the shape of a is unknown": Row("Opaque Cast Add Gelu", like="with a bias", shapeless="a"),
+}
+
+
+@table(Graph("float[B,S,4] a", VECTORS), GELUS_ROWS, opset=20, target=GPU)
 def test_gelus(row):
     row.check(["fuse-vendor-gelu", "absorb-gelu-bias"])
 
 
-@table(Graph(TERMS, ops="t = Mul(a, #1.702) s = Sigmoid(t) y = Mul(a, s)"), {
-    "scaled":        Row("QuickGelu"),
-    "SiLU":          Row("QuickGelu", "s = Sigmoid(a) y = Mul(s, a)"),
-    "tiny factor":   Row(KEEPS, {"#1.702": "#1e-40"}),
+FUSE_QUICK_GELU_ROWS = {
+    "scaled": Row("QuickGelu"),
+    "SiLU": Row("QuickGelu", "s = Sigmoid(a) y = Mul(s, a)"),
+    "tiny factor": Row(KEEPS, {"#1.702": "#1e-40"}),
     "another input": Row(KEEPS, {"(a, s)": "(b, s)"}),
-}, target=GPU)  # fmt: skip
+}
+
+
+@table(Graph(TERMS, ops="t = Mul(a, #1.702) s = Sigmoid(t) y = Mul(a, s)"), FUSE_QUICK_GELU_ROWS, target=GPU)
 def test_fuse_quick_gelu(row):
     row.check("fuse-quick-gelu")
 
