@@ -172,3 +172,11 @@ def test_no_budget_is_met_on_outputs_that_are_all_nan(tmp_path):
     source, sample = models.mlp_for_outliers(tmp_path), {"x": outlying(0)["x"] * np.nan}
     with pytest.raises(UsageError, match="no finite number"):
         export(source, sample=sample, max_error=0.001, verify=False)
+
+
+def test_int4_and_float16_combine_for_onnxruntime(tmp_path):
+    source = models.mlp_for_outliers(tmp_path)
+    result, report = export(source, quantize="int4", fp16=True, target="onnxruntime")
+    assert any("MatMulNBits" in op for op in report.after.ops_by_type)
+    assert [check.status for check in report.verification.runtimes] == ["passed", "passed"]
+    assert error(source, result, {"x": noise(*outlying(0)["x"].shape)}) < 0.2

@@ -141,7 +141,9 @@ class _Writer:
         steps = self._once((layer, dtype), lambda: self._stored(layer, typed))
         if Reads.FUSED_OPS in self._reads:
             sizes = {"K": layer.depth, "N": layer.channels, "bits": 4, "block_size": BLOCK}
-            return rw.op(_BLOCK_PRODUCT, x, codes, steps, **sizes, accuracy_level=_INT8_ARITHMETIC)
+            if dtype == FLOAT32:  # With float16 steps, onnxruntime's int8 kernel for the CPU gives wrong results.
+                sizes["accuracy_level"] = _INT8_ARITHMETIC
+            return rw.op(_BLOCK_PRODUCT, x, codes, steps, **sizes)
         # As the reader gives a tensor whose elements share bytes.
         inline = encoded.codes.array().tobytes() if isinstance(encoded.codes, ArrayTensor) else None
         encoded.codes.record = TensorProto(
