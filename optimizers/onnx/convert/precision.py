@@ -13,7 +13,7 @@ from progopt.optimizers.onnx.convert.magnitudes import LARGEST, NORMS, PRODUCTS,
 from progopt.optimizers.onnx.convert.signatures import type_name, typed_operands
 from progopt.optimizers.onnx.model.contrib import RELATIVE, acts_as
 from progopt.optimizers.onnx.model.op_sets import QUANTIZATION_PAIR, RANDOM_OPS
-from progopt.optimizers.onnx.model.operands import made_by
+from progopt.optimizers.onnx.model.operands import made_by, rank
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, is_float, is_integer, same_dtype
 
@@ -45,6 +45,7 @@ class Reason(enum.Enum):
     STEEP = "powers, logarithms and angles"
     OVERFLOW = "values that may overflow"
     UNDERFLOW = "values too small for float16"
+    BATCH_TRANSPOSE = "a transposed batch, on which onnxruntime crashes in float16"
 
 
 # Under these an op also keeps its weights as they are. Under the others, they may still be stored in float16.
@@ -128,7 +129,11 @@ class Plan:
             return Reason.OVERFLOW
         if any(0 < self._magnitudes.seen_peak(value) < _SMALLEST for value in floats):
             return Reason.UNDERFLOW
-        return Reason.POSITIONS if op in self._exact.before_steps else None
+        if op in self._exact.before_steps:
+            return Reason.POSITIONS
+        pairs = [(op, user) for user in op.output.users] if op.kind == "Transpose" else []
+        pairs += [(value.producer, op) for value in op.inputs if value.producer]
+        return Reason.BATCH_TRANSPOSE if any(_crashes_across_a_cast(*pair) for pair in pairs) else None
 
     def _convertible(self, op: Op) -> list[Value]:
         expected = self._dialect.signature(op.kind) if op.kind else None
@@ -152,6 +157,20 @@ class Plan:
         if op.kind in ("Resize", "Upsample", "Dropout"):  # Their other operands are parameters.
             return [value for value in found if value in (op.inputs[0], op.output)]
         return found if not is_float(op.output.dtype) or op.output in found else []
+
+
+def _crashes_across_a_cast(transpose: Op, product: Op) -> bool:
+    """onnxruntime's CPU provider puts a Cast before a float16 MatMul, and then fuses a Transpose across that Cast.
+
+    If the Transpose moves the first axis behind the other batch axes and the operands differ in rank, loading crashes.
+    """
+    if (transpose.kind, product.kind) != ("Transpose", "MatMul"):
+        return False
+    perm = list(transpose.attrs.get("perm", ()))
+    last = len(perm) - 1
+    if last < 2 or perm not in ([*range(1, last), 0, last], [*range(1, last), last, 0]):
+        return False
+    return any(rank(value) != len(perm) for value in product.inputs)
 
 
 def _contrib_floats(op: Op) -> list[Value]:
