@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from progopt.exporter import formats
 from progopt.exporter.lossy.cost import OutputCost, breakage, worst_error
-from progopt.exporter.lossy.figures import Figures
+from progopt.exporter.lossy.figures import UNMEASURABLE, Figures, is_measurable
 from progopt.exporter.verify.compare import Difference
 from progopt.exporter.verify.edge_judge import EdgeJudge, describe
 from progopt.exporter.verify.inputs.ports import describe_feed
@@ -96,6 +96,8 @@ class Judge:
         error_l2 = worst_error(findings.outputs)
         if reference.options.is_lossy:  # No tolerance applies.
             reason = breakage(findings.outputs, has_budget=reference.options.max_error is not None)
+            if not reason and not any(is_measurable(case.run.outputs) for case in reference.cases):
+                return Verification("unavailable", reason=f"{UNMEASURABLE}; give other inputs with --sample")
             verdict = self._verdict("failed" if reason else "passed", reason)
             return replace(verdict, atol=None, rtol=None, outputs=findings.outputs, error_l2=error_l2)
         verdict = self._weigh_edges(self._weigh(findings.ordinary, shares_seed), self._edges, findings.at_edges)
