@@ -140,7 +140,7 @@ TRACT = {
     "flatten":          Case("reshape-instead-of-flatten", "float[N,M,3] x", "y = Flatten<axis=2>(x)"),
     "one free size":    Case("reshape-instead-of-flatten", "float[N,2,3] x", "y = Flatten<axis=2>(x)", keeps=True),
     "heads":            Case("state-inferred-size", "float[N,4,L] x", "p = Conv<pads=[1,1], strides=[2]>(x, w) t = Transpose<perm=[2,0,1]>(p) y = Reshape(t, [0,-1,2])", "float[4,4,3] w = {...}"),
-    "pooled":           Case("infer-pooled-batch", "float[N,3,L] x", "p = MaxPool<kernel_shape=[1], strides=[9]>(x) y = Reshape(p, [0,3])"),
+    "pooled":           Case("infer-pooled-batch", "float[?,3,L] x", "p = MaxPool<kernel_shape=[1], strides=[9]>(x) y = Reshape(p, [0,3])"),
     "fixed image":      Case("infer-pooled-batch", "float[N,3,1] x", "y = Reshape(x, [0,3])", keeps=True),
     "exchanged":        Case("infer-exchanged-size", "float[N,M,K] x", "s = Shape(x) t = Gather(s, [0,2,1]) y = Reshape(x, t)", condition="empty"),
     "and":              Case("lower-broadcasting-and", "bool[N,1] a, bool[1,M] b", "y = And(a, b)"),
