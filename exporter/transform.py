@@ -31,9 +31,15 @@ def adapt(program: Program, options: Options) -> Batching | None:
 
 
 def _resize(program: Program, options: Options) -> Batching | None:
+    shapes = {name: value.shape for name, value in program.dialect.inputs(program)}
     if options.dim or options.input_shape:
         program.dialect.pin(program, options.dim, options.input_shape)
-    return None if options.batch is None else program.dialect.change_batch(program, options.batch)
+    batching = None if options.batch is None else program.dialect.change_batch(program, options.batch)
+    batch_names = {shape[axis] for name, axis in batching.inputs.items() if (shape := shapes[name])} if batching else ()
+    for name, size in options.dim.items():
+        if name in batch_names:
+            program.warnings.append(f"--dim {name}={size} has no effect: that is the batch, which --batch sets.")
+    return batching
 
 
 def transform(program: Program, options: Options, history: History, lossy: Conversion | None = None) -> None:

@@ -32,8 +32,9 @@ RULES = (
 TABLES = (
     "tests/onnx/rules",
     "tests/common",
-    *(f"tests/onnx/test_{name}.py" for name in ("normalize", "sensitivity", "magnifiers")),
-    "tests/paddle/test_rules.py",
+    *(f"tests/onnx/test_{name}.py" for name in ("normalize", "sensitivity", "magnifiers", "lost_digits", "portable")),
+    *sorted(str(path) for path in ROOT.glob("tests/paddle/test_*_near_misses.py")),
+    *(f"tests/paddle/test_{name}.py" for name in ("rules", "rounding")),
 )
 PATIENCE = 120  # Seconds, after which a test is taken to hang.
 SLOWEST = 2  # Seconds. A test that takes longer is no table row, and too dear to repeat for each guard.

@@ -57,3 +57,9 @@ def test_a_bad_value_is_refused(batch):
 def test_it_combines_with_other_conversions(flags):
     report = run_json("export", write_model(flatten(1)), "new.onnx", "--batch", 4, "--verify", *flags.split())
     assert report["after"]["inputs"][0]["shape"][0] == 4
+
+
+def test_a_pin_that_the_batch_replaces_is_named():
+    report = run_json("export", write_model(flatten("N")), "new.onnx", "--batch", "2", "--dim", "N=3")
+    assert any("--dim N=3 has no effect" in warning for warning in report["warnings"])
+    assert onnx.load("new.onnx").graph.input[0].type.tensor_type.shape.dim[0].dim_value == 2

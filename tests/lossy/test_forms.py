@@ -209,6 +209,12 @@ def test_what_cannot_be_done_is_refused(tmp_path, options, message):
     assert not (tmp_path / "result.onnx").exists()
 
 
+def test_a_device_of_an_older_opset_is_named_as_the_obstacle(tmp_path):
+    (tmp_path / "npu.toml").write_text("opset = 17")
+    with pytest.raises(UsageError, match="reads up to 17"):
+        progopt.export(mlp(tmp_path), tmp_path / "result.onnx", quantize="int4", target=str(tmp_path / "npu.toml"))
+
+
 def test_a_convolution_keeps_its_small_input_channels(tmp_path):
     sizes = np.geomspace(1, 100, 8, dtype="f")[:, None]
     source = save(tmp_path, f"g {CASES['convolution'][0]}", w=noise(32, 8, 3) / sizes)

@@ -51,6 +51,11 @@ def opset_for(program: Program, bits: int, target: Target, asked: int | None) ->
         least = _INTEGER_OPSET
     else:
         least = _PER_CHANNEL_OPSET
+    if least >= target.opsets.stop:
+        raise UsageError(
+            f"--quantize int{bits} needs opset {least}, but the target {target.name} reads up to {target.opsets[-1]}",
+            "Try --quantize int8, or --fp16." if bits == 4 else "Try --fp16.",
+        )
     if asked is not None and asked < least:
         raise UsageError(
             f"--quantize int{bits} needs opset {least} for this model and target, but --opset is {asked}",
