@@ -32,8 +32,8 @@ RULES = (
 TABLES = (
     "tests/onnx/rules",
     "tests/common",
-    *(f"tests/onnx/test_{name}.py" for name in ("normalize", "sensitivity", "magnifiers", "lost_digits", "portable")),
-    *sorted(str(path) for path in ROOT.glob("tests/paddle/test_*_near_misses.py")),
+    *(f"tests/onnx/test_{name}.py" for name in ("normalize", "sensitivity", "magnifiers", "lost_digits")),
+    *(f"tests/onnx/test_{name}.py" for name in ("portable", "matchers", "folding")),
     *(f"tests/paddle/test_{name}.py" for name in ("rules", "rounding")),
 )
 PATIENCE = 120  # Seconds, after which a test is taken to hang.

@@ -42,7 +42,8 @@ def _share_weight(value: Value, seen: MutableMapping[Hashable, Value], rw: Rewri
         return False
     if not rw.target.allows(Form.SHARED_QUANTIZATION) and any(op.type in rw.dialect.quantizers for op, _ in value.uses):
         return False
-    if not (first.constant and first.constant.same_bits(tensor)):
+    assert first.data
+    if not first.data.same_bits(tensor):
         first = seen.setdefault(_digest(tensor), value)  # Not pair by pair: many can begin alike.
     return rw.replace(value, first)
 
@@ -89,7 +90,7 @@ def _share_ops(block: Block, outer: list[_Seen], rw: Rewriter) -> int:
     for op in block.ops:
         if op.blocks:
             shared += sum(_share_ops(body, scopes, rw) for body in op.blocks)
-        elif op.is_alive and op.type not in dialect.data_ops:
+        elif op.type not in dialect.data_ops:
             keys = [value if value.data is None else _operand_key(value) for value in op.inputs]
             key = op.type, frozenset(keys) if op.kind in dialect.commutative_ops else tuple(keys)
             for seen in scopes:

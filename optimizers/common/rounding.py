@@ -52,7 +52,7 @@ def looks_learned(weight: Tensor) -> bool:
 
 
 def _has_whole_sums(weight: Tensor) -> bool:
-    if weight.nbytes > _SAMPLE_BYTES or not weight.shape:
+    if weight.nbytes > _SAMPLE_BYTES:
         return False
     rows = weight.array().astype(np.float64).reshape(weight.shape[0], -1)
     with np.errstate(all="ignore"):

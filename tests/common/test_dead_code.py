@@ -15,6 +15,9 @@ REMOVE_DEAD_OPS_ROWS = {
     "the last op stays": Row("Exp", {"  y = Relu(x)": "", "float[] y": "float[N] x"}),
     "an output": Row(KEEPS, output="e"),
     "read by a branch": Row(KEEPS, {"Relu(x)": "Relu(e)"}, nested=1),
+    "the last op of a branch goes": Row(
+        "Exp If Neg", {"y = Relu(x)": f"y = {BRANCHES}", "(float[] p)": "(float[] w) <float w = {2}>"}
+    ),
 }
 
 
@@ -26,6 +29,8 @@ def test_remove_dead_ops(row):
 def test_an_unknown_op_may_have_effects():
     source = parse("g (float[N] x) => (float[] y) { d = Exp(x)  e = local.Print(d)  y = Relu(x) }")
     assert optimize(source, "dead-code") == (source, [])
+    del source.graph.node[1].output[:]
+    assert optimize(source, "dead-code") == (source, [])
 
 
 REMOVE_UNUSED_VARS = "g (float[N] x) => (float[] y) <float w = {2}> { y = Relu(x) }"
@@ -36,6 +41,8 @@ REMOVE_UNUSED_VARS_ROWS = {
     "a default": Row(KEEPS, {"x) =>": "x, float w) =>"}),
     "an output": Row(KEEPS, output="w"),
     "read by a branch": Row(KEEPS, {"Relu(x)": "Mul(x, w)"}, nested=1),
+    "a Constant of an opset that is too old": Row(KEEPS, like="a Constant", opset=6, broken=True),
+    "a Constant that is the last op": Row(KEEPS, {"y = Relu(x)": "", "float[] y": "float[N] x"}, like="a Constant"),
 }
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 from onnx import numpy_helper
 
-from tests.onnx.harness import KEEPS, check_rule, parse
+import progopt
+from tests.onnx.harness import KEEPS, check_rule, load, parse
 from tests.onnx.tables import Row, table
 
 SHARE_EQUAL_WEIGHTS = """
@@ -39,6 +40,15 @@ SHARE_EQUAL_WEIGHTS_ROWS = {
         "p = QuantizeLinear(x, a)  q = QuantizeLinear(x, b)  s = Max(p, q)  y = Cast<to=1>(s)",
         inputs="float[N] x",
         constants="float a = {2}, float b = {2}",
+    ),
+    "a Constant after a branch": Row(
+        KEEPS,
+        {
+            " <float[2] a = {0, 2}, float[2] b = {0, 2}>": "",
+            "x) =>": "x, bool c) =>",
+            "t = Add(x, a)": "t = If(c) <then_branch = p () => (float[] u) <float[2] a = {0, 2}> { u = Add(x, a) }, "
+            "else_branch = q () => (float[] v) { v = Neg(x) }> b = Constant<value_floats = [0.0, 2.0]>()",
+        },
     ),
 }
 
@@ -118,3 +128,15 @@ def test_ops_of_two_branches_are_not_shared():
         u = Neg(x)  y = Add(t, u)
     }"""
     check_rule("share-equal-ops", model, KEEPS)
+
+
+def test_ops_on_large_weights_that_begin_alike_are_not_shared():
+    source = parse("g (float[N,1] x) => (float[] y) { s = Add(x, a) t = Add(x, b) y = Mul(s, t) }")
+    for name, last in zip("ab", (1, 2), strict=True):
+        source.graph.initializer.append(numpy_helper.from_array(np.float32([0] * 4000 + [last]), name))
+    check_rule("share-equal-ops", source, KEEPS)
+
+
+def test_each_shared_op_is_counted():
+    program = load(parse("g (float[N] x) => (float[] y) { a = Neg(x) b = Neg(x) c = Neg(x) y = Sum(a, b, c) }"))
+    assert progopt.apply_pass(program, "share-equal-ops") == 2

@@ -16,17 +16,19 @@ The model is a `Graph`, or a whole graph in ONNX text. In both, an operand may b
 """
 
 import re
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from progopt.optimizers import targets
+from progopt.optimizers import limits, targets
 from progopt.optimizers.rewriter import Settings
-from tests.onnx.harness import KEEPS, OPAQUE, check_rule, optimize, parse
+from tests.onnx.harness import KEEPS, OPAQUE, check_rule, load, optimize, parse
 
 END = (1 << 63) - 1
 
@@ -63,6 +65,8 @@ class Row:
     fed: str = ""  # The caller may override this constant, which is given as the text spells it.
     opaque: str = ""  # This value reaches its readers through an op of which nothing is known.
     shapeless: str = ""  # The same, but they know its type.
+    annotated: str = ""  # A quantization annotation names this value, so it cannot be replaced.
+    frugal: bool = False  # The growth budget is used up.
     broken: bool = False  # No runtime would run the model. A rule must still leave it as it is.
     nested: int = 0  # So many of the last nodes run in a branch of an If.
     base: "Graph | str | Row" = ""  # The table's model, or the row that this one is like.
@@ -71,11 +75,18 @@ class Row:
         """Run a rule, a family or a list of them, as `check_rule` does. `feeds(model)` yields inputs of one's own."""
         model, target = self.model(), self.target or targets.FEWEST_OPS
         settings = Settings(target=targets.find(target) if isinstance(target, str) else target)
-        if self.broken:
-            assert self.expected is KEEPS
-            assert optimize(model, *[rules] if isinstance(rules, str) else rules, settings=settings) == (model, [])
-            return model
-        return check_rule(rules, model, self.expected, inputs=feeds and list(feeds(model)), settings=settings)
+        with patch.multiple(limits, GROWTH_BYTES=0, GROWTH_SHARE=1e-9) if self.frugal else nullcontext():
+            if self.broken:
+                assert self.expected is KEEPS
+                assert optimize(model, *[rules] if isinstance(rules, str) else rules, settings=settings) == (model, [])
+                return model
+            return check_rule(rules, model, self.expected, inputs=feeds and list(feeds(model)), settings=settings)
+
+    def last_op(self):
+        """With its facts, for the table of a matcher. `expected` is then the matcher's answer."""
+        program = load(self.model())
+        program.dialect.analyze(program)
+        return program.main.ops[-1]
 
     def model(self):
         text, literals = _declare_literals(*self.text())
@@ -86,6 +97,9 @@ class Row:
             fed = [each for each in graph.initializer if literals.get(each.name, each.name) == self.fed]
             assert fed
             graph.input.extend(_entry(each.name, each.data_type, each.dims) for each in fed)
+        if self.annotated:
+            note = graph.quantization_annotation.add(tensor_name=graph.output[0].name)
+            note.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value=self.annotated)
         if self.opaque:
             _hide(graph, self.opaque, None)
         if self.shapeless:

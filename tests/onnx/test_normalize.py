@@ -49,6 +49,7 @@ DROP_FETCH_SHIMS_ROWS = {
     "the shape of c is unknown": Row(
         "Relu Identity Mul Add Opaque Cast", like="an input needs one Identity", shapeless="c"
     ),
+    "an annotated output": Row(KEEPS, {"y = Identity(d)": "y = Mul(d, one)"}, annotated="y"),
 }
 
 
@@ -125,6 +126,31 @@ def test_repair_weights(role, dtype, shape, before):
         assert notes == [f"repaired weight 'w': {before} -> float32[2,3]"]
         assert getattr(result.graph, role)[-1] == helper.make_tensor_value_info("w", TensorProto.FLOAT, [2, 3])
         assert_valid(result)
+
+
+IN_A_LOOP = 'Loop(n, "", x) <body = g (int64 i, bool c, float[3] v) => (bool c, float[] r) <WEIGHT> { r = Add(v, x) }>'
+OTHER_DECLARATIONS = {
+    "an output of no shape": ("=> (float[] y, float[] w) <float[3] w = {...}> { y = Neg(x) }", 1),
+    "a weight of a body": (f"=> (float[] y) {{ y = {IN_A_LOOP} }}".replace("WEIGHT", "float w = {2}, float[7] w"), 1),
+    "a default of a body's input": (f"=> (float[] y) {{ y = {IN_A_LOOP} }}".replace("WEIGHT", "float v = {2}"), 0),
+}
+
+
+@pytest.mark.parametrize(("text", "repairs"), OTHER_DECLARATIONS.values(), ids=list(OTHER_DECLARATIONS))
+def test_repair_weights_in_other_places(text, repairs):
+    assert len(normalized(parse(f"g (float[3] x, int64 n) {text}"))[1]) == repairs
+
+
+def test_only_the_input_entry_of_a_default_may_lack_a_shape():
+    source = parse("g (float[] w) => (float[] y) <float[3] w = {...}> { y = Neg(w) }")
+    source.graph.value_info.append(source.graph.input[0])
+    assert normalized(source)[1] == ["repaired weight 'w': float32 -> float32[3]"]
+
+
+def test_a_weight_of_an_unknown_type_is_not_repaired():
+    source = parse("g (float[3] x) => (float[] y) <float[3] w = {...}, float[7] w> { y = local.Opaque(x, w) }")
+    source.graph.initializer[0].data_type = 99
+    assert normalized(source) == (source, [])
 
 
 def test_sort_nodes():

@@ -5,9 +5,9 @@ import pytest
 from onnx import numpy_helper
 
 from progopt.optimizers.rewriter import Settings
-from progopt.optimizers.targets import FEWEST_OPS, PORTABLE
+from progopt.optimizers.targets import FEWEST_OPS, PORTABLE, Form
 from tests.onnx.harness import assert_same_outputs, assert_valid, op_types, optimize, parse
-from tests.onnx.tables import model_text
+from tests.onnx.tables import Graph, Row, model_text, table
 
 HEADS = "  ".join(
     f"{name}0 = MatMul(x, w{name})  {name}1 = Add({name}0, b{name})  {name}2 = Reshape({name}1, [0, 0, 2, 2])  "
@@ -129,17 +129,47 @@ def test_portable_avoids_the_form_and_undoes_none(inputs, constants, ops, fewest
     assert not optimize(smallest, settings=Settings(target=PORTABLE))[1]
 
 
+FORM_ROWS = {
+    "a wide bias": Row(Form.WIDE_BIAS, "p = MatMul(x, w) y = Add(p, wide)"),
+    "a computed bias": Row(None, {"(p, wide)": "(p, x)"}, like="a wide bias"),
+    "a matrix with a wide bias": Row(None, {"[1,2,2,2] x": "[2,2] x"}, like="a wide bias"),
+    "a Gemm with a wide bias": Row(Form.WIDE_GEMM_BIAS, "y = Gemm(w, w, wide)"),
+    "two new axes": Row(Form.MULTI_AXIS_UNSQUEEZE, "y = Unsqueeze(x, [0, 1])"),
+    "a whole pixel shuffle": Row(None, PIXEL_SHUFFLE.replace("r =", "y ="), inputs="float[1,8,3,3] c"),
+    "its Transpose alone": Row(None, "y = Transpose<perm = [0, 1, 4, 2, 5, 3]>(x)", inputs="float[1,2,2,2,3,3] x"),
+    "a recurrence of any rank": Row(
+        None,
+        "h = RNN<hidden_size = 2>(x, u, u) y = Squeeze(h, [1])",
+        inputs="float[3,1,2] x, float[1,2,2] u",
+        shapeless="x",
+    ),
+    "slopes of any rank": Row(Form.SLOPES_OFF_CHANNELS, "y = PRelu(x, w)", shapeless="w"),
+    "slopes for any rank": Row(Form.SLOPES_OFF_CHANNELS, "y = PRelu(x, w)", shapeless="x"),
+    "padding that is not counted": Row(None, "y = AveragePool<kernel_shape = [2, 2], pads = [1, 1, 1, 1]>(x)"),
+    "no padding to count": Row(None, "y = AveragePool<kernel_shape = [2, 2], count_include_pad = 1>(x)"),
+    "a dilated Conv of one group": Row(None, "y = Conv<dilations = [2, 2], pads = [1, 1, 1, 1]>(x, x)"),
+}
+
+
+@table(Graph("float[1,2,2,2] x", "float[2,2] w = {...}, float[2,2] wide = {...}"), FORM_ROWS)
+def test_the_form_of_the_last_op(row):
+    op = row.last_op()
+    assert op.block.program.dialect.form_of(op) is row.expected
+
+
 @pytest.mark.parametrize(
     ("opset", "expected"),
     [(17, "Gather Reshape Gemm Shape Concat Reshape"), (13, "Gather MatMul")],
 )
 def test_tied_weights_are_stored_once_in_a_form_that_quantizers_shrink(opset, expected):
     source = parse("g (int64[B,S] ids) => (float[] y) { e = Gather(table, ids)  y = MatMul(e, head) }", opset)
-    table = np.random.default_rng(0).standard_normal((512, 32), np.float32)
-    source.graph.initializer.extend([numpy_helper.from_array(table, "table"), numpy_helper.from_array(table.T, "head")])
+    weights = np.random.default_rng(0).standard_normal((512, 32), np.float32)
+    source.graph.initializer.extend(
+        [numpy_helper.from_array(weights, "table"), numpy_helper.from_array(weights.T, "head")]
+    )
     result = exported(source, PORTABLE)
     assert sorted(op_types(result)) == sorted(expected.split())
-    assert (result.ByteSize() < 1.1 * table.nbytes) == ("Gemm" in expected)
+    assert (result.ByteSize() < 1.1 * weights.nbytes) == ("Gemm" in expected)
 
 
 def test_each_quantizer_keeps_its_own_scale():

@@ -28,6 +28,9 @@ ROUNDING_STAYS_BEFORE_STEPS_ROWS = {
         {"Relu(u)": 'Loop(n, "", u) <body = g (int64 i, bool c, float[] v) => (bool c, float[] r) { r = Floor(v) }>'},
     ),
     "in a function": Row(KEEPS, {"Relu(u)\n}": "local.f(u) }" + FUNCTION + "f (v) => (r) { r = Floor(v) }"}),
+    "the step reads only its sizes": Row(
+        "Mul Shape Cast Floor", {"y = Relu(u)": "s = Shape(u) f = Cast<to = 1>(s) y = Floor(f)"}
+    ),
 }
 
 

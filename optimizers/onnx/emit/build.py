@@ -19,7 +19,8 @@ def opset(rw: Rewriter) -> int:
 def with_axes(rw: Rewriter, op_type: str, x: Value, axes: Sequence[int], **attrs: Any) -> Value:
     """A Squeeze, Unsqueeze or Reduce op."""
     expected = onnx_dialect(rw).signature(op_type)
-    if expected and "axes" in expected.attribute_types:
+    assert expected
+    if "axes" in expected.attribute_types:
         return rw.op(op_type, x, axes=tuple(axes), **attrs)
     return rw.op(op_type, x, rw.ints(axes), **attrs)
 
@@ -47,8 +48,9 @@ def static_slice(rw: Rewriter, x: Value, windows: Mapping[int, Window]) -> Value
     axes = tuple(sorted(windows))
     if not axes:
         return x
-    starts, ends, steps = (static(windows[axis][part] for axis in axes) for part in range(3))
-    if starts is None or ends is None or steps is None:
+    starts, ends = (static(windows[axis][part] for axis in axes) for part in range(2))
+    steps = [windows[axis].step for axis in axes]
+    if starts is None or ends is None:
         return None
     if opset(rw) < 10:
         return rw.op("Slice", x, starts=starts, ends=ends, axes=axes) if set(steps) == {1} else None

@@ -6,8 +6,8 @@ from progopt.optimizers.ir import Value
 from progopt.optimizers.ir.dims import Dim, Dims, static
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.facts.shapes.reshape import when_not_empty
-from progopt.optimizers.onnx.model.operands import elements, made_by, only_read_here, perm_of
-from progopt.optimizers.rewriter import Declined, Rewriter
+from progopt.optimizers.onnx.model.operands import elements, known_dims, made_by, only_read_here, perm_of
+from progopt.optimizers.rewriter import Rewriter
 
 HEADS_FIRST = (0, 2, 1, 3)  # It is its own inverse.
 ROTATIONS = ("RotaryEmbedding", "com.microsoft::RotaryEmbedding")
@@ -29,10 +29,11 @@ def untransposed(rw: Rewriter, keys: Value) -> Value:
 
 def _transposed_as_batch(keys: Value) -> Value | None:
     """PyTorch merges batch and heads to transpose. That is a plain Transpose unless the input is empty."""
-    outer = made_by(keys, "Reshape")
-    turn = made_by(outer.inputs[0], "Transpose") if outer else None
+    if (outer := made_by(keys, "Reshape")) is None:
+        return None
+    turn = made_by(outer.inputs[0], "Transpose")
     inner = made_by(turn.inputs[0], "Reshape") if turn and perm_of(turn) == (0, 2, 1) else None
-    if not (outer and inner) or len(dims := inner.inputs[0].dims or ()) != 4:
+    if inner is None or len(dims := inner.inputs[0].dims or ()) != 4:
         return None
     batch, heads, length, size = dims
     is_merged = _has_sizes(inner.inputs[1], inner.output, (batch * heads, length, size))
@@ -57,31 +58,33 @@ def unrepeated(rw: Rewriter, x: Value) -> Value | None:
     if x.dims != (batch, groups * copies, length, size) or repeat.inputs[0].dims != (batch, groups, 1, length, size):
         return None
     view = made_by(repeat.inputs[0], "Unsqueeze", "Reshape")
-    is_direct = view and view.inputs[0].dims == (batch, groups, length, size)
-    return view.inputs[0] if view and is_direct else build.squeeze(rw, repeat.inputs[0], [2])
+    if view and view.inputs[0].dims == (batch, groups, length, size):
+        return view.inputs[0]
+    return build.squeeze(rw, repeat.inputs[0], [2])
 
 
 def merged_heads(rw: Rewriter, x: Value) -> Value | None:
     """`x` as [batch, length, heads * size], if that takes the place of a Transpose."""
     rotary = only_read_here(x, *ROTATIONS)
     turn = only_read_here(rotary.inputs[0] if rotary else x, "Transpose")
-    if turn is None or perm_of(turn) != HEADS_FIRST or not x.dims or static(x.dims[1::2]) is None:
+    if turn is None or perm_of(turn) != HEADS_FIRST or static(known_dims(x)[1::2]) is None:
         return None
-    batch, heads, length, size = x.dims
-    merged = views.reshape(rw, turn.inputs[0], (batch, length, heads * size))
-    return rw.rebuild(rotary, merged, *rotary.inputs[1:], num_heads=heads) if rotary and merged else merged
+    batch, heads, length, size = known_dims(x)
+    merged = views.needed(views.reshape(rw, turn.inputs[0], (batch, length, heads * size)))
+    return rw.rebuild(rotary, merged, *rotary.inputs[1:], num_heads=heads) if rotary else merged
 
 
-def joined(rw: Rewriter, x: Value) -> Value | None:
+def joined(rw: Rewriter, x: Value) -> Value:
     """Split heads as [batch, length, heads * size]. Other rules cancel this against the split."""
-    batch, heads, length, size = x.dims or ()
-    return merged_heads(rw, x) or views.reshape(rw, build.transpose(rw, x, HEADS_FIRST), (batch, length, heads * size))
+    batch, heads, length, size = known_dims(x)
+    dims = batch, length, heads * size
+    return merged_heads(rw, x) or views.needed(views.reshape(rw, build.transpose(rw, x, HEADS_FIRST), dims))
 
 
-def parted(rw: Rewriter, x: Value, dims: Dims) -> Value | None:
+def parted(rw: Rewriter, x: Value, dims: Dims) -> Value:
     """[batch, length, heads * size] as split heads of the shape `dims`."""
     split = views.reshape(rw, x, tuple(dims[axis] for axis in HEADS_FIRST))
-    return split and build.transpose(rw, split, HEADS_FIRST)
+    return build.transpose(rw, views.needed(split), HEADS_FIRST)
 
 
 def holds_heads(x: Value, dims: Dims) -> bool:
@@ -93,10 +96,7 @@ def unbatched(rw: Rewriter, x: Value, lead: Dims) -> Value:
     """[batch * heads, length, size] as split heads, unless it is empty. `lead` is [batch, heads]."""
     dims = (*lead, *map(when_not_empty, (x.dims or ())[1:]))
     merge = made_by(x, "Reshape")
-    result = views.view(rw, merge.inputs[0] if merge else x, dims) if len(dims) == 4 and holds_heads(x, dims) else None
-    if result is None:
-        raise Declined("batch and heads cannot be parted")
-    return result
+    return views.needed(views.view(rw, merge.inputs[0] if merge else x, dims) if holds_heads(x, dims) else None)
 
 
 def expanded(rw: Rewriter, x: Value, sizes: Dims, *holders: Value) -> Value:

@@ -15,7 +15,7 @@ from progopt.optimizers.ir import Array, Value
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.elements import uniform
 from progopt.optimizers.onnx.model.op_sets import VIEWS
-from progopt.optimizers.onnx.model.operands import made_by, scalar
+from progopt.optimizers.onnx.model.operands import known_data, made_by, scalar
 from progopt.optimizers.onnx.model.types import BOOL, FLOAT16, FLOAT32, code_of, same_dtype
 from progopt.optimizers.rewriter import Rewriter
 
@@ -60,7 +60,7 @@ def rounds_scores(mask: Value) -> bool:
 
 def _condensed(parts: list[Array | None]) -> Array | None:
     known = [part.ravel() for part in parts if part is not None]
-    if not known or len(known) < len(parts):
+    if len(known) < len(parts):
         return None
     numbers = np.concatenate(known)
     if not numbers.size or not (numbers < np.inf).all():
@@ -84,7 +84,7 @@ def _lifted_constants(rw: Rewriter, mask: Value) -> Value:
     choice = made_by(mask, "Where")
     if choice is None or {scalar(value) for value in choice.inputs[1:]} != {0, float(_LOWEST)}:
         return mask
-    branches = [value.constant.array() * _STEP_TO_ZERO for value in choice.inputs[1:] if value.constant]
+    branches = [known_data(value).array() * _STEP_TO_ZERO for value in choice.inputs[1:]]
     return rw.op("Where", choice.inputs[0], *map(rw.constant, branches))
 
 

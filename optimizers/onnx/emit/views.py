@@ -8,7 +8,7 @@ from progopt.optimizers.ir import Value
 from progopt.optimizers.ir.dims import Dims
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.shapes.reshape import constant_target
-from progopt.optimizers.rewriter import Rewriter
+from progopt.optimizers.rewriter import Declined, Rewriter
 from progopt.optimizers.targets import Form
 
 
@@ -46,6 +46,13 @@ def views_to(rw: Rewriter, x: Value, dims: Dims | None) -> Value | None:
     return (reshape(rw, x, dims) if axes else None) or functools.reduce(
         lambda value, axis: build.unsqueeze(rw, value, [axis]), axes, x
     )
+
+
+def needed(found: Value | None) -> Value:
+    """A view without which the rule cannot go on."""
+    if found is None:
+        raise Declined("no constant target is right at every size")
+    return found
 
 
 def reshape(rw: Rewriter, x: Value, dims: Dims | None) -> Value | None:

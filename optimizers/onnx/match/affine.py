@@ -15,9 +15,9 @@ ARITHMETIC = ("Mul", "Div", "Add", "Sub", "Neg")
 AFFINE_OPS = (*ARITHMETIC, "BatchNormalization")
 
 
-def constant_as_float64(value: Value | None) -> Array | None:
+def constant_as_float64(value: Value) -> Array | None:
     """A constant of moderate size, as float64."""
-    tensor = value and value.constant
+    tensor = value.constant
     return tensor.array().astype(np.float64) if tensor and 0 < tensor.size <= MOST_ELEMENTS else None
 
 
@@ -38,7 +38,7 @@ def _of_arithmetic(op: Op) -> Affine | None:
     is_reversed = constant.constant is None
     if is_reversed:
         x, constant = constant, x
-    if constant.constant is None or x.constant or not broadcasts_into(constant.dims, x.dims):
+    if x.constant or not broadcasts_into(constant.dims, x.dims):
         return None
     if (numbers := constant_as_float64(constant)) is None or not np.isfinite(numbers).all():
         return None

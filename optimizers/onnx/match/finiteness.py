@@ -8,7 +8,7 @@ from progopt.optimizers.ir import ABSENT, Op, Value
 from progopt.optimizers.onnx.match.formulas import constant_operand, scaling
 from progopt.optimizers.onnx.model.contrib import acts_as
 from progopt.optimizers.onnx.model.op_sets import NORMS, VIEWS
-from progopt.optimizers.onnx.model.operands import perm_of, windows_of
+from progopt.optimizers.onnx.model.operands import known_dims, perm_of, windows_of
 from progopt.optimizers.onnx.model.types import is_float
 
 _LAYOUT = (*VIEWS, "Slice", "Gather", "Transpose", "Expand", "Concat", "Split", "Pad")
@@ -26,13 +26,16 @@ def _projected_tokens(value: Value) -> Value | None:
     """`x`, if each row of `value` comes from the same row of `x @ W`."""
     token_axis = len(value.dims or ()) - 2
     for _ in range(_MOST_STEPS):
-        op, dims = value.producer, value.dims
-        if op is None or not op.inputs or dims is None:
+        op = value.producer
+        if op is None or not op.inputs:
             return None
         source = found[0] if op.kind in ("Add", "Mul") and (found := constant_operand(op)) else op.inputs[0]
-        if op.kind == "Transpose" and (perm := perm_of(op)) and perm[0] == 0:
-            token_axis = perm[token_axis]
-        elif not _keeps_batch(op, source, value) or (source.dims or ())[: token_axis + 1] != dims[: token_axis + 1]:
+        if not _keeps_batch(op, source, value):
+            return None
+        dims = known_dims(value)
+        if op.kind == "Transpose":
+            token_axis = (perm_of(op) or ())[token_axis]
+        elif known_dims(source)[: token_axis + 1] != dims[: token_axis + 1]:
             return None
         elif op.kind == "MatMul":
             return source if token_axis == 1 and len(dims) == 3 else None

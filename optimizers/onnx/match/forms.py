@@ -34,7 +34,7 @@ def _reshapes_recurrence(view: Op) -> bool:
     """Converters know two ways to lose the axis of directions: a Squeeze, or a Transpose and a Reshape."""
     turn = made_by(view.inputs[0], "Transpose")
     layer = made_by((turn or view).inputs[0], "LSTM", "GRU", "RNN")
-    if layer is None or not (dims := layer.output.dims) or len(dims) != 4:
+    if layer is None or len(dims := layer.output.dims or ()) != 4:
         return False
     is_merged = view.output.dims == (dims[0], dims[2], dims[1] * dims[3])
     return not is_merged or view.kind != ("Reshape" if turn else "Squeeze")

@@ -28,11 +28,11 @@ _ORDERED = ("Sub", "Div", "Pow")
 
 def passed_through(op: Op) -> Value | None:
     """The operand that an op returns unchanged, but for the sign of a zero."""
-    x = op.inputs[0] if op.inputs else None
     if op.kind == "Identity":
-        return x
+        return op.inputs[0]
     if op.kind in ("Cast", "CastLike"):
-        return x if x and same_dtype(x.dtype, op.output.dtype) and _is_plain(x.dtype) else None
+        x = op.inputs[0]
+        return x if same_dtype(x.dtype, op.output.dtype) and _is_plain(x.dtype) else None
     if op.kind not in _NEUTRAL or len(op.inputs) != 2:
         return None
     first, second = op.inputs
@@ -47,7 +47,7 @@ def _beside_neutral(op: Op, x: Value, other: Value) -> Value | None:
 
 def _is_plain(dtype: DType | None) -> bool:
     """A Cast to a float8 type saturates, even from that type."""
-    return dtype is not None and not dtype.name.startswith("float8")
+    return not str(dtype).startswith("float8")
 
 
 def keeps_order(op: Op) -> bool:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from progopt.optimizers.ir import Array, Op, Value
-from progopt.optimizers.ir.dims import Dim, static, unknown_number
+from progopt.optimizers.ir import Array, Op, Tensor, Value
+from progopt.optimizers.ir.dims import Dim, Dims, static, unknown_number
 
 MOST_CONTENT = 64  # Elements of a tensor that is followed symbolically.
 INT64_MAX = (1 << 63) - 1
@@ -51,6 +51,22 @@ def scalar(value: Value | None) -> Any:
 
 def rank(value: Value) -> int | None:
     return None if value.dims is None else len(value.dims)
+
+
+def have_ranks(*values: Value) -> bool:
+    return all(value.dims is not None for value in values)
+
+
+def known_dims(value: Value) -> Dims:
+    """For a value whose rank an earlier guard has proved."""
+    assert value.dims is not None
+    return value.dims
+
+
+def known_data(value: Value) -> Tensor:
+    """For a value that an earlier guard has proved constant."""
+    assert value.constant is not None
+    return value.constant
 
 
 def made_by(value: Value, *kinds: str) -> Op | None:

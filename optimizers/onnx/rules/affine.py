@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from progopt.optimizers.common.affine import Affine, joined_shift, with_scaled_results
-from progopt.optimizers.ir import Array, Op, Tensor, Value, lazy
+from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, can_afford
 from progopt.optimizers.onnx.match.affine import (
     ARITHMETIC,
@@ -44,8 +44,7 @@ def _fold_into_producer(op: Op, rw: Rewriter) -> Value | None:
     layer = next(filter(None, (only_read_here(x, *_LAYERS) for x in op.inputs[:2])), None)
     if layer is None or layer.block is not op.block or (axis := _channel_axis(layer)) is None:
         return None
-    found = affine_of(op)
-    if found is None or found.x is not layer.output or not rw.may_round(layer):
+    if (found := affine_of(op)) is None:
         return None
     scale, shift = vector_along_axis(found.scale, axis, found.x), vector_along_axis(found.shift, axis, found.x)
     if scale is None or shift is None:
@@ -113,7 +112,7 @@ def _new_weight(layer: Op, scale: Array) -> Tensor | None:
 def merge_affine_ops(op: Op, rw: Rewriter) -> Value | None:
     """(x * a + b) * c + d -> x * (a * c) + (b * c + d), where that takes fewer ops and nothing cancels"""
     merged, chain = affine_of(op), [op]
-    while merged and len(chain) < 3:
+    while merged:  # Three ops always become fewer.
         inner = only_read_here(merged.x, *ARITHMETIC)
         if inner is None or is_layer_norm_tail(inner) or not rw.may_round(inner):
             return None
@@ -126,12 +125,9 @@ def merge_affine_ops(op: Op, rw: Rewriter) -> Value | None:
 
 def _in_place_of(chain: list[Op], merged: Affine, rw: Rewriter) -> Value | None:
     dtype = chain[0].output.dtype
-    scale, shift = narrowed(merged.scale, dtype), narrowed(merged.shift, dtype)
-    if scale is None or shift is None:
-        return None
-    steps = {"Mul": scale} if merged.scales else {}
+    steps = {"Mul": ArrayTensor(merged.scale.astype(dtype))} if merged.scales else {}  # `then` has bounded both.
     if merged.shifts:
-        steps["Add"] = shift
+        steps["Add"] = ArrayTensor(merged.shift.astype(dtype))
     if not can_afford(rw, steps.values(), [value for op in chain for value in op.inputs], MOST_GROWTH_BYTES):
         return None
     result = merged.x

@@ -20,7 +20,8 @@ from progopt.optimizers.onnx.match.ops import (
     X,
     Y,
 )
-from progopt.optimizers.onnx.model.operands import axis_of, made_by, only_read_here, perm_of, rank, scalar
+from progopt.optimizers.onnx.match.parts import fixed_sizes
+from progopt.optimizers.onnx.model.operands import axis_of, known_dims, made_by, only_read_here, perm_of, rank, scalar
 from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -100,7 +101,7 @@ def fuse_attention(rw: Rewriter, op: Op, softmax: Op, nan_test: Op | None = None
     if not needs_patch:
         return result
     blank = with_zero_weights(rw, values)
-    counts = static((dims[1], values.dims[1])) if values.dims and len(dims) == 4 else None
+    counts = static((dims[1], known_dims(values)[1])) if len(dims) == 4 else None
     if counts and counts[1] not in (1, counts[0]):
         blank = rw.op("Gather", blank, rw.ints([head * counts[1] // counts[0] for head in range(counts[0])]), axis=1)
     return rw.op("Where", rw.op("IsNaN", result), blank, result)
@@ -121,13 +122,12 @@ def spelled_attention(rw: Rewriter, op: Op, softmax: Op, lead: Dims | None = Non
         operands = [heads.unbatched(rw, each, lead) for each in operands]
         masking = tuple(_unbatched(rw, step, lead) for step in masking)
     queries, keys, values = operands
-    if not (queries.dims and keys.dims and values.dims) or 0 in (*queries.dims, *values.dims):
+    of_queries, of_keys, of_values = known_dims(queries), keys.dims or (), known_dims(values)
+    if 0 in (*of_queries, *of_values) or of_keys[:-1] != of_values[:-1] or of_keys[0] != of_queries[0]:
         return None
-    if keys.dims[:-1] != values.dims[:-1] or keys.dims[0] != queries.dims[0]:
+    if len(of_keys) == 4 and of_keys[1] not in (1, of_queries[1]):
         return None
-    if len(keys.dims) == 4 and keys.dims[1] not in (1, queries.dims[1]):
-        return None
-    scale, dims = scores.scale * factor, (*queries.dims[:-1], keys.dims[-2])
+    scale, dims = scores.scale * factor, (*of_queries[:-1], of_keys[-2])
     if scale < 0 or not fits_attribute(scale) or not all(_fits(step, dims) for step in masking):
         return None
     regrouped = [op.inputs[0], softmax.output, *(view.output for view in scores.views)] if lead else []
@@ -155,9 +155,10 @@ def _scores(value: Value, masks_left: int = _MOST_MASKS, *, may_regroup: bool) -
     if may_regroup and (view := only_read_here(value, "Reshape")) and not made_by(view.inputs[0], "Reshape"):
         found = _scores(view.inputs[0], masks_left, may_regroup=True)
         return found and found._replace(views=(*found.views, view))
-    op = only_read_here(value, "Add", "Where") if masks_left else None
-    for operand in op.inputs[-2:] if op else ():
-        if op and (found := _scores(operand, masks_left - 1, may_regroup=may_regroup)):
+    if not masks_left or (op := only_read_here(value, "Add", "Where")) is None:
+        return None
+    for operand in op.inputs[-2:]:
+        if found := _scores(operand, masks_left - 1, may_regroup=may_regroup):
             step = _Masking(op.kind, [ABSENT if each is operand else each for each in op.inputs], rank(operand))
             return found._replace(masking=(*found.masking, step))
     return None
@@ -166,8 +167,10 @@ def _scores(value: Value, masks_left: int = _MOST_MASKS, *, may_regroup: bool) -
 def _grouped(rw: Rewriter, found: Spelled) -> tuple[Value, Value]:
     """Keys and values, without the copies of their heads."""
     keys, values = heads.unrepeated(rw, found.keys), heads.unrepeated(rw, found.values)
-    groups = static(each.dims[1] for each in (found.queries, keys, values) if each and each.dims)
-    return (keys, values) if keys and values and groups and groups[1:] == (groups[1],) * 2 else found[1:3]
+    if keys is None or values is None:
+        return found[1:3]
+    groups = fixed_sizes((found.queries, keys, values), 1)
+    return (keys, values) if groups and groups[1] == groups[2] else found[1:3]
 
 
 def _fits(step: _Masking, dims: Dims) -> bool:
@@ -248,11 +251,10 @@ def absorb_head_split(op: Op, rw: Rewriter) -> list[Value] | None:
     turn = op.output.only_user
     if not (turn and turn.kind == "Transpose" and perm_of(turn) == heads.HEADS_FIRST) or ABSENT in op.outputs:
         return None
-    queries, keys, values = op.inputs[:3]
     merged = [found for value in op.inputs[:3] if (found := heads.merged_heads(rw, value))]
-    if len(merged) < 3 or not (queries.dims and keys.dims and values.dims):
+    if len(merged) < 3:
         return None
-    attrs = op.attrs | {"q_num_heads": queries.dims[1], "kv_num_heads": keys.dims[1]}
+    of_queries, of_keys, of_values = map(known_dims, op.inputs[:3])
+    attrs = op.attrs | {"q_num_heads": of_queries[1], "kv_num_heads": of_keys[1]}
     result, *others = rw.ops("Attention", [*merged, *op.inputs[3:]], len(op.outputs), attrs)
-    split = heads.parted(rw, result, (*queries.dims[:3], values.dims[3]))
-    return [split, *others] if split else None
+    return [heads.parted(rw, result, (*of_queries[:3], of_values[3])), *others]

@@ -28,8 +28,7 @@ def fold_constants(op: Op, rw: Rewriter) -> list[Value] | None:
     if static(op.output.dims) is None:  # Its operands may have become constants since the analysis.
         rw.dialect.annotate(op)
     room = OP_BYTES + sum(tensor.nbytes for value, tensor in data.items() if _is_read_only_by(value, {op}))
-    read = [value for value in op.outputs if value.uses]
-    if not read or sum(planned_bytes(value) or 0 for value in read) > room:
+    if sum(planned_bytes(value) or 0 for value in op.outputs if value.uses) > room:
         return None
     results = evaluate(op, data, rw)
     if results is None or sum(tensor.nbytes for tensor in results.values()) > room:
@@ -119,7 +118,7 @@ def _groups(rw: Rewriter) -> Iterable[_Group]:
     known: dict[Op, None] = {}
     for op in rw.program.walk():
         operands = [value for value in op.inputs if value is not ABSENT]
-        if not operands or not all(value.constant or value.producer in known for value in operands):
+        if not all(value.constant or value.producer in known for value in operands):
             continue
         if not is_foldable(op, rw) or is_tied_transpose(op) or not any(value.uses for value in op.outputs):
             continue

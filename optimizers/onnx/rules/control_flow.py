@@ -63,7 +63,7 @@ def _ranks_differ(op: Op) -> bool:
 
 def _fails_after(op: Op, body: Block, rw: Rewriter) -> bool:
     analysis = onnx_dialect(rw).analysis
-    if analysis is None or analysis.is_exhausted:
+    if analysis.is_exhausted:
         return False
     following: list[Op] = []
     current = op
@@ -100,9 +100,9 @@ def can_dissolve(op: Op, rw: Rewriter) -> bool:
 
 
 def _inline_branch(op: Op, body: Block, rw: Rewriter) -> bool:
-    if body.inputs or len(body.outputs) != len(op.outputs) or not can_dissolve(op, rw):
+    if len(body.outputs) != len(op.outputs) or not can_dissolve(op, rw):
         return False
-    if any(map(rw.dialect.is_needed, body.vars.values())):
+    if any(map(rw.dialect.is_needed, body.vars.values())):  # An input, or a value that an annotation names.
         return False
     rw.dissolve(op, body)
     return True

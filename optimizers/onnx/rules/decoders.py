@@ -34,7 +34,7 @@ def gather_repeated_heads(rw: Rewriter, op: Op, x: Value, view: Op) -> Value | N
         return None
     for axis, heads in enumerate(dims[:-1]):  # On the last axis, Gather would copy one element at a time.
         before, after = dims[:axis], dims[axis + 1 :]
-        if view.output.dims != (*before, heads, 1, *after) or len(repeated) != len(dims) + 1:
+        if view.output.dims != (*before, heads, 1, *after):
             continue
         times = repeated[axis + 1]
         if not isinstance(heads, int) or not isinstance(times, int) or not 0 < heads * times <= _MOST_HEADS:

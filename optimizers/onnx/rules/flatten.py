@@ -112,7 +112,7 @@ class _Stream:
             if op.kind != "MatMul":
                 continue
             user = op.output.only_user
-            if user and user in self.members and user.kind == "Add" and user.output.dims == op.output.dims:
+            if user in self.members and user.kind == "Add" and user.output.dims == op.output.dims:
                 adds.add(user)
             if only_read_here(op.inputs[1], "Transpose") and build.opset(self.rw) >= 11:
                 transposes += 1

@@ -36,7 +36,7 @@ def inline_functions(rw: Rewriter) -> int:
         if not count:
             break
         changed += count
-    if changed and len(program.roots) > 1:  # What is known of a function must hold for all the calls it now has.
+    if changed:  # What is known of a function must hold for all the calls it now has.
         rw.dialect.analyze(program)
     return changed
 
@@ -140,7 +140,7 @@ class _Inliner:
         for marked in self.rw.sensitivity:
             if op in marked or self.call in marked:
                 marked.add(copy)
-        if copy.kind == "Constant" and not copy.output.data:  # The call gives its value.
+        if copy.kind == "Constant":  # The call may give its value.
             tensor = constant_data(copy.attrs)
             if tensor and Analysis.holder_of(tensor).constant:
                 copy.output.store(tensor)

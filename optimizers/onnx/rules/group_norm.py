@@ -6,6 +6,7 @@ from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.emit.growth import can_afford
 from progopt.optimizers.onnx.match.ops import View, X
+from progopt.optimizers.onnx.model.operands import known_data
 from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.pattern import Constant, Ops
 from progopt.optimizers.registry import Family, Phase
@@ -32,8 +33,8 @@ def fuse_group_norm(rw: Rewriter, op: Op, norm: Op, x: Value) -> None:
     channels, groups = dims[1], grouped[1]
     if not (isinstance(channels, int) and isinstance(groups, int) and channels and groups) or channels % groups:
         return
-    rows = [rw.constant(data.array().repeat(channels // groups)) for each in norm.inputs[1:] if (data := each.constant)]
-    if can_afford(rw, [row.data for row in rows if row.data], norm.inputs[1:]):
+    rows = [rw.constant(known_data(each).array().repeat(channels // groups)) for each in norm.inputs[1:]]
+    if can_afford(rw, map(known_data, rows), norm.inputs[1:]):
         fused = rw.op("GroupNormalization", x, *rows, num_groups=groups, epsilon=norm.attrs.get("epsilon", 1e-5))
         if rw.replace(op.output, fused):
             rw.warn(_OFFSET_WARNING)

@@ -17,7 +17,7 @@ from progopt.optimizers.onnx.match.runtime_fusions import (
     is_layer_norm_tail,
     must_stay_whole,
 )
-from progopt.optimizers.onnx.model.operands import only_read_here
+from progopt.optimizers.onnx.model.operands import known_data, only_read_here
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -36,9 +36,10 @@ def fold_into_layer_after(op: Op, rw: Rewriter) -> None:
 @family.rule("Add", "Sub", reading=("Mul", "Div"), exact=False)
 def fold_scale_past_shift(op: Op, rw: Rewriter) -> None:
     """Conv(x * s + t, W) -> Conv(x + t / s, W * s), where padding keeps t out of the bias"""
-    outer = _before_layers(op, rw)
-    inner = outer and affine_of(only_read_here(outer.x, "Mul", "Div"))
-    merged = outer and inner and inner.then(outer)
+    if (outer := _before_layers(op, rw)) is None:
+        return
+    inner = affine_of(only_read_here(outer.x, "Mul", "Div"))
+    merged = inner and inner.then(outer)
     if not merged or not merged.scale.all():
         return
     shift = narrowed(merged.shift / merged.scale, op.output.dtype)
@@ -48,7 +49,7 @@ def fold_scale_past_shift(op: Op, rw: Rewriter) -> None:
 
 def _before_layers(op: Op, rw: Rewriter) -> Affine | None:
     """What the op computes, if only layers whose weights may change read its result."""
-    if not 0 < len(op.output.uses) <= _MOST_READERS or rw.dialect.is_needed(op.output):
+    if not 0 < len(op.output.uses) <= _MOST_READERS:
         return None
     for layer, index in op.output.uses:
         if index != 0 or layer.kind not in ("Conv", "MatMul", "Gemm") or not rw.may_round(layer):
@@ -67,13 +68,13 @@ def _edits_of_readers(op: Op, found: Affine) -> list[Edit] | None:
         return None
     if found.scales and any(len(layer.inputs[1].uses) > 1 for layer in layers):
         return None
-    if found.shifts and not all(map(_bias_place, layers)):
-        return None
     edits = []
-    for layer in layers:
-        edits += [_shifted_bias(layer, found.shift)] if found.shifts else []
-        edits += [_scaled_weight(layer, found.scale)] if found.scales else []
-    return None if None in edits else [edit for edit in edits if edit]
+    for make, numbers in [(_shifted_bias, found.shift)] * found.shifts + [(_scaled_weight, found.scale)] * found.scales:
+        for layer in layers:
+            if (edit := make(layer, numbers)) is None:
+                return None
+            edits.append(edit)
+    return edits
 
 
 def _input_axis(layer: Op) -> int:
@@ -90,16 +91,16 @@ def _on_weight(numbers: Array, layer: Op, weight: Tensor) -> Array | None:
 
 
 def _scaled_weight(layer: Op, scale: Array) -> Edit | None:
-    weight = layer.inputs[1].constant
-    if weight is None or (factors := _on_weight(scale, layer, weight)) is None:
+    weight = known_data(layer.inputs[1])
+    if (factors := _on_weight(scale, layer, weight)) is None:
         return None
     scaled = lazy.scaled(weight, factors)
     return Edit(layer, 1, scaled) if scaled else None
 
 
 def _shifted_bias(layer: Op, shift: Array) -> Edit | None:
-    weight, place = layer.inputs[1].constant, _bias_place(layer)
-    if weight is None or place is None or (factors := _on_weight(shift, layer, weight)) is None:
+    weight, place = known_data(layer.inputs[1]), _bias_place(layer)
+    if place is None or (factors := _on_weight(shift, layer, weight)) is None:
         return None
     owner, position = place
     axis = 1 - _input_axis(layer)

@@ -20,6 +20,7 @@ from progopt.optimizers.onnx.model.operands import (
     Window,
     axis_of,
     elements,
+    known_dims,
     made_by,
     only_read_here,
     rank,
@@ -58,9 +59,9 @@ def drop_gather_of_everything(op: Op, rw: Rewriter) -> Value | None:
 def drop_gather_nd_of_everything(op: Op, rw: Rewriter) -> Value | None:
     """GatherND(m, Concat(b, j)) -> m, reshaped, where the indices visit every element in order"""
     x, indices = op.inputs
-    if op.attrs.get("batch_dims") or x.dims is None or not indices.dims or (parts := coordinates(indices)) is None:
+    if op.attrs.get("batch_dims") or x.dims is None or (parts := coordinates(indices)) is None:
         return None
-    outer = indices.dims[:-1]
+    outer = known_dims(indices)[:-1]
     long_axes = iter(axis for axis, size in enumerate(outer) if size != 1)
     for size, part in zip(x.dims, parts, strict=False):
         axis = None if size == 1 else next(long_axes, -1)
@@ -88,7 +89,7 @@ def coordinates(indices: Value) -> list[Linear] | None:
 def slice_instead_of_gather(op: Op, rw: Rewriter) -> Value | None:
     """Gather(W, Range(0, n)) -> W[:n], also where the indices are cut from a stored range"""
     table, indices = op.inputs
-    if table.constant is None or indices.constant or axis_of(op, rank(table)) != 0 or build.opset(rw) < 10:
+    if table.constant is None or axis_of(op, rank(table)) != 0:
         return None
     if indices.dims is None or (formula := linear(indices)) is None or not at_least(formula.offset, 0):
         return None
@@ -115,18 +116,13 @@ def _end_of(indices: Value, start: Dim, rows: int, rw: Rewriter) -> Value | None
             else None
         )
     cut = only_read_here(indices, "Slice") if rw.target.allows(Form.RESPELLED_BERT) else None
-    windows, stored = (windows_of(cut), cut.inputs[0].constant) if cut and len(cut.inputs) > 2 else (None, None)
-    if (
-        not cut
-        or not windows
-        or len(windows) != 1
-        or stored is None
-        or stored.size != rows
-        or cut.inputs[2].dtype != INT64
-    ):
+    if cut is None or len(cut.inputs) < 3 or cut.inputs[2].dtype != INT64:
+        return None
+    windows, stored = windows_of(cut) or {}, cut.inputs[0].constant
+    if len(windows) != 1 or stored is None or stored.size != rows:
         return None
     [(axis, window)] = windows.items()
-    is_same_cut = stored.shape[axis] == rows and window == Window(start, window.end, 1) and stored.array().flat[0] == 0
+    is_same_cut = stored.shape[axis] == rows and window == Window(start, window.end, 1)
     return cut.inputs[2] if is_same_cut else None
 
 
@@ -186,12 +182,12 @@ def merge_wheres(op: Op, rw: Rewriter) -> Value | None:
 def where_instead_of_scatter(op: Op, rw: Rewriter) -> Value | None:
     """ScatterND that sets x[..., i] -> Where(constant mask, v, x)"""
     x, indices, updates = op.inputs
-    if op.attrs.get("reduction", "none") != "none" or not x.dims or not indices.dims or x.dtype != np.float32:
+    if op.attrs.get("reduction", "none") != "none" or not x.dims or x.dtype != np.float32:
         return None
     parts, width = coordinates(indices), x.dims[-1]
     if parts is None or len(parts) != len(x.dims) or not isinstance(width, int) or width > 256:
         return None
-    outer, column = indices.dims[:-1], parts[-1].offset
+    outer, column = known_dims(indices)[:-1], parts[-1].offset
     if outer != (*x.dims[:-1], 1) or updates.dims != outer or not isinstance(column, int) or any(parts[-1].strides):
         return None
     for axis, part in enumerate(parts[:-1]):

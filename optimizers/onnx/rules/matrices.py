@@ -13,7 +13,7 @@ from progopt.optimizers.onnx.match.ops import (
     Y,
 )
 from progopt.optimizers.onnx.model.op_sets import VIEWS
-from progopt.optimizers.onnx.model.operands import made_by, only_read_here, perm_of, rank
+from progopt.optimizers.onnx.model.operands import known_dims, made_by, only_read_here, perm_of, rank
 from progopt.optimizers.pattern import Constant, Ops
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Declined, Rewriter
@@ -72,10 +72,10 @@ def unflatten_gemm(rw: Rewriter, op: Op, product: Op) -> Value | None:
     if product.block is not op.block or not _is_plain(product):
         return None
     flat = only_read_here(product.inputs[0], *VIEWS)
-    if flat is None or not _only_regroups_rows(flat) or not _only_regroups_rows(op):
+    if flat is None or not all(map(_only_regroups_rows, (flat, op))):
         return None
     x, weight, bias = flat.inputs[0], product.inputs[1], product.optional(2)
-    if not x.dims or not op.output.dims or x.dims[:-1] != op.output.dims[:-1]:
+    if known_dims(x)[:-1] != known_dims(op.output)[:-1]:
         return None
     if product.attrs.get("transB"):
         if weight.constant is None or len(weight.uses) > 1:

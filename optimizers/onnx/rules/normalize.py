@@ -136,7 +136,7 @@ def _strip_stack_trace(node: NodeProto) -> bool:
     entries = [entry for entry in node.metadata_props[:] if entry.key == _STACK_TRACE_KEY]
     for entry in entries:
         node.metadata_props.remove(entry)
-    if node.doc_string and _TORCHSCRIPT_FRAME.search(str(node.doc_string)):  # Where TorchScript's exporter puts it.
+    if _TORCHSCRIPT_FRAME.search(str(node.doc_string)):  # Where TorchScript's exporter puts it.
         node.ClearField("doc_string")
         return True
     return bool(entries)

@@ -9,9 +9,9 @@ from progopt.optimizers.rewriter import Rewriter
 family = Family("layout", "onnx")
 
 
-def zero_padding(op: Op | None) -> tuple[int, ...] | None:
+def zero_padding(op: Op) -> tuple[int, ...] | None:
     """The amounts of a Pad that only adds zeros: all those in front, then all those behind."""
-    pads = pads_of(op) if op and pads_with_zeros(op) else None
+    pads = pads_of(op) if pads_with_zeros(op) else None
     amounts = None if pads is None else static(pair[side] for side in (0, 1) for pair in pads)
     return amounts if amounts and min(amounts) >= 0 else None
 
@@ -55,9 +55,10 @@ def fold_pad_into_average_pool(op: Op, rw: Rewriter) -> Value | None:
 @family.rule("Pad", reading=["Pad"])
 def merge_pads(op: Op, rw: Rewriter) -> Value | None:
     """Pad(Pad(x, zeros), zeros) -> Pad(x, zeros)"""
-    inner = only_read_here(op.inputs[0], "Pad")
+    if (inner := only_read_here(op.inputs[0], "Pad")) is None:
+        return None
     first, second = zero_padding(inner), zero_padding(op)
-    if inner is None or first is None or second is None:
+    if first is None or second is None:
         return None
     total = tuple(a + b for a, b in zip(first, second, strict=True))
     x = inner.inputs[0]  # The op keeps its `mode`, without which ncnn refuses it.

@@ -17,7 +17,9 @@ from progopt.optimizers.onnx.match.ops import (
 from progopt.optimizers.onnx.model.op_sets import BROADCASTING, POINTWISE, VIEWS
 from progopt.optimizers.onnx.model.operands import (
     elements,
-    ints,
+    have_ranks,
+    known_data,
+    known_dims,
     made_by,
     only_read_here,
     pads_of,
@@ -70,12 +72,12 @@ def _has_portable_target(op: Op, x: Value) -> bool:
     """Whether the op is a Reshape whose target means the same for `x`."""
     if op.kind != "Reshape":
         return False
-    if op.attrs.get("allowzero") or 0 not in (ints(op.inputs[1]) or (0,)):
+    if op.attrs.get("allowzero"):
         return True
     target = elements(op.inputs[1])
-    if target is None or x.dims is None or any(size == 0 for size in target[len(x.dims) :]):
+    if target is None or x.dims is None or 0 in target:
         return False
-    return 0 not in target and reshaped_dims(x.dims, target, False) == op.output.dims
+    return reshaped_dims(x.dims, target, False) == op.output.dims
 
 
 @family.rewrite(View(Ops(*POINTWISE, "Cast")(View(X, ...), ...).named("middle"), ...), phase=Phase.FOLD)
@@ -91,8 +93,8 @@ VIEW_OF_CONV = View(Ops("Conv", "ConvTranspose")(...).named("conv"), ...).named(
 @family.rewrite(Ops("Add", "Sub", "Mul", "Div")(VIEW_OF_CONV, Constant("c")), phase=Phase.FOLD)
 def squeeze_after_channel_op(rw: Rewriter, op: Op, view: Op, conv: Op, c: Value) -> Value | None:
     """Squeeze(Conv(x)) + b -> Squeeze(Conv(x) + b), so that the Conv can take b"""
-    dims, viewed, data = conv.output.dims, view.output.dims, c.constant
-    if not (dims and viewed and data and c.only_user) or len(viewed) < 2 or viewed[:2] != dims[:2]:
+    dims, viewed, data = conv.output.dims or (), view.output.dims or (), known_data(c)
+    if not c.only_user or len(viewed) < 2 or viewed[:2] != dims[:2]:
         return None
     shape = (1,) * (len(viewed) - len(data.shape)) + data.shape
     if shape != (1, dims[1], *(1,) * (len(viewed) - 2)):
@@ -104,13 +106,13 @@ def squeeze_after_channel_op(rw: Rewriter, op: Op, view: Op, conv: Op, c: Value)
 @family.rule("Expand")
 def merge_expands(op: Op, rw: Rewriter) -> Value | None:
     """Expand(Expand(x)) -> Expand(x), and an Expand that only adds axes of size 1 -> Unsqueeze"""
-    x, dims = op.inputs[0], op.output.dims
-    if x.dims is None or dims is None:
+    if not have_ranks(x := op.inputs[0], op.output):
         return None
-    if dims == (1,) * (len(dims) - len(x.dims)) + x.dims:
-        return build.unsqueeze(rw, x, range(len(dims) - len(x.dims)))
-    inner, target = made_by(x, "Expand"), elements(op.inputs[1])
-    if inner and target is not None and broadcast(inner.inputs[0].dims, tuple(target)) == dims:
+    own, dims = known_dims(x), known_dims(op.output)
+    if dims == (1,) * (len(dims) - len(own)) + own:
+        return build.unsqueeze(rw, x, range(len(dims) - len(own)))
+    inner, target = made_by(x, "Expand"), elements(op.inputs[1]) or ()
+    if inner and broadcast(inner.inputs[0].dims, tuple(target)) == dims:
         return rw.rebuild(op, inner.inputs[0], op.inputs[1])
     return None
 
@@ -122,14 +124,14 @@ def drop_broadcast_operand_expand(op: Op, rw: Rewriter) -> Value | None:
         return None
     for index, value in enumerate(op.inputs[:_MOST_OPERANDS]):
         inner = made_by(value, "Expand", "ConstantOfShape", *VIEWS)
-        if inner is None or value.dims is None or op.output.dims is None:
+        if inner is None or not have_ranks(value, op.output):
             continue
         if (number := uniform(value)) is not None and is_plain_number(value.dtype) and _keeps_shape(op, index, ()):
             return _with_operand(op, index, rw.constant(number, value.dtype), rw)
         small = inner.inputs[0]
         if inner.kind == "ConstantOfShape" or small.dims is None:
             continue
-        only_adds_axes = value.dims == (1,) * (len(value.dims) - len(small.dims)) + small.dims
+        only_adds_axes = value.dims == (1,) * (len(known_dims(value)) - len(small.dims)) + small.dims
         if (inner.kind == "Expand" or only_adds_axes) and _keeps_shape(op, index, small.dims):
             return _with_operand(op, index, small, rw)
     return None

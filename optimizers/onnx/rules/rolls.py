@@ -7,7 +7,7 @@ import itertools
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.onnx.emit.growth import can_afford
 from progopt.optimizers.onnx.match.parts import fixed_sizes
-from progopt.optimizers.onnx.model.operands import axis_of, rank
+from progopt.optimizers.onnx.model.operands import axis_of, known_data, rank
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 from progopt.optimizers.targets import Form
@@ -32,6 +32,4 @@ def gather_instead_of_roll(op: Op, rw: Rewriter) -> Value | None:
         return None
     runs = dict(zip(split.outputs, itertools.pairwise(itertools.accumulate(sizes, initial=0)), strict=True))
     order = rw.ints([index for part in op.inputs for index in range(*runs[part])])
-    return (
-        rw.op("Gather", split.inputs[0], order, axis=axis) if order.data and can_afford(rw, [order.data], ()) else None
-    )
+    return rw.op("Gather", split.inputs[0], order, axis=axis) if can_afford(rw, [known_data(order)], ()) else None

@@ -5,13 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from progopt.optimizers.ir import Op, Value
-from progopt.optimizers.ir.dims import Dims, static
+from progopt.optimizers.ir.dims import Dims
 from progopt.optimizers.onnx.emit import build, heads, views
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match.formulas import with_number
 from progopt.optimizers.onnx.match.ops import Concat, X
+from progopt.optimizers.onnx.match.parts import fixed_sizes
 from progopt.optimizers.onnx.model.op_sets import VIEWS
-from progopt.optimizers.onnx.model.operands import Window, axis_of, made_by, only_read_here, rank, windows_of
+from progopt.optimizers.onnx.model.operands import (
+    Window,
+    axis_of,
+    known_dims,
+    made_by,
+    only_read_here,
+    rank,
+    windows_of,
+)
 from progopt.optimizers.onnx.rules.attention import family
 from progopt.optimizers.onnx.rules.slices import taken_range
 from progopt.optimizers.pattern import Var
@@ -56,14 +65,14 @@ def spelled_rotation(
     if any((rank(table) or 5) > 4 for table in (cos, sin)):
         return None
     halves = [half for table in (cos, sin) if (half := _repeated_half(rw, table) if x else table)]
-    shapes = {(1,) * (4 - len(table.dims)) + table.dims if table.dims else None for table in halves}
-    if len(halves) < 2 or len(shapes) > 1 or not (shape := shapes.pop()) or shape[3] * 2 != dims[3]:
+    shapes = {(1,) * (4 - len(own)) + own for own in map(known_dims, halves)}
+    if len(halves) < 2 or len(shapes) > 1 or (shape := shapes.pop())[3] * 2 != dims[3]:
         return None
     if not broadcasts_into(shape[:3], dims[:3]) or 1 not in shape[1:3]:
         return None
     token_axis = 2 if shape[1] == 1 else 1
-    tables = [table for half in halves if (table := _as_cache(rw, half, (shape[0], shape[token_axis], shape[3])))]
-    return Rotation(whole, tables, token_axis) if len(tables) == 2 else None
+    tables = [_as_cache(rw, half, (shape[0], shape[token_axis], shape[3])) for half in halves]
+    return Rotation(whole, tables, token_axis)
 
 
 def rotated(rw: Rewriter, op_type: str, found: Rotation, operands: list[Value]) -> Value | None:
@@ -75,9 +84,9 @@ def rotated(rw: Rewriter, op_type: str, found: Rotation, operands: list[Value]) 
     return merged and views.reshape(rw, rw.op(op_type, merged, *operands, num_heads=dims[2]), dims)
 
 
-def _as_cache(rw: Rewriter, table: Value, dims: Dims) -> Value | None:
+def _as_cache(rw: Rewriter, table: Value, dims: Dims) -> Value:
     view = made_by(table, *VIEWS)
-    return view.inputs[0] if view and view.inputs[0].dims == dims else views.view(rw, table, dims)
+    return view.inputs[0] if view and view.inputs[0].dims == dims else views.needed(views.view(rw, table, dims))
 
 
 def _joined(value: Value) -> list[Value] | None:
@@ -89,37 +98,40 @@ def _joined(value: Value) -> list[Value] | None:
 def _part(value: Value) -> tuple[Value, range] | None:
     """The tensor of which a Slice or Split takes `value`, and its place on the last axis."""
     op, count = value.producer, rank(value)
-    if op and count and op.kind == "Slice":
+    if op is None or not count:
+        return None
+    if op.kind == "Slice":
         taken = taken_range(op)
         return (op.inputs[0], taken[1]) if taken and taken[0] == count - 1 else None
-    if not (op and count and op.kind == "Split" and axis_of(op, count) == count - 1):
+    if op.kind != "Split" or axis_of(op, count) != count - 1:
         return None
-    sizes = static(part.dims[-1] for part in op.outputs[: op.outputs.index(value) + 1] if part.dims)
-    return (op.inputs[0], range(sum(sizes[:-1]), sum(sizes))) if sizes and value is op.outputs[len(sizes) - 1] else None
+    sizes = fixed_sizes(op.outputs[: op.outputs.index(value) + 1], -1)
+    return (op.inputs[0], range(sum(sizes[:-1]), sum(sizes))) if sizes else None
 
 
-def _parted(first: Value, second: Value | None) -> Value | None:
+def _parted(first: Value, second: Value) -> Value | None:
     """The tensor whose last axis is just these two parts."""
-    head, tail = _part(first), _part(second) if second else None
-    if not (head and tail and head[0] is tail[0] and (dims := head[0].dims)):
+    head, tail = _part(first), _part(second)
+    if not (head and tail and head[0] is tail[0]):
         return None
-    return head[0] if (head[1].start, head[1].stop, tail[1].stop) == (0, tail[1].start, dims[-1]) else None
+    size = known_dims(head[0])[-1]
+    return head[0] if (head[1].start, head[1].stop, tail[1].stop) == (0, tail[1].start, size) else None
 
 
-def _halved(first: Value, second: Value | None) -> Value | None:
+def _halved(first: Value, second: Value) -> Value | None:
     x = _parted(first, second)
-    size = x.dims[-1] if x and x.dims else None
-    return x if first.dims and isinstance(size, int) and size > 0 and first.dims[-1] * 2 == size else None
+    return x if x and known_dims(first)[-1] * 2 == known_dims(x)[-1] != 0 else None
 
 
 def _repeated_half(rw: Rewriter, table: Value, depth: int = _DEPTH) -> Value | None:
     """One half of a table whose last axis holds the same half twice."""
-    if not table.dims or not isinstance(size := table.dims[-1], int) or size % 2 or not depth:
+    dims = known_dims(table)
+    if not isinstance(size := dims[-1], int) or not depth:
         return None
     if table.constant:
         pairs = ((piece[..., : size // 2], piece[..., size // 2 :]) for piece in table.constant.pieces())
-        is_doubled = all(first.shape[-1] * 2 == size and np.array_equal(first, second) for first, second in pairs)
-        return build.static_slice(rw, table, {len(table.dims) - 1: Window(0, size // 2, 1)}) if is_doubled else None
+        is_doubled = all(np.array_equal(first, second) for first, second in pairs)
+        return build.static_slice(rw, table, {len(dims) - 1: Window(0, size // 2, 1)}) if is_doubled else None
     if parts := _joined(table):
         return parts[0] if parts[0] is parts[1] else None
     op = table.producer
@@ -129,7 +141,7 @@ def _repeated_half(rw: Rewriter, table: Value, depth: int = _DEPTH) -> Value | N
     source = scaled[0] if scaled else op.inputs[0]
     half = _repeated_half(rw, source, depth - 1) if source.dims and source.dims[-1] == size else None
     if half and op.kind in VIEWS:
-        return views.view(rw, half, (*table.dims[:-1], size // 2))
+        return views.view(rw, half, (*dims[:-1], size // 2))
     return half and rw.rebuild(op, *(half if value is source else value for value in op.inputs))
 
 
@@ -137,21 +149,21 @@ def _keeps_last_axis(op: Op) -> bool:
     if op.kind not in ("Gather", "Slice"):
         return op.kind in ("Cos", "Sin", "Cast", *VIEWS)
     last = (rank(op.inputs[0]) or 0) - 1
-    axes = windows_of(op) if op.kind == "Slice" else [axis_of(op, last + 1)]
-    return axes is not None and last not in axes
+    return last not in ((windows_of(op) or [last]) if op.kind == "Slice" else [axis_of(op, last + 1)])
 
 
 @family.rule("Concat", reading=heads.ROTATIONS)
 def absorb_unrotated_part(op: Op, rw: Rewriter) -> Value | None:
     """Concat(RotaryEmbedding(x[..., :n]), x[..., n:]) -> RotaryEmbedding(x, rotary_embedding_dim=n)"""
-    parts = _joined(op.output)
-    rotary = only_read_here(parts[0], *heads.ROTATIONS) if parts and rank(op.output) == 4 else None
-    if not (parts and rotary) or rotary.attrs.get("rotary_embedding_dim"):
+    if (parts := _joined(op.output)) is None:
         return None
-    x, dims = _parted(rotary.inputs[0], parts[1]), rotary.inputs[0].dims
-    if not (x and x.dims and dims and isinstance(dims[3], int) and isinstance(x.dims[3], int)) or x.dims[3] % 2:
+    rotary = only_read_here(parts[0], *heads.ROTATIONS)
+    if rotary is None or rank(rotary.inputs[0]) != 4 or rotary.attrs.get("rotary_embedding_dim"):
+        return None
+    x, dims = _parted(rotary.inputs[0], parts[1]), known_dims(rotary.inputs[0])
+    if x is None or (sizes := fixed_sizes([rotary.inputs[0], x], 3)) is None or sizes[1] % 2:
         return None
     count = None if rotary.kind == "RotaryEmbedding" else dims[1]  # onnxruntime's own op needs it here.
     if not isinstance(count, int | None):
         return None
-    return rw.rebuild(rotary, x, *rotary.inputs[1:], rotary_embedding_dim=dims[3], num_heads=count)
+    return rw.rebuild(rotary, x, *rotary.inputs[1:], rotary_embedding_dim=sizes[0], num_heads=count)

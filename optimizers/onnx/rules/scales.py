@@ -23,7 +23,7 @@ from progopt.optimizers.onnx.match.runtime_fusions import (
     must_stay_whole,
 )
 from progopt.optimizers.onnx.model.op_sets import VIEWS
-from progopt.optimizers.onnx.model.operands import axis_of, other_input, rank
+from progopt.optimizers.onnx.model.operands import axis_of, known_data, other_input, rank
 from progopt.optimizers.onnx.model.types import is_float
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -42,8 +42,7 @@ class _Scaling(NamedTuple):
     factor: Array
 
     def edit(self) -> Edit | None:
-        tensor = self.op.inputs[self.position].constant
-        scaled = tensor and with_scaled_results(tensor, self.factor)
+        scaled = with_scaled_results(known_data(self.op.inputs[self.position]), self.factor)
         return Edit(self.op, self.position, scaled) if scaled else None
 
 
@@ -79,8 +78,7 @@ def _through_partner(value: Value, factor: Array) -> _Plan:
     product = _only_product(value)
     if factor.ndim or product is None:
         return None
-    other = other_input(product, value)
-    return None if other.constant else _through(other, factor, _REACH)
+    return _through(other_input(product, value), factor, _REACH)
 
 
 def _operand(op: Op, position: int, factor: Array, reach: int) -> _Plan:
@@ -155,7 +153,7 @@ def _of_layer(op: Op, columns: Array) -> _Plan:
     factors = {1: columns[:, None] if columns.ndim and op.attrs.get("transB") else columns}
     if op.optional(2):
         factors[2] = columns
-    return _all_operands(op, factors, 0) if all(op.inputs[position].constant for position in factors) else None
+    return _all_operands(op, factors, 0)  # With no reach left, only constants will do.
 
 
 def _through_split(op: Op, value: Value, factor: Array, reach: int) -> _Plan:

@@ -12,7 +12,7 @@ from progopt.optimizers.onnx.match.rows import copies_are_costly
 from progopt.optimizers.onnx.match.runtime_fusions import (
     is_bert_projection,
 )
-from progopt.optimizers.onnx.model.operands import only_read_here, rank
+from progopt.optimizers.onnx.model.operands import known_data, only_read_here, rank
 from progopt.optimizers.onnx.rules.split_branches import MOST_BRANCHES, bias_of
 from progopt.optimizers.pattern import CONSTANT
 from progopt.optimizers.registry import Family, Phase
@@ -70,7 +70,7 @@ def _column_positions(op: Op) -> list[int]:
 
 
 def _can_merge(op: Op, rw: Rewriter) -> bool:
-    if not op.output.uses or rw.dialect.is_needed(op.output) or (op.kind != "MatMulInteger" and not rw.may_round(op)):
+    if not op.output.uses or rw.dialect.is_needed(op.output) or not rw.may_round(op):
         return False
     if not rw.target.allows(Form.RESPELLED_BERT) and is_bert_projection(op):
         return False
@@ -108,7 +108,7 @@ def _pays_to_merge(siblings: list[Op]) -> bool:
 
 
 def _joined(siblings: list[Op], position: int) -> Tensor:
-    tensors = [tensor for each in siblings if (tensor := each.inputs[position].constant)]
+    tensors = [known_data(each.inputs[position]) for each in siblings]
     if position == 1:
         return lazy.concatenated(tensors, 0 if siblings[0].attrs.get("transB") else 1)
     rows = [np.broadcast_to(tensor.array(), _width(each)) for tensor, each in zip(tensors, siblings, strict=True)]
@@ -125,8 +125,8 @@ def sum_shared_terms_once(op: Op, rw: Rewriter) -> Value | None:
     if bias.constant or mask.constant or len(mask.uses) > _MOST_LAYERS or masks.rounds_scores(mask):
         return None
     pairs = []
-    for user, index in mask.uses:
-        first = _scores_before_mask(user, rw) if index == 1 and user.block is op.block else None
+    for user in mask.users:
+        first = _scores_before_mask(user, rw) if user.block is op.block else None
         if first and first.inputs[1] is bias:
             pairs.append((first, user))
     if len(pairs) < 2:

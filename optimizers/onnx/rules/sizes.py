@@ -12,7 +12,15 @@ from progopt.optimizers.ir import Block, Op, Value
 from progopt.optimizers.ir.dims import Dim, static
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.facts.shapes.layout import clamped
-from progopt.optimizers.onnx.model.operands import INT64_MAX, Window, elements, made_by, windows_of
+from progopt.optimizers.onnx.model.operands import (
+    INT64_MAX,
+    Window,
+    elements,
+    have_ranks,
+    known_dims,
+    made_by,
+    windows_of,
+)
 from progopt.optimizers.onnx.model.types import INT64
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
@@ -73,9 +81,10 @@ def make_reshape_target_constant(op: Op, rw: Rewriter) -> Value | None:
 def make_expand_target_constant(op: Op, rw: Rewriter) -> Value | None:
     """Expand(x, Concat(B, 4, S)) -> Expand(x, [1, 4, 1]), where x has the sizes B and S"""
     x, target = op.inputs
-    if target.constant or x.dims is None or (dims := op.output.dims) is None:
+    if target.constant or not have_ranks(x, op.output):
         return None
-    own = (1,) * (len(dims) - len(x.dims)) + x.dims
+    dims = known_dims(op.output)
+    own = (1,) * (len(dims) - len(known_dims(x))) + known_dims(x)
     sizes = static(1 if dim == had else dim for dim, had in zip(dims, own, strict=True))
     return None if sizes is None else rw.rebuild(op, x, rw.ints(sizes))
 
@@ -123,7 +132,7 @@ def gather_known_sizes(rw: Rewriter) -> int:
     for block in rw.program.blocks:
         shapes: dict[Dim, Op] = {}  # For each size, the latest Shape of several sizes that holds it.
         for op in block.ops:
-            wanted = _size_vector(op.output) if op.is_alive and op.kind in ("Shape", "Concat") else []
+            wanted = _size_vector(op.output) if op.kind in ("Shape", "Concat") else []
             if op.kind == "Shape":
                 shapes |= {size: op for size in wanted if len(wanted) > 1}
             elif wanted and (shape := shapes.get(wanted[-1])) and shape.is_alive:
@@ -166,7 +175,7 @@ def _size_arithmetic(op: Op) -> tuple[list[Value], set[Op]]:
     chain, pending = {op}, deque([op])
     while pending and len(sources) < _MOST_SOURCES:
         reader = pending.popleft()
-        for value in () if reader.kind in ("Shape", "Size") else reader.inputs[:_MOST_SOURCES]:
+        for value in reader.inputs[:_MOST_SOURCES]:
             if value.content is None or value.constant or (writer := value.producer) is None or writer.blocks:
                 continue
             if len(writer.outputs) == 1 and all(user in chain for user, _ in value.uses):

@@ -21,7 +21,9 @@ from progopt.optimizers.onnx.model.operands import (
     INT64_MAX,
     Window,
     axis_of,
+    have_ranks,
     ints,
+    known_dims,
     made_by,
     only_read_here,
     rank,
@@ -83,9 +85,7 @@ def merge_slices(op: Op, rw: Rewriter) -> Value | None:
 
 def _composed(first: Window, second: Window, size: Dim | None) -> Window | None:
     if isinstance(size, int):
-        outer = static_slice(first, size)
-        inner = None if outer is None else static_slice(second, len(outer))
-        if outer is None or not inner:
+        if (outer := static_slice(first, size)) is None or not (inner := static_slice(second, len(outer))):
             return None
         start, last, step = outer[inner[0]], outer[inner[-1]], outer.step * inner.step
         if len(inner) == 1 or step > 0:
@@ -113,7 +113,7 @@ def merge_reshape_into_pick(op: Op, rw: Rewriter) -> Value | None:
         return None
     before, after = source[:axis], source[axis + 1 :]
     extra = len(dims) - len(before) - len(after)
-    if extra < 0 or dims != before + (1,) * extra + after:
+    if dims != before + (1,) * extra + after:
         return None
     return rw.op("Gather", x, rw.constant(np.full((1,) * extra, indices[0], np.int64)), axis=axis)
 
@@ -122,12 +122,12 @@ def merge_reshape_into_pick(op: Op, rw: Rewriter) -> Value | None:
 def split_instead_of_slices(op: Op, rw: Rewriter) -> Value | None:
     """Slices that tile one axis -> one Split"""
     x = op.inputs[0]
-    if not 1 < len(x.uses) <= _MOST_SIBLINGS or x.constant or x.dims is None or not (own := taken_range(op)):
+    if not 1 < len(x.uses) <= _MOST_SIBLINGS or x.constant or not (own := taken_range(op)):
         return None
     axis = own[0]
     parts: dict[int, tuple[range, Op]] = {}
     for user in x.users:
-        found = taken_range(user) if user.block is op.block and user.inputs[0] is x and user.is_alive else None
+        found = taken_range(user) if user.block is op.block and user.inputs[0] is x else None
         if found and found[0] == axis and user.output.uses:
             parts.setdefault(found[1].start, (found[1], user))
     tiling, end = [], 0
@@ -135,7 +135,7 @@ def split_instead_of_slices(op: Op, rw: Rewriter) -> Value | None:
         tiling.append(parts[end])
         end = parts[end][0].stop
     members = [user for _, user in tiling]
-    if end != x.dims[axis] or len(members) < 2 or op not in members:
+    if end != known_dims(x)[axis] or len(members) < 2:
         return None
     if not rw.target.allows(Form.RESPELLED_ROTATION) and len(members) == 2 and any(map(is_in_rotation, members)):
         return None
@@ -172,9 +172,9 @@ def _picked(op: Op) -> tuple[int, range] | None:
 @family.rewrite(Ops("Split")(Concat(...).shared.named("inner"), ...))
 def undo_concat(rw: Rewriter, op: Op, inner: Op) -> list[Value] | None:
     """Split(Concat(a, b)) -> a, b"""
-    count = rank(op.inputs[0])
-    if count is None or axis_of(inner, count) != axis_of(op, count):
+    if not have_ranks(*op.outputs):
         return None
+    # Equal shapes leave no choice of axis.
     is_same = [value.dims for value in inner.inputs] == [value.dims for value in op.outputs]
     return inner.inputs if is_same else None
 
@@ -203,7 +203,7 @@ def merge_concats(op: Op, rw: Rewriter) -> Value | None:
             pending += inner.inputs[::-1]
         elif not (value.dims and value.dims[axis] == 0):
             parts.append(value)
-    return rw.rebuild(op, *parts) if parts and parts != op.inputs else None
+    return rw.rebuild(op, *parts) if parts != op.inputs else None
 
 
 def _is_inlined(value: Value, axis: int, count: int | None) -> bool:

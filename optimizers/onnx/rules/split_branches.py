@@ -15,7 +15,7 @@ from progopt.optimizers.onnx.emit.growth import can_afford
 from progopt.optimizers.onnx.match.formulas import constant_operand
 from progopt.optimizers.onnx.match.parts import fixed_sizes
 from progopt.optimizers.onnx.match.rows import copies_are_costly
-from progopt.optimizers.onnx.model.operands import axis_of, only_read_here, other_input, perm_of
+from progopt.optimizers.onnx.model.operands import axis_of, known_data, known_dims, only_read_here, other_input, perm_of
 from progopt.optimizers.registry import Family, Phase
 from progopt.optimizers.rewriter import Rewriter
 
@@ -27,10 +27,10 @@ MOST_BRANCHES = 64
 def bias_of(value: Value) -> Value | None:
     """The constant row that the only reader of `value` adds to it, if nothing else reads that row."""
     add = value.only_user
-    if add is None or add.kind != "Add" or add.block is not value.block or not value.dims:
+    if add is None or add.kind != "Add" or add.block is not value.block:
         return None
     bias = other_input(add, value)
-    return bias if bias.constant and bias.dims == value.dims[-1:] and len(bias.uses) == 1 else None
+    return bias if bias.constant and bias.dims == known_dims(value)[-1:] and len(bias.uses) == 1 else None
 
 
 class _Branches(NamedTuple):
@@ -83,7 +83,7 @@ def add_biases_before_split(op: Op, rw: Rewriter) -> None:
     rows: list[Tensor] = []
     for bias, size in zip(biases, branches.sizes, strict=True):
         # Adding minus zero changes nothing, not even the sign of a zero.
-        rows.append(bias.constant if bias and bias.constant else ArrayTensor(np.full(size, -0.0, present[0].dtype)))
+        rows.append(known_data(bias) if bias else ArrayTensor(np.full(size, -0.0, present[0].dtype)))
     joined = lazy.concatenated(rows, 0)
     if not can_afford(rw, [joined], present):
         return
@@ -124,8 +124,8 @@ class _Scaling(NamedTuple):
 
 
 def _scaling_of(value: Value) -> _Scaling | None:
-    multiply, width = value.only_user, static(value.dims[-1:] if value.dims else None)
-    if multiply is None or multiply.kind != "Mul" or multiply.block is not value.block or width is None:
+    multiply, width = value.only_user, static(known_dims(value)[-1:]) or ()
+    if multiply is None or multiply.kind != "Mul" or multiply.block is not value.block:
         return None
     scale = only_read_here(other_input(multiply, value), "Mul")
     if scale is None or (found := constant_operand(scale)) is None:
@@ -149,9 +149,8 @@ def reshape_before_split(op: Op, rw: Rewriter) -> None:
     rows, counts = branches.dims[:-1], [size // head for size in branches.sizes]
     if any(old.dims != (*rows, count, head) for old, count in zip(olds, counts, strict=True)):
         return
-    whole = views.reshape(rw, branches.whole, (*rows, sum(counts), head))
-    if whole:
-        rw.replace_all(list(zip(olds, build.split(rw, whole, counts, branches.axis), strict=True)))
+    whole = views.needed(views.reshape(rw, branches.whole, (*rows, sum(counts), head)))
+    rw.replace_all(list(zip(olds, build.split(rw, whole, counts, branches.axis), strict=True)))
 
 
 def _is_costly_to_copy(branches: _Branches) -> bool:

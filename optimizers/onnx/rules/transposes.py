@@ -13,7 +13,6 @@ from progopt.optimizers.onnx.emit import build
 from progopt.optimizers.onnx.facts.shapes.reshape import when_not_empty
 from progopt.optimizers.onnx.model.op_sets import BROADCASTING, POINTWISE, REDUCTIONS
 from progopt.optimizers.onnx.model.operands import (
-    axis_of,
     made_by,
     only_read_here,
     pads_of,
@@ -53,9 +52,10 @@ def _transposed(x: Value, perm: Sequence[int], rw: Rewriter) -> Value:
 @family.rule("Reshape", reading=["Transpose"])
 def transpose_without_reshapes(op: Op, rw: Rewriter) -> Value | None:
     """Reshape(Transpose(Reshape(x))) -> Transpose(x), where the second Reshape splits the axes that the first merged"""
-    middle = only_read_here(op.inputs[0], "Transpose")
-    first = middle and made_by(middle.inputs[0], "Reshape", "Flatten")
-    if not middle or not first or (dims := first.inputs[0].dims) is None or first.output.dims is None:
+    if (middle := only_read_here(op.inputs[0], "Transpose")) is None:
+        return None
+    first = made_by(middle.inputs[0], "Reshape", "Flatten")
+    if first is None or (dims := first.inputs[0].dims) is None or first.output.dims is None:
         return None
     groups = _merged_axes(dims, [when_not_empty(size) for size in first.output.dims])
     if groups is None:
@@ -90,7 +90,7 @@ def cancel_transposes_around_reductions(op: Op, rw: Rewriter) -> Value | None:
 
 def _cancel_around(last: Op, rw: Rewriter, *, has_reductions: bool) -> Value | None:
     perm, seed = perm_of(last), last.inputs[0].producer
-    if perm is None or seed is None or seed.block is not last.block:
+    if perm is None or seed is None:
         return None
 
     def is_movable(op: Op) -> bool:
@@ -111,11 +111,10 @@ def _cancel_around(last: Op, rw: Rewriter, *, has_reductions: bool) -> Value | N
         else:
             moved[op.output] = rw.rebuild(op, *operands, *op.inputs[len(operands) :], **attrs)
         outside = [user for user in op.output.users if user not in region]
-        if outside:
-            back = rw.op("Transpose", moved[op.output], perm=inverse(perm))
-            transposes = [user for user in outside if user.kind == "Transpose"]
-            exits += [(op.output, back)] if len(transposes) < len(outside) else []
-            exits += [(user.output, _transposed(back, perm_of(user) or (), rw)) for user in transposes]
+        back = rw.op("Transpose", moved[op.output], perm=inverse(perm))
+        transposes = [user for user in outside if user.kind == "Transpose"]
+        exits += [(op.output, back)] if len(transposes) < len(outside) else []
+        exits += [(user.output, _transposed(back, perm_of(user) or (), rw)) for user in transposes]
     rw.replace_all(exits[::-1])
     return None
 
@@ -136,8 +135,8 @@ def _moved_attrs(op: Op, perm: Sequence[int], rw: Rewriter, has_reductions: bool
         return {} if fits else None
     if op.kind == "Pad":
         return {} if (pads := pads_of(op)) is not None and static(itertools.chain(*pads)) is not None else None
-    if op.kind == "Concat" and (axis := axis_of(op, count)) is not None:
-        return {"axis": perm.index(axis)}
+    if op.kind == "Concat":
+        return {"axis": inverse(perm)[op.attrs["axis"]]}
     if has_reductions and op.kind in REDUCTIONS and op.attrs.get("keepdims", 1) and (axes := reduced_axes(op)):
         return {"axes": sorted(perm.index(axis) for axis in axes)}
     return None
@@ -151,8 +150,6 @@ def _region(seed: Op, is_movable: Callable[[Op], bool]) -> dict[Op, None] | None
             return None
         for neighbour in [value.producer for value in _data(op)] + op.output.users:
             if neighbour and neighbour not in region and is_movable(neighbour):
-                if neighbour in op.output.users and op.output not in _data(neighbour):
-                    continue
                 region[neighbour] = None
                 pending.append(neighbour)
     return region
@@ -162,11 +159,13 @@ def _saving(region: dict[Op, None], perm: Sequence[int]) -> int:
     """How many fewer Transposes there are once the region works on transposed values."""
     saving = 0
     for value in {value: None for op in region for value in _data(op) if value.producer not in region}:
-        if len(value.uses) > _MOST_OPS_BETWEEN and not _is_one_element(value):
+        if _is_one_element(value):
+            continue
+        if len(value.uses) > _MOST_OPS_BETWEEN:
             return 0
-        is_private = _is_one_element(value) or all(user in region for user in value.users)
-        if value.constant or _is_one_element(value):
-            if not is_private and value.constant and value.constant.nbytes > 1024:
+        is_private = all(user in region for user in value.users)
+        if value.constant:
+            if not is_private and value.constant.nbytes > 1024:
                 return 0
         elif inner := made_by(value, "Transpose"):
             if inner.inputs[0].producer in region:

@@ -9,7 +9,7 @@ from progopt.optimizers.ir import Op, Tensor, Value
 from progopt.optimizers.ir.dialect import is_visible
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.onnx.emit import build, views
-from progopt.optimizers.onnx.model.operands import rank
+from progopt.optimizers.onnx.model.operands import known_data, rank
 from progopt.optimizers.registry import Family
 from progopt.optimizers.rewriter import Rewriter
 from progopt.optimizers.targets import Form
@@ -60,8 +60,8 @@ def _same_when_transposed(matrix: Tensor) -> Hashable:
 
 
 def _tie(copy: Value, original: Value, rw: Rewriter) -> bool:
-    stored, weight = copy.constant, original.constant
-    if copy is original or not original.uses or not stored or not weight or stored.shape != weight.shape[::-1]:
+    stored, weight = known_data(copy), known_data(original)
+    if copy is original or not original.uses or stored.shape != weight.shape[::-1]:
         return False
     if not all(is_visible(original, user.block) for user in copy.users):
         return False

@@ -54,6 +54,18 @@ def by_batch(target="-1,5,2"):
 
 STATIC = "float[2,4,S,2] q, float[2,4,5,2] k, float[2,4,5,3] v"
 
+BY_SIZES = (
+    "n = Shape<start=2, end=3>(k) t = Concat<axis=0>([8], n, [2]) u = Concat<axis=0>([2,4,2], n) "
+    "a = Reshape(k, t) b = Transpose<perm=[0,2,1]>(a) kt = Reshape(b, u)"
+)
+FILLED = Graph(
+    "float[4,4,4] x, bool[4,1,4] keep",
+    "float[4] g = {...}, float[4,4] a = {...}, float[4,4] c = {...}",
+    "h = RMSNormalization(x, g) q = MatMul(h, a) k = Neg(h) v = MatMul(h, c) "
+    + attend(f"s = Where(keep, qk, {LOW})", keys="kt = Transpose<perm=[0,2,1]>(k)"),
+)
+BACKWARDS = "[-1], [-9], [0], [-1]"
+
 
 FUSE_ATTENTION_ROWS = {
     "scaled scores": Row("Attention", attend()),
@@ -343,11 +355,64 @@ FUSE_ATTENTION_ROWS = {
         constants="float[4] g = {...}, float[4,4] a = {...}, float[4,4] b = {...}, float[4,4] c = {...}",
     ),
     "g is fed": Row(KEEPS, like="a fill, with biases", fed="g"),
+    "five axes": Row(KEEPS, attend(keys="kt = Transpose<perm=[0,1,2,4,3]>(k)"), inputs=QKV.replace("B,", "B,1,")),
+    "no queries": Row(KEEPS, attend(), inputs=QKV.replace("S", "0"), broken=True),
+    "only the keys repeat": Row(
+        "Unsqueeze Expand Reshape Unsqueeze Expand Reshape Attention",
+        {"v = Reshape": "unread = Reshape", "v0)": "v0, float[B,4,T,3] v)"},
+        like="grouped heads",
+    ),
+    "only the values repeat": Row(
+        "Unsqueeze Expand Reshape Unsqueeze Expand Reshape Attention",
+        {"k = Reshape": "unread = Reshape", "v0)": "v0, float[B,4,T,2] k)"},
+        like="grouped heads",
+    ),
+    "any number of groups": Row(
+        "Expand Reshape Attention",
+        f"e = Expand(j, [1,1,2,1,1]) k = Reshape(e, [2,-1,5,2]) {attend(q='k').replace('p, v', 'p, k')}",
+        inputs="float[2,G,1,5,2] j",
+    ),
+    "a batch that copies its length": Row(
+        "Attention", attend(keys=by_batch("8,0,2").replace("5]", "4]")), inputs=STATIC.replace("5", "4")
+    ),
+    "a batch of computed sizes": Row("Attention", attend(keys=BY_SIZES), inputs=STATIC.replace("5", "T")),
+    "a batch that loses an axis": Row(
+        "Reshape Transpose Reshape Transpose Attention",
+        attend(keys=by_batch().replace("2,4,2,5", "8,2,5")),
+        inputs="float[8,S,2] q, float[2,4,5,2] k, float[8,5,3] v",
+    ),
 }
 
 
 @table(Graph(QKV), FUSE_ATTENTION_ROWS, opset=23, target=FUSING)
 def test_fuse_attention(row):
+    row.check("fuse-attention", hard_feeds)
+
+
+A_FILL_MUST_HIDE_NO_NAN_ROWS = {
+    "one source": Row("RMSNormalization MatMul Neg MatMul Where Expand Unsqueeze Attention"),
+    "a norm without a shift": Row(
+        "RMSNormalization MatMul LayerNormalization MatMul Where Expand Unsqueeze Attention",
+        {"Neg(h)": 'LayerNormalization(h, g, "")'},
+    ),
+    "stored values": Row(KEEPS, {"MatMul(h, c)": f"Constant<value = float[4,4,1] {{{'1, ' * 15} 1}}>()"}),
+    "values mixed across tokens": Row(KEEPS, {"(h, c)": "(c, h)"}),
+    "values of another batch": Row(KEEPS, {"v = MatMul(h, c)": f"w = MatMul(h, c) v = Slice(w, {BACKWARDS})"}),
+    "keys of another batch": Row(KEEPS, {"k = Neg(h)": f"n = Neg(h) k = Slice(n, {BACKWARDS})"}),
+    "keys leave their batch": Row(KEEPS, {"k = Neg(h)": "n = Reshape(h, [8,2,4]) k = Reshape(n, [4,4,4])"}),
+    "keys pass through any shape": Row(
+        KEEPS, {"k = Neg(h)": "n = Reshape(h, sizes) k = Reshape(n, [4,4,4])", "keep)": "keep, int64[R] sizes)"}
+    ),
+    "heads projected apart": Row(
+        KEEPS,
+        {"v = MatMul(h, c)": "w = MatMul(h, c) v = Transpose<perm=[0,2,1,3]>(w)", "[0,2,1]>": "[0,1,3,2]>"},
+        inputs="float[4,4,4,4] x, bool[4,1,1,4] keep",
+    ),
+}
+
+
+@table(FILLED, A_FILL_MUST_HIDE_NO_NAN_ROWS, opset=23, target=FUSING)
+def test_a_fill_must_hide_no_nan(row):
     row.check("fuse-attention", hard_feeds)
 
 
@@ -386,6 +451,21 @@ MASKS_ROWS = {
     "stored, closed": Row(f"{NAN_ROWS} Attention", attend("s = Add(qk, closed)"), inputs=SQUARE),
     "mask adds rows": Row(KEEPS, ADDED, inputs=FLOATS.replace("B,4,S", "B,4,1")),
     "hides a NaN": Row(KEEPS, attend(f"s = Where(keep, qk, {LOW})")),
+    "lowest twice, spelled two ways": Row(
+        "Cast Mul Where Add Mul ReduceMax Sub Add Attention",
+        attend(f"f = Cast<to=1>(keep) w = Mul(f, {LOW}) t = Add(qk, w) m = Where(keep, #0.0, {LOW}) s = Add(t, m)"),
+    ),
+    "a vector for one query": Row(
+        "Where Expand Attention", masked(LOW), inputs=f"{QKV.replace('S', '1')}, bool[T] keep"
+    ),
+    "the mask is the first input": Row(
+        "Where Shape Concat Expand Attention", masked(LOW), inputs=f"bool[B,1,1,T] keep, {QKV}"
+    ),
+    "a length that no input has": Row(
+        "Concat Where Shape Concat Expand Attention",
+        "j = Concat<axis=2>(q, q) " + masked(LOW, q="j"),
+        inputs=f"{QKV}, bool[T] keep",
+    ),
 }
 
 
@@ -429,6 +509,16 @@ SELF_ATTENTION_NEEDS_NO_PATCH_ROWS = {
         "Reshape Transpose Where Shape Concat Expand Attention IsNaN ReduceSum Sub Where",
         like="other values",
         shapeless="g",
+    ),
+    "no mask": Row(
+        "RMSNormalization MatMul Reshape Transpose MatMul Reshape Transpose MatMul Reshape Transpose Attention",
+        f"{projected()} {attend(weights=NAN_TO_ZERO)}",
+    ),
+    "a bias, then a fill": Row(
+        "RMSNormalization MatMul Reshape Transpose MatMul Reshape Transpose MatMul Reshape Transpose Where Mul Attention",
+        projected() + " " + attend(f"t = Add(qk, bias) s = Where(keep, t, {LOW})"),
+        inputs=TOKENS.replace("B,S", "B,3").replace("1,S", "1,3"),
+        constants=WEIGHTS + ", float[3,3] bias = {...}",
     ),
 }
 
@@ -482,6 +572,7 @@ ABSORB_ATTENTION_SCALE_ROWS = {
         inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v",
         broken=True,
     ),
+    "the scores are an output": Row(KEEPS, "a = Mul(q, #0.5) y, , , y2 = Attention<scale=0.5>(a, k, v)"),
 }
 
 
@@ -530,6 +621,14 @@ ABSORB_HEAD_SPLIT_ROWS = {
         like="rotary",
         target="portable",
     ),
+    "an unknown op has the perm": Row(KEEPS, split_heads().replace("y = Transpose", "y = local.Opaque"), broken=True),
+    "values come split, with a mask": Row(
+        KEEPS, split_heads().replace("vt)", "c, m)"), inputs=f"{UNSPLIT}, float[B,2,T,3] c, float[S,T] m"
+    ),
+    "length first, in a cube": Row(
+        KEEPS, split_heads("1,2,0,3"), inputs=", ".join(f"float[3,3,3,2] {x}" for x in "qkv")
+    ),
+    "only the heads are dynamic": Row(KEEPS, split_heads(), inputs=", ".join(f"float[2,3,H,2] {x}" for x in "qkv")),
 }
 
 
@@ -561,6 +660,14 @@ ABSORB_KEY_VALUE_CACHE_ROWS = {
     "read earlier": Row(KEEPS, cached().replace(" a =", " unread = Neg(keys) a =")),
     "uneven pasts": Row(KEEPS, cached(), inputs=CACHE.replace("S,3] v", "P,3] v").replace("P,3] pv", "S,3] pv")),
     "fewer queries": Row(KEEPS, cached(), inputs=CACHE.replace("S", "1", 1)),
+    "only the keys are returned": Row("Attention Identity", cached(), output="keys"),
+    "it has a cache": Row(KEEPS, cached(attention="Attention(q, keys, values, , pk, pv)"), broken=True),
+    "three parts": Row(KEEPS, cached().replace("(pk, k)", "(pk, pk, k)").replace("(pv, v)", "(pv, pv, v)")),
+    "joined outside the branch": Row(KEEPS, cached(), nested=2),
+    "the result is not read": Row(KEEPS, cached(result="y = Identity(q)")),
+    "the shape of q is unknown": Row(KEEPS, cached(), shapeless="q"),
+    "the shape of k is unknown": Row(KEEPS, cached(), shapeless="k"),
+    "the shape of v is unknown": Row(KEEPS, cached(), shapeless="v"),
 }
 
 
@@ -571,7 +678,7 @@ def test_absorb_key_value_cache(row):
         empty = given[0] | {name: given[0][name][:, :, :0] for name in ("pk", "pv")}
         return given if row.inputs else [*given, empty]
 
-    replace(row, output="keys values").check("absorb-key-value-cache", with_an_empty_cache)
+    replace(row, output=row.output or "keys values").check("absorb-key-value-cache", with_an_empty_cache)
 
 
 def test_a_layer_becomes_one_op():

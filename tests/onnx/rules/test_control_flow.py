@@ -1,3 +1,5 @@
+import pytest
+
 from tests.onnx.harness import KEEPS, assert_same_outputs, check_rule, optimize, parse
 from tests.onnx.tables import Row, repeat, table
 
@@ -89,6 +91,14 @@ INLINE_ONLY_VIABLE_BRANCH_ROWS = {
         KEEPS, {"r = Relu(h)": f"r0 = Relu(h)  {repeat(200, 'r{m} = Relu(r{n})')}", "(r)": "(r200)"}
     ),
     "the branch takes an input": Row(KEEPS, {"a ()": "a (float v)"}, broken=True),
+    "only the sizes differ": Row(
+        KEEPS, {"Unsqueeze(x, axes)": "Concat<axis = 1>(x, x)", "Transpose<perm = [1, 0]>(r)": "Add(r, x)"}
+    ),
+    "the first rank is unknown": Row(KEEPS, {"t = Neg(x)": "t = local.Opaque(x)"}),
+    "the second rank is unknown": Row(
+        KEEPS, {"u = Unsqueeze(x, axes)": "u = local.Opaque(x)", "Neg(x)": "Unsqueeze(x, axes)"}
+    ),
+    "the result is annotated": Row(KEEPS, annotated="h"),
 }
 
 
@@ -97,8 +107,15 @@ def test_inline_only_viable_branch(row):
     row.check("inline-only-viable-branch")
 
 
-def test_trying_a_branch_does_not_fit_a_function_to_it():
-    source = parse("""g (float[2,3] x, bool c) => (int64[] y) <int64[1] axes = {0}> {
+NESTED_CALL = """If(c) <
+    then_branch = a () => (int64[] p) { p = local.size(h) }, else_branch = b () => (int64[] q) { q = Shape(h) }
+>"""
+
+
+@pytest.mark.parametrize("call", ["local.size(h)", NESTED_CALL], ids=["plain", "in a branch"])
+def test_trying_a_branch_does_not_fit_a_function_to_it(call):
+    source = parse(
+        """g (float[2,3] x, bool c) => (int64[] y) <int64[1] axes = {0}> {
         h = If(c) <
             then_branch = a () => (float[] t) { t = Neg(x) },
             else_branch = b () => (float[] u) { u = Unsqueeze(x, axes) }
@@ -106,7 +123,8 @@ def test_trying_a_branch_does_not_fit_a_function_to_it():
         y = local.size(h)
     }
     <domain: "local", opset_import: ["" : 17]>
-    size (x) => (y) { s = Shape(x)  y = Mul(s, s) }""")
+    size (x) => (y) { s = Shape(x)  y = Mul(s, s) }""".replace("local.size(h)", call)
+    )
     result, _ = optimize(source, "inline-only-viable-branch", "sizes", "constants")
     assert_same_outputs(source, result)
 

@@ -59,6 +59,14 @@ MERGE_SIBLING_CONVS_ROWS = {
         inputs="float[N,2,3] x, float[2,2,1] a",
         constants="float[2,2,1] b = {...}, float[2,2,1] c = {...}",
     ),
+    "the third comes before a step": Row(
+        "Conv Relu Split Conv Relu Floor",
+        {
+            "<float": "<float[1,2,2] u = {1, 2, 3, 4}, float",
+            "y2 = Relu(q)": "y2 = Relu(q) r = Conv(x, u) a = Relu(r) z = Floor(a)",
+        },
+        output="z",
+    ),
 }
 
 

@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS
-from tests.onnx.tables import Graph, Row, table
+from tests.onnx.tables import Graph, Row, repeat, table
 
 KV = "float[N,2,3,4] x"
 ROTARY = "float[N,4] x, float[N,4] z, float[N,4] s"
@@ -86,6 +86,7 @@ NEGATE_SHARED_FACTOR_ONCE_ROWS = {
         nested=1,
         output="t",
     ),
+    "too many readers": Row(KEEPS, {"y2 =": repeat(1024, "u{n} = Neg(s)") + " y2 ="}, like="query and key"),
 }
 
 

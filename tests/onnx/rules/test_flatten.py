@@ -97,6 +97,46 @@ ROWS = {
     "another op takes the result": Row(f"{SIZED} Relu CumSum", {"y = Neg(h5)": "n = Neg(h5)  y = CumSum(n, #1)"}),
     "a view merges other axes": Row(f"{SIZED} Relu Flatten", {"y = Neg(h5)": "n = Neg(h5)  y = Flatten(n)"}),
     "a view in a branch takes the result": Row(f"{SIZED} Relu If Reshape", like="a view takes the result", nested=1),
+    "one bias fewer": Row(KEEPS, {"Add(p1, b)": "Relu(p1)"}),
+    "a view in front pays for it": Row(
+        "Reshape Reshape Neg MatMul Add Relu MatMul Relu MatMul Add MatMul Add MatMul Add MatMul Add Neg Shape Concat Reshape",
+        {"p = MatMul(x,": "r = Reshape(x, [0,0,4]) n = Neg(r) p = MatMul(n,"},
+        like="one bias fewer",
+    ),
+    "that view is an output": Row(KEEPS, like="a view in front pays for it", output="r"),
+    "that view has many readers": Row(KEEPS, {"Neg(r)": "Sum(r, r, r, r, r)"}, like="a view in front pays for it"),
+    "a step reads the first op": Row(
+        "Reshape Neg Floor Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Neg Shape Concat Reshape",
+        {"p = MatMul(x,": "r = Reshape(x, [0,0,4]) n = Neg(r) q = Floor(n) p = MatMul(n,"},
+        output="q",
+    ),
+    "views take the parts of a Split": Row(
+        "Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Split Shape Concat Reshape Concat Reshape",
+        {"y = Neg(h5)": "a, c = Split<axis=2>(h5) y = Reshape(a, [0,0,2,1]) v = Reshape(c, [0,0,1,2])"},
+        output="v",
+    ),
+    "a view of any rank takes the result": Row(
+        "Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Shape Concat Reshape Squeeze",
+        {"Neg(h5)": "Squeeze(h5)"},
+    ),
+    "an annotated view takes the result": Row(
+        "Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Shape Concat Reshape Reshape",
+        {"Neg(h5)": "Reshape(h5, [0,0,2,2])"},
+        annotated="y",
+    ),
+    "a view parts the rows by any size": Row(
+        "Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Shape Concat Reshape Shape Shape Concat Reshape",
+        {
+            "x) =>": "x, float[K] z) =>",
+            "y = Neg(h5)": "l = Shape<end=2>(x) k = Shape(z) t = Concat<axis=0>(l, k, [-1]) y = Reshape<allowzero=1>(h5, t)",
+        },
+    ),
+    "an old Gemm takes no Transpose": Row(
+        KEEPS,
+        "t = Transpose(w) p = MatMul(x, t) h = Add(p, b) q = MatMul(h, w) y = Add(q, b)",
+        inputs="float[B,3,4] x, float[4,4] w, float[4] b",
+        opset=9,
+    ),
 }
 
 

@@ -1,5 +1,8 @@
+import pytest
+from onnx import helper, parser
+
 from tests.onnx.harness import KEEPS, assert_same_outputs, check_rule, op_types, optimize, parse
-from tests.onnx.tables import Row, table
+from tests.onnx.tables import Row, repeat, table
 
 INLINE_FUNCTIONS = """
 g (float[N,3] x) => (float[] y) { t = Neg(x)  y = local.f<slope = 0.5>(t) }
@@ -45,6 +48,33 @@ INLINE_FUNCTIONS_ROWS = {
     "too many arguments": Row(KEEPS, {"0.5>(t)": "0.5>(t, t)"}, broken=True),
     "too many results": Row(KEEPS, {"y = local": "y, more = local"}, broken=True),
     "the call holds a graph": Row(KEEPS, {"slope = 0.5": "body = b () => (float[] u) { u = Abs(x) }"}, broken=True),
+    "a hundred calls of one op": Row(
+        "LeakyRelu " * 101,
+        {
+            "  y = Exp(t)": "",
+            "t = LeakyRelu": "y = LeakyRelu",
+            "t = Neg(x)": "s0 = local.f(x) " + repeat(99, "s{m} = local.f(s{n})"),
+            ">(t)": ">(s99)",
+        },
+    ),
+    "it has the name of a standard op": Row(
+        KEEPS, {'domain: "local"': 'domain: ""', "local.f<slope = 0.5>": "Relu", "f <slope": "Relu <slope"}, broken=True
+    ),
+    "the call holds a type": Row(KEEPS, {"<slope = 0.5>": "<slope = 0.5, kind: type_proto = float[2]>"}, broken=True),
+    "it holds text": Row(
+        "Neg LeakyRelu Cast", {"y = Exp(t)": 's = Constant<value_string = "2">() y = Cast<to = 1>(s)'}
+    ),
+    "an empty list": Row(
+        "Neg LeakyRelu Transpose",
+        {"Exp(t)": "Transpose<perm: ints = []>(z)", "{ t = Leaky": "{ z = Constant<value_float = 2.0>() t = Leaky"},
+    ),
+    "a branch holds packed data": Row(
+        KEEPS,
+        {
+            "Exp(t)": "If(t) <then_branch = a () => (int4[2] w) <int4[2] w = {1}> {}, else_branch = b () => (int4[2] w) <int4[2] w = {1}> {}>"
+        },
+        broken=True,
+    ),
 }
 
 
@@ -72,6 +102,14 @@ INLINE_NESTED_CALLS_ROWS = {
         KEEPS, {'opset_import: ["" : 17, "local': 'opset_import: ["" : 18, "local'}, like="it is absent"
     ),
     "the result is unread": Row("inner Neg LeakyRelu", {"Neg(t)": "Neg(x)"}, like="it is absent"),
+    "the inner function makes the outer one too long": Row(
+        "outer outer Abs Exp LeakyRelu Neg",
+        {
+            "y = local.outer<a = 0.5>(x)": "s = local.outer(x) y = local.outer(s)",
+            "y = LeakyRelu": "p = Abs(x) q = Exp(p) y = LeakyRelu",
+            "@b>(x)": "@b>(q)",
+        },
+    ),
 }
 
 
@@ -128,3 +166,55 @@ def test_inlined_ops_stay_exact_before_a_quantizer():
     result, _ = optimize(source)
     assert not result.functions
     assert "Gemm" in op_types(result)
+
+
+HEADER = '<domain: "local", opset_import: ["" : 21]>'
+WITH_ALL_RULES = {
+    "a call dies with its reader": (
+        "s = local.f(x, x) t = local.g(s) y = local.f(s, t)",
+        f"f (a, b) => (c) {{ c = Exp(a) }} {HEADER} g (a) => (c) {{ c = Neg(a) }}",
+        "Exp Exp",
+    ),
+    "a rule shortens the body": (
+        "s = local.f(x) t = local.f(s) y = local.f(t)",
+        "f (a) => (c) { k = Constant<value_float = 0.0>() m = Constant<value_float = 6.0>() b = Max(a, k) c = Min(b, m) }",
+        "Clip",
+    ),
+    "a fill is no constant": (
+        "y = local.f(x)",
+        "f (a) => (c) { s = Shape(a) c = ConstantOfShape<value = float[1] {2}>(s) }",
+        "Shape ConstantOfShape",
+    ),
+    "packed data is not read as bytes": (
+        "y = local.f(x)",
+        "f (a) => (c) { k = Constant<value = int4[2] {33}>() c = Cast<to = 1>(k) }",
+        "Cast",
+    ),
+    "a step in the body keeps it exact": (
+        "y = local.f(x)",
+        "f (a) => (c) { k = Constant<value_float = 0.1>() s = Mul(a, k) t = Mul(s, k) c = Floor(t) }",
+        "Mul Mul Floor",
+    ),
+}
+
+
+@pytest.mark.parametrize(("ops", "functions", "expected"), WITH_ALL_RULES.values(), ids=list(WITH_ALL_RULES))
+def test_inlining_among_the_other_rules(ops, functions, expected):
+    source = parse(f"g (float[N,3] x) => (float[] y) {{ {ops} }} {HEADER} {functions}", 21)
+    result, _ = optimize(source)
+    assert op_types(result) == expected.split()
+    assert_same_outputs(source, result)
+
+
+def test_a_model_for_training_keeps_its_functions():
+    source = parse(INLINE_FUNCTIONS)
+    source.training_info.add()
+    assert optimize(source, "inline-functions") == (source, [])
+
+
+def test_each_call_gets_its_own_copy_of_a_list_of_graphs():
+    source = parse(INLINE_FUNCTIONS)
+    branch = parser.parse_graph("branch () => (float[] r) { r = Abs(t) }")
+    source.functions[0].node[1].CopyFrom(helper.make_node("Switch", ["t"], ["y"], domain="other", cases=[branch]))
+    *_, rectifier, switch = optimize(source, "inline-functions")[0].graph.node
+    assert switch.attribute[0].graphs[0].node[0].input == rectifier.output

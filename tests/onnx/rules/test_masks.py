@@ -38,6 +38,10 @@ DROP_GATHER_OF_EVERYTHING_ROWS = {
         inputs="float[N] x",
         target="portable",
     ),
+    "the view swaps two sizes": Row(
+        "Shape Transpose Reshape Relu",
+        f"{POSITIONS} t = Transpose(x) f = Reshape<allowzero=1>(t, s) g = Gather<axis=1>(f, j) y = Relu(g)",
+    ),
 }
 
 
@@ -78,6 +82,7 @@ DROP_GATHER_ND_OF_EVERYTHING_ROWS = {
         KEEPS, "r = Range(#0, #2, #1)  j = Unsqueeze(r, [0])  y = GatherND(x, j)", inputs="float[1,2] x, float[N] z"
     ),
     "one index for a long axis": Row(KEEPS, "r = Range(#0, #1, #1)  y = GatherND(x, r)", inputs="float[2,2] x"),
+    "the shape of i is unknown": Row(KEEPS, like="in order", shapeless="i"),
 }
 
 
@@ -155,6 +160,12 @@ SLICE_INSTEAD_OF_GATHER_ROWS = {
         inputs="float[N] x",
         constants="float[4,2] w = {...}, int64[4] p = {0, 2, 4, 6}",
     ),
+    "cut by attributes": Row(
+        KEEPS, "j = Slice<starts=[0], ends=[3], axes=[1]>(p) y = Gather(w, j)", constants=STORED, opset=9
+    ),
+    "indices of any rank": Row(
+        KEEPS, f"{POSITIONS} i = Reshape(j, sizes) y = Gather(w, i)", inputs=f"{X}, int64[R] sizes"
+    ),
 }
 
 
@@ -175,6 +186,9 @@ DROP_TRUE_COMPARISON_ROWS = {
     "[1, 2] is fed": Row(KEEPS, like="widens", fed="[1, 2]"),
     "-1 is fed": Row(KEEPS, like="widens", fed="#-1"),
     "t is an output": Row(KEEPS, like="widens", output="t"),
+    "both sides widen it": Row(
+        KEEPS, f"{RANGES} c = Cast<to=9>(j) o = Sub(#-1, b) t = Greater(j, o) a = And(t, c) y = Cast<to=1>(a)"
+    ),
 }
 
 
@@ -250,6 +264,7 @@ WHERE_INSTEAD_OF_SCATTER_ROWS = {
         "k = Concat<axis=2>(b, j)  y = ScatterND(x, k, v)",
         inputs="float[2,9] x, float[2,1] v, float[N] z",
     ),
+    "too few coordinates": Row(KEEPS, f"{COLUMN} y = ScatterND(x, j, v)", broken=True),
 }
 
 

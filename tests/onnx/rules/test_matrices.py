@@ -75,6 +75,8 @@ UNFLATTEN_GEMM_ROWS = {
     "the shape of flat is unknown": Row(KEEPS, like="transposed weight", shapeless="flat"),
     "portable": Row("MatMul Add", like="transposed weight", target="portable"),
     "partly in a branch": Row(KEEPS, like="transposed weight", nested=1),
+    "the shape of w is unknown": Row(KEEPS, shapeless="w"),
+    "two rows in one": Row(KEEPS, {"S,4": "2,4", "[4,4] w": "[8,8] w", "[4] b": "[8] b", "{-1, 4}": "{-1, 8}"}),
 }
 
 

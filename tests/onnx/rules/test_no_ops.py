@@ -126,6 +126,9 @@ MERGE_CASTS_ROWS = {
         "b = Cast<to=7>(x)  c = Cast<to=3>(b)  d = Abs(c)  y = Cast<to=1>(d)",
         inputs="int32[N] x, float[9] z",
     ),
+    "to an unknown type": Row(
+        KEEPS, "t = Cast<to = 11>(x) u = Cast<to = 99>(t) y = Cast<to = 1>(u)", inputs="float[N] x", broken=True
+    ),
 }
 
 
@@ -255,6 +258,7 @@ MERGE_CLIPS_ROWS = {
     "the sign of zero shows": Row(
         KEEPS, "t = Relu(x)  u = Clip(t, #-1.0, #2.0)  y = Reciprocal(u)", inputs="float[N] x"
     ),
+    "no upper bound at opset 9": Row(KEEPS, "t = Relu(x) y = Clip<min = 1.0>(t)", inputs="float[N] x", opset=9),
 }
 
 

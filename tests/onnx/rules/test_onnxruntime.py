@@ -72,6 +72,7 @@ FUSE_MULTI_HEAD_ATTENTION_ROWS = {
     "free heads": Row(KEEPS, inputs=QKV.replace("B,4", "B,H")),
     "free head size": Row(KEEPS, inputs=QKV.replace(",2]", ",D]")),
     "not wanted": Row(KEEPS, target="fewest-ops"),
+    "only the heads are free": Row(KEEPS, inputs="float[2,H,3,2] q, float[2,H,5,2] k, float[2,H,5,2] v"),
 }
 
 
@@ -103,6 +104,17 @@ FUSE_BATCHED_HEAD_ATTENTION_ROWS = {
     "[8,-1,2] is fed": Row(KEEPS, like="bias by head", fed="[8,-1,2]"),
     "qk is an output": Row(KEEPS, like="bias by head", output="qk"),
     "the shape of m is unknown": Row(KEEPS, like="bias by head", shapeless="m"),
+    "a flat result": Row(KEEPS, {"(o, [2,4,-1,2])": "(o, [-1])"}),
+    "a result of other rows": Row(KEEPS, {"(o, [2,4,-1,2])": "(o, [2,4,2,-1])"}),
+    "one bias for all": Row(
+        "Transpose Reshape Add MultiHeadAttention Reshape Transpose",
+        {"s4 = Reshape(qk,": "t = Add(qk, a) s4 = Reshape(t,", "[2,4,5] slopes": "[5] a"},
+    ),
+    "one bias on three axes": Row(
+        "Transpose Reshape Add MultiHeadAttention Reshape Transpose", {"[5] a": "[1,1,5] a"}, like="one bias for all"
+    ),
+    "a bias for one head or all": Row(KEEPS, {"[5] a": "[H,1,5] a"}, like="one bias for all"),
+    "reshaped twice": Row(KEEPS, {"s3 = Reshape(s,": "s2 = Reshape(s, [8,-1,5]) s3 = Reshape(s2,"}),
 }
 
 
@@ -179,6 +191,9 @@ PARTIAL_ROTATION_ROWS = {
     ),
     "[0] is fed": Row(KEEPS, like="front", fed="[0]"),
     "the shape of z is unknown": Row(KEEPS, like="front", shapeless="z"),
+    "any number of heads": Row(
+        "Split Cos Squeeze Sin Squeeze RotaryEmbedding Concat", {"B,2,S": "B,H,S"}, like="front"
+    ),
 }
 
 
@@ -218,6 +233,9 @@ FUSE_SKIP_NORM_ROWS = {
     "statistics": Row(KEEPS, {"y =": "y, y2 ="}),
     "summed outside": Row(KEEPS, nested=1),
     "for the CPU": Row(KEEPS, target="onnxruntime"),
+    "summed in bfloat16": Row(KEEPS, {"epsilon=0.01": "stash_type=16"}, broken=True),
+    "a gain of another type": Row(KEEPS, RMS | {"float[B": "float16[B"}, opset=23, broken=True),
+    "the sum is annotated": Row(KEEPS, annotated="x"),
 }
 
 
@@ -251,6 +269,12 @@ FUSE_SPELLED_SKIP_NORM_ROWS = {
     "axes differ": Row(KEEPS, {"axes=[2]>(x)": "axes=[1]>(x)"}),
     "no sum": Row(KEEPS, {"x = Add": "x = Sub"}),
     "float16": Row(KEEPS, half=True),
+    "no room for a gain": Row(KEEPS, like="no gain", frugal=True),
+    "a gain needs no room": Row(SKIP, frugal=True),
+    "a gain after the shift": Row(
+        "SkipLayerNormalization Mul",
+        f"x = Add(a, b) {CENTER} {SPREAD} i = Reciprocal(r) u = Mul(x, i) w = Mul(m, i) z = Sub(h, w) o = Add(u, z) y = Mul(o, g)",
+    ),
 }
 
 

@@ -26,6 +26,7 @@ FOLD_PAD_INTO_CONV_ROWS = {
         constants="float[2,2,3] w = {...}",
         broken=True,
     ),
+    "the filter is padded": Row(KEEPS, "p = Pad(w, [0, 0, 1, 0, 0, 0]) y = Conv(x, p)"),
 }
 
 

@@ -148,6 +148,9 @@ MERGE_RESHAPES_ROWS = {
         KEEPS, "t = Transpose(x)  y = Reshape(t, [-1])", inputs="float[N,2] x", shapeless="x"
     ),
     "the target is a view": Row(KEEPS, "t = Squeeze(s, [0])  y = Reshape(x, t)", inputs="float[N,4] x, int64[1,1] s"),
+    "a 0 past the rank of x": Row(
+        KEEPS, "t = Unsqueeze(x, [1, 2]) c = Concat<axis=0>(k, [0]) y = Reshape(t, c)", inputs="float[N] x, int64[2] k"
+    ),
 }
 
 
@@ -182,6 +185,9 @@ SQUEEZE_AFTER_CHANNEL_OP_ROWS = {
     "[3] is fed": Row(KEEPS, like="bias", fed="[3]"),
     "b is an output": Row(KEEPS, like="bias", output="b"),
     "portable": Row("Conv Add Squeeze", like="bias", target="portable"),
+    "no rank is known": Row(
+        KEEPS, f"{SQUEEZED} y = Add(t, b)", inputs="float[] x, float[] w", constants="float[3,1] b = {...}"
+    ),
 }
 
 
@@ -231,6 +237,14 @@ DROP_BROADCAST_OPERAND_EXPAND_ROWS = {
         KEEPS, "e = Reshape(z, [2])  y = Add(x, e)", inputs="float[2] x, float[2] z", shapeless="z"
     ),
     "a fill as long as its shape": Row(KEEPS, "e = ConstantOfShape([1])  y = Add(x, e)", inputs="float x"),
+    "a fill of bfloat16": Row(
+        KEEPS,
+        "s = Shape(z) t = ConstantOfShape<value=bfloat16[1]{2}>(s) y = Add(t, z)",
+        inputs="bfloat16[N] z",
+        dtype="bfloat16",
+        opset=21,
+        broken=True,
+    ),
 }
 
 
@@ -271,6 +285,7 @@ EXPAND_LAST_ROWS = {
         constants="",
         opset=13,
     ),
+    "the last operand is omitted": Row("Clip Expand", 't = Expand(x, [1, 4]) y = Clip(t, c, "")'),
 }
 
 

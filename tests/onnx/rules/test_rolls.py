@@ -17,6 +17,8 @@ GATHER_INSTEAD_OF_ROLL_ROWS = {
     "one part is dropped": Row(KEEPS, {"(b, a)": "(b)"}),
     "starts with the whole": Row(KEEPS, {"(b, a)": "(x, a)"}),
     "joined on another axis": Row(KEEPS, "a, b = Split<axis=0>(x)  y = Concat<axis=1>(b, a)", inputs="float[2,2,2] x"),
+    "no room for the indices": Row(KEEPS, {"[N,5,5]": "[N,50,5]", "[2, 3]": "[20, 30]"}, frugal=True),
+    "a few indices need no room": Row("Gather", frugal=True),
 }
 
 

@@ -181,6 +181,25 @@ FUSE_ROTARY_EMBEDDING_ROWS = {
         inputs="float[B,2,S,4] x, float[B,1,S,2] f",
         constants="",
     ),
+    "tables of five axes": Row(
+        KEEPS, whole().replace("<axis=3>", "<axis=-1>"), inputs="float[1,2,1,4] x, float[1,1,1,2,2] f"
+    ),
+    "sines for one batch": Row(
+        KEEPS, halves().replace("Sin(f)", "Sin(g)"), inputs="float[2,2,3,4] x, float[2,1,3,2] f, float[1,1,3,2] g"
+    ),
+    "per head, at fixed sizes": Row(KEEPS, whole(), inputs="float[1,2,3,4] x, float[1,2,3,2] f"),
+    "only the heads are dynamic": Row(KEEPS, whole(), inputs="float[1,3,H,4] x, float[1,3,1,2] f"),
+    "a split of any rank": Row(KEEPS, halves(), shapeless="x"),
+    "a shifted table": Row(KEEPS, whole(tables=ANGLES.replace("s = Sin(e)", "s = Add(c, #1.0)"))),
+    "angles reshaped to fixed sizes": Row(
+        "Unsqueeze Cos Squeeze Unsqueeze Sin Squeeze RotaryEmbedding",
+        whole(tables="j = Concat<axis=1>(f, f) e = Reshape(j, [1,1,3,4]) c = Cos(e) s = Sin(e)"),
+        inputs="float[1,2,3,4] x, float[3,2] f",
+    ),
+    "angles reshaped from any rank": Row(KEEPS, like="angles reshaped to fixed sizes", shapeless="j"),
+    "angles gathered along the head": Row(
+        KEEPS, whole(tables="j = Concat<axis=3>(f, f) c = Gather<axis=3>(j, [0,0,1,1]) s = Sin(c)")
+    ),
 }
 
 
@@ -226,6 +245,11 @@ ABSORB_UNROTATED_PART_ROWS = {
         "RotaryEmbedding",
         "a, b = Split<axis=3>(x, [4, 4])  r = RotaryEmbedding(a, c, c)  y = Concat<axis=3>(r, b)",
         inputs="float[B,H,S,8] x, float[B,S,2] c",
+    ),
+    "three parts": Row(KEEPS, {"(r, b)": "(r, b, b)"}),
+    "parted by heads": Row(
+        KEEPS,
+        {"a, b = Split<axis=3>(x, [4,4])": "a = Slice(x, [0], [2], [1]) b = Slice(x, [2], [4], [1])", "2,S,8": "4,S,4"},
     ),
 }
 

@@ -175,6 +175,14 @@ FOLD_SCALE_INTO_WEIGHTS_ROWS = {
         constants="int64[2,2] w = {1, 2, 3, 4}",
         broken=True,
     ),
+    "a large bias": Row(KEEPS, {"b = {...}": "b = {1, 2, 3, 1e6}", "0.25": "0.3"}),
+    "only the last weight is scaled": Row(
+        KEEPS, {"<float": "<float[4,600] v = {...}, float", "Transpose(t)": "MatMul(t, v)"}, output="v"
+    ),
+    "a view of a weight in other rows": Row(
+        KEEPS, {"Transpose(t)": "Reshape(w, [8, 2])", "float s = {0.25}": "float[2] s = {2, 3}"}
+    ),
+    "a Split of a weight's rows": Row(KEEPS, {"u = Transpose(t)": "u, rest = Split(w)"}),
 }
 
 

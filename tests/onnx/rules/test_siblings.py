@@ -98,6 +98,21 @@ MERGE_SIBLING_MATMULS_ROWS = {
         constants="float[2,2] a = {...}, float[2,2] b = {...}, float[2,2] c = {...}, float[2] d = {...}",
         target="portable",
     ),
+    "the fourth is annotated": Row(
+        "MatMul Split MatMul Neg",
+        {"float[4] bq": "float[4,1] wo", "v = MatMul(x, wv)": "v = MatMul(x, wv) o = MatMul(x, wo) z = Neg(o)"},
+        annotated="o",
+        output="z",
+    ),
+    "the fourth comes before a step": Row(
+        "MatMul Split MatMul Floor",
+        {"Neg(o)": "Floor(o)", "float[4,1] wo = {...}": "float[4,1] wo = {1, 2, 3, 4}"},
+        like="the fourth is annotated",
+        annotated="z",
+    ),
+    "one has two readers, for portable": Row(
+        "MatMul Split Neg", {"k = MatMul": "z = Neg(q) k = MatMul"}, output="z", target="portable"
+    ),
 }
 
 
@@ -146,6 +161,9 @@ MERGE_SIBLING_INTEGER_MATMULS_ROWS = {
     "another weight type": Row(KEEPS, {"int8[2,1] wv = {9, -9}": "uint8[2,1] wv = {9, 8}", "wv, z, a": "wv, z, other"}),
     "a is fed": Row(KEEPS, fed="a"),
     "a weight with three axes": Row(KEEPS, {"[2,2] wq": "[2,2,1] wq"}, like="none"),
+    "another type, without zero points": Row(
+        KEEPS, {"int8[2,1] wv = {9, -9}": "uint8[2,1] wv = {9, 200}"}, like="none"
+    ),
 }
 
 
@@ -187,6 +205,24 @@ SUM_SHARED_TERMS_ONCE_ROWS = {
         "s = Add(r, m)  y2 = Softmax(s)",
         inputs="float[N,2] x, float[N,2] z, float[N,2] b, bool[N,2] c",
     ),
+    "too many readers": Row(KEEPS, {"y = Softmax(e)": "y = Softmax(e) " + repeat(256, "u{n} = Neg(mask)")}),
+    "the third is annotated": Row(
+        "Add Add Softmax Add Softmax Add Add Softmax",
+        {"y = Softmax(e)": "y = Softmax(e) f = Add(s, bias) g = Add(f, mask) z = Softmax(g)"},
+        output="z",
+        annotated="g",
+    ),
+    "the third comes before a step": Row(
+        "Add Add Softmax Add Softmax Add Add Softmax Floor",
+        {"z = Softmax(g)": "h = Softmax(g) z = Floor(h)"},
+        like="the third is annotated",
+        annotated="z",
+    ),
+    "a mask that swamps the scores": Row(
+        "Where Add Add Softmax Add Softmax",
+        {"float[N,1] mask": "bool[N,1] keep", "a = Add(s": "mask = Where(keep, #0.0, #-1e38) a = Add(s"},
+    ),
+    "a small mask": Row("Where Add Add Softmax Add Softmax", {"#-1e38": "#-5.0"}, like="a mask that swamps the scores"),
 }
 
 

@@ -1,5 +1,5 @@
 from tests.onnx.harness import KEEPS
-from tests.onnx.tables import Graph, Row, table
+from tests.onnx.tables import Graph, Row, repeat, table
 
 X, PAIR = "float[N,M,4] x", "float[N,4] x, float[N,4] z"
 FILL = "y = ConstantOfShape(t)"
@@ -17,6 +17,7 @@ FOLD_KNOWN_SIZES_ROWS = {
         KEEPS, "a = Concat<axis=0>([1, 1, 1, 1, 1], [1, 1, 1, 1, 2])  y = ConstantOfShape(a)", inputs="float[2] x"
     ),
     "a Constant": Row(KEEPS, "a = Constant<value = int64[1] {2}>()  y = ConstantOfShape(a)", inputs="float[2] x"),
+    "one part of a Split": Row(KEEPS, f"s = Shape(x) t, rest = Split(s) {FILL}", inputs="float[4,N] x"),
 }
 
 
@@ -36,6 +37,12 @@ SHARE_EQUAL_SIZES_ROWS = {
     "the twin is unread": Row(KEEPS, {"Add(a, b)": "Add(b, b)"}, like="one dim name"),
     "known numbers": Row(
         KEEPS, "a = Shape(x)  b = Shape(z)  t = Add(a, b)  y = ConstantOfShape(t)", inputs="float[2] x, float[2] z"
+    ),
+    "an input": Row("ConstantOfShape", f"t = Cast<to=7>(k) {FILL}", inputs="int64[2] k"),
+    "the first has died": Row(
+        "Shape Shape Concat ConstantOfShape",
+        f"n = Shape(z) a = Shape(x) g = Gather(a, [0]) b = Shape(x) t = Concat<axis=0>(n, g, b) {FILL}",
+        inputs="float[N] z, float[N,M] x",
     ),
 }
 
@@ -81,6 +88,7 @@ MAKE_SLICE_BOUNDS_CONSTANT_ROWS = {
     "[1] is fed": Row(KEEPS, like="to the end", fed="[1]"),
     "x has any shape": Row(KEEPS, "s = Shape(z)  y = Slice(x, [0], s)", inputs="float[N] x, float[N] z", shapeless="x"),
     "no axes": Row("Relu", "t = Slice(x, e, e)  y = Relu(t)", inputs="float[N] x, int64[0] e"),
+    "any bound on a fixed axis": Row(KEEPS, f"{SIZES} y = Slice(x, [1], n, [2])"),
 }
 
 
@@ -106,6 +114,10 @@ READ_SIZES_DIRECTLY_ROWS = {
         "s = Shape(x)  a, b = Split(s)  u = Reshape(a, [1])  y = ConstantOfShape(u)  y2 = ConstantOfShape(b)",
         inputs="float[N,M] x",
     ),
+    "a Constant is no saving": Row(
+        KEEPS, f"s = Shape(x) i = Constant<value_ints=[1]>() t = Gather(s, i) {FILL}", opset=13
+    ),
+    "from far away": Row(KEEPS, f"s0 = Shape(x) {repeat(20, 's{m} = Identity(s{n})')} t = Gather(s20, [1]) {FILL}"),
 }
 
 
@@ -126,3 +138,20 @@ CONCAT_SIZES_IN_ORDER_ROWS = {
 @table(Graph(X), CONCAT_SIZES_IN_ORDER_ROWS)
 def test_concat_sizes_in_order(row):
     row.check("concat-sizes-in-order")
+
+
+SINGLES = "s = Shape(x) y2 = ConstantOfShape(s) n = Shape<end=1>(x) m = Shape<start=1>(x)"
+GATHER_SIZES_OF_INPUTS_ROWS = {
+    "two sizes": Row("Shape ConstantOfShape Gather ConstantOfShape", f"{SINGLES} t = Concat<axis=0>(m, n) {FILL}"),
+    "no Concat": Row(KEEPS, f"{SINGLES} t = Identity(m) {FILL}"),
+    "the Shape has died": Row(
+        "Shape Gather ConstantOfShape Shape Concat ConstantOfShape",
+        "r = Shape(x) s = Shape(z) m = Gather(r, [1]) k = Gather(s, [1]) c = Concat<axis=0>(m, k) "
+        f"y2 = ConstantOfShape(c) n = Shape<end=1>(x) t = Concat<axis=0>(n, n) {FILL}",
+    ),
+}
+
+
+@table(Graph("float[N,M] x, float[M,K] z"), GATHER_SIZES_OF_INPUTS_ROWS)
+def test_gather_sizes_of_inputs(row):
+    row.check("gather-known-sizes")

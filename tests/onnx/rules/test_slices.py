@@ -196,6 +196,7 @@ PICK_FROM_CONCAT_ROWS = {
         "a = Slice(x, [0], k)  c = Concat<axis=0>(a, x)  t = Slice(c, [0], [1])  y = Relu(t)",
         inputs="float[4] x, int64[1] k",
     ),
+    "attributes": Row("Relu", f"{JOINED} t = Slice<starts=[0], ends=[2], axes=[1]>(c) y = Relu(t)", opset=9),
 }
 
 

@@ -85,6 +85,7 @@ DEQUANTIZE_BEFORE_SPLIT_ROWS = {
         nested=1,
         output="t",
     ),
+    "two types": Row(KEEPS, {"Cast<to = 1>(b)": "Cast<to = 11>(b)"}, broken=True),
 }
 
 
@@ -124,6 +125,9 @@ RESHAPE_BEFORE_SPLIT_ROWS = {
         inputs="float[N,4] x",
         nested=1,
         output="t",
+    ),
+    "very wide": Row(
+        KEEPS, {"S,12": "S,300000", "{8, 4}": "{200000, 100000}", "0, 4, 2": "0, 100000, 2", "0, 2, 2": "0, 50000, 2"}
     ),
 }
 

@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 
 from progopt.optimizers import targets
 from progopt.optimizers.rewriter import Settings
-from tests.onnx.harness import KEEPS, check_rule, optimize
+from tests.onnx.harness import KEEPS, check_rule, optimize, parse
 from tests.onnx.tables import Row
 
 TIED = "g (int64[N] x) => (float[] y) { e = Gather(table, x)  y = MatMul(e, head) }"
@@ -43,6 +43,8 @@ CASES = {
         Row(KEEPS, {"x) =>": "x, float[128,2] z) =>", "(e, head)": "(head, z)"}, target="portable"),
         {},
     ),
+    "fixed rows at opset 13 for portable": (Row(KEEPS, {"[N]": "[2,3]"}, target="portable", opset=13), {}),
+    "a scaled Gemm for portable": (Row("Gather Gemm", {"MatMul": "Gemm<alpha = 2.0>"}, target="portable"), {}),
     "the table is unread": (Row(KEEPS, {"int64[N] x": "float[N,64] e", "e = Gather(table, x)": ""}), {}),
 }
 
@@ -51,6 +53,31 @@ CASES = {
 def test_share_transposed_weights(row, options):
     settings = Settings(target=targets.find(row.target or "fewest-ops"))
     check_rule("share-transposed-weights", tied(row, **options), row.expected, settings=settings)
+
+
+WIDE = np.random.default_rng(0).integers(-9, 9, (96, 128)).astype(np.float32)
+SQUARE = WIDE[:, :96]
+IN_A_BRANCH = (
+    "If(c) <then_branch = p () => (float[] u) { u = Neg(b) }, else_branch = q () => (float[] v) { v = Neg(x) }>"
+)
+PAIRS = {
+    "symmetric": ("y = MatMul(x, a)", [SQUARE + SQUARE.T]),
+    "equal, not transposed": ("y = MatMul(x, a) z = MatMul(x, b)", [WIDE, WIDE]),
+    "three axes": ("y = MatMul(x, a) z = Neg(b)", [WIDE[None], WIDE.T[None]]),
+    "text": ("y = Neg(x) z = Identity(a)", [WIDE.astype(str).astype(object)]),
+    "times itself": ("y = MatMul(a, a) z = Neg(b)", [SQUARE, SQUARE.T]),
+    "integers, which Gemm lacks": ("y = MatMul(i, a) z = Neg(b)", [WIDE.astype(np.int32), WIDE.T.astype(np.int32)]),
+    "the original is in a branch": (f"y = MatMul(x, a) z = {IN_A_BRANCH}", [WIDE, WIDE.T]),
+}
+
+
+@pytest.mark.parametrize(("ops", "weights"), PAIRS.values(), ids=list(PAIRS))
+def test_weights_that_stay_for_portable(ops, weights):
+    model = parse(f"g (float[2,96] x, int32[2,96] i, bool c) => (float[] y) {{ {ops} }}")
+    model.graph.initializer.extend(map(numpy_helper.from_array, weights, "ab"))
+    if (last := model.graph.node[-1]).op_type == "If":
+        last.attribute[0].g.initializer.append(model.graph.initializer.pop())
+    assert optimize(model, "share-transposed-weights", settings=Settings(target=targets.PORTABLE)) == (model, [])
 
 
 def test_a_table_that_a_later_node_holds_moves_to_the_front():
@@ -63,6 +90,8 @@ def test_a_table_that_a_later_node_holds_moves_to_the_front():
 
 def test_folding_does_not_store_the_copy_again():
     source = tied(Row("", {"[N]": "[B,S]"}))
+    size = source.ByteSize()
+    source.graph.initializer.append(numpy_helper.from_array(np.zeros(1 << 21, np.float32), "room_to_grow"))
     result, _ = optimize(source)
-    assert result.ByteSize() < 0.6 * source.ByteSize()
+    assert result.ByteSize() < 0.6 * size
     assert optimize(result) == (result, [])

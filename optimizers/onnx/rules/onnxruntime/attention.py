@@ -15,7 +15,7 @@ from progopt.optimizers.onnx.facts.shapes.reshape import when_not_empty
 from progopt.optimizers.onnx.match import finiteness
 from progopt.optimizers.onnx.match.formulas import fits_attribute, unscaled
 from progopt.optimizers.onnx.match.ops import MatMul, Reshape, Y
-from progopt.optimizers.onnx.model.operands import made_by, rank
+from progopt.optimizers.onnx.model.operands import known_dims, made_by, rank
 from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.onnx.rules.attention import (
     MIXED_VALUES,
@@ -27,7 +27,7 @@ from progopt.optimizers.onnx.rules.attention import (
     with_zero_weights,
 )
 from progopt.optimizers.onnx.rules.rotary import ROTATION, rotated, spelled_rotation
-from progopt.optimizers.rewriter import Declined, Rewriter
+from progopt.optimizers.rewriter import Rewriter
 from progopt.optimizers.targets import Form
 
 ATTENTION, ROTARY = "com.microsoft::MultiHeadAttention", "com.microsoft::RotaryEmbedding"
@@ -40,10 +40,9 @@ EMPTY_INPUTS_WARNING = (
 def fuse_batched_head_attention(rw: Rewriter, op: Op, softmax: Op, nan_test: Op | None = None) -> None:
     """Attention on [batch * heads, length, size], and the Reshape that parts the two -> MultiHeadAttention"""
     view = op.output.only_user
-    if not (view and view.kind == "Reshape" and view.block is op.block) or (rank(op.output), rank(view.output)) != (
-        3,
-        4,
-    ):
+    if not (view and view.kind == "Reshape" and view.block is op.block):
+        return
+    if (rank(op.output), rank(view.output)) != (3, 4):
         return
     dims = tuple(map(when_not_empty, view.output.dims or ()))
     found = spelled_attention(rw, op, softmax, dims[:2]) if heads.holds_heads(op.output, dims) else None
@@ -77,18 +76,12 @@ def _fused(rw: Rewriter, found: Spelled, *, zeroes_nan: bool) -> Value | None:
     if zeroes_nan and not (_keeps_rows_open(mask) and finiteness.common_source(*found[:3])):
         blank = with_zero_weights(rw, operands[2], "ReduceMean")  # A sum may overflow float16.
         if len(dims := blank.dims or ()) == 4:
-            blank = _needed(views.reshape(rw, blank, (dims[0], 1, count * dims[3])))
+            blank = views.needed(views.reshape(rw, blank, (dims[0], 1, count * dims[3])))
         result = rw.op("Where", rw.op("IsNaN", result), blank, result)
     if len(found.dims) == 4:
-        result = _needed(heads.parted(rw, result, (*found.dims[:3], (found.values.dims or ())[3])))
+        result = heads.parted(rw, result, (*found.dims[:3], known_dims(found.values)[3]))
     rw.warn(EMPTY_INPUTS_WARNING)
     return result
-
-
-def _needed(view: Value | None) -> Value:
-    if view is None:
-        raise Declined("no constant target is right at every size")
-    return view
 
 
 def _operands(rw: Rewriter, found: Spelled) -> list[Value] | None:
@@ -100,8 +93,8 @@ def _operands(rw: Rewriter, found: Spelled) -> list[Value] | None:
         return [queries, keys, values]
     stay_split = keys.dims == values.dims and not made_by(values, "Transpose")
     keys, values = (heads.expanded(rw, each, (found.dims[1], 1, 1)) for each in (keys, values))
-    others = (each if stay_split else _needed(heads.joined(rw, each)) for each in (keys, values))
-    return [_needed(heads.joined(rw, queries)), *others]
+    others = (each if stay_split else heads.joined(rw, each) for each in (keys, values))
+    return [heads.joined(rw, queries), *others]
 
 
 def _with_bias(rw: Rewriter, queries: Value, mask: Value, found: Spelled) -> tuple[Value, Value]:
@@ -118,8 +111,10 @@ def _gated(rw: Rewriter, queries: Value, gate: Value, found: Spelled) -> Value:
     if (gate.dims or ())[1] == 1:
         return rw.op("Mul", queries, build.squeeze(rw, gate, [1]))
     batch, count, length, size = found.queries.dims or ()
-    split = _needed(views.reshape(rw, queries, (batch, length, count, size)))
-    return _needed(views.reshape(rw, rw.op("Mul", split, build.transpose(rw, gate, heads.HEADS_FIRST)), queries.dims))
+    split = views.needed(views.reshape(rw, queries, (batch, length, count, size)))
+    return views.needed(
+        views.reshape(rw, rw.op("Mul", split, build.transpose(rw, gate, heads.HEADS_FIRST)), queries.dims)
+    )
 
 
 def _keeps_rows_open(mask: Value | None) -> bool:

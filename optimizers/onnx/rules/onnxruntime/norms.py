@@ -78,15 +78,16 @@ def sum_before_norm(op: Op, rw: Rewriter) -> None:
 def _followed_by(value: Value, kind: str, rw: Rewriter) -> tuple[Value, Value | None]:
     """The result of the one reader and its other operand, if that has a number for each column."""
     reader = value.only_user
-    found = with_row(reader) if reader and reader.kind == kind and reader.block is value.block else None
-    return (reader.output, found[1]) if reader and found else (value, None)
+    if reader and reader.kind == kind and reader.block is value.block and (found := with_row(reader)):
+        return reader.output, found[1]
+    return value, None
 
 
 def _fuse(rw: Rewriter, op_type: str, x: Value, result: Value, weights: list[Value], epsilon: float) -> None:
     total = made_by(x, "Add")
     if not total or total.block is not result.block or rank(x) not in (2, 3) or epsilon < 0:
         return
-    if any(term.dims != x.dims or term.constant for term in total.inputs) or result.dtype != x.dtype:
+    if any(term.dims != x.dims or term.constant for term in total.inputs):
         return
     if not all(is_row_of(weight, x) for weight in weights):
         return

@@ -16,8 +16,9 @@ def is_row_of(row: Value, x: Value) -> bool:
 
 def with_row(op: Op | None) -> tuple[Value, Value] | None:
     """The operands of `x + row` or `x * row`."""
-    found = constant_operand(op) if op else None
-    return (found[0], row) if op and found and is_row_of(row := other_input(op, found[0]), found[0]) else None
+    if op is None or (found := constant_operand(op)) is None:
+        return None
+    return (found[0], row) if is_row_of(row := other_input(op, found[0]), found[0]) else None
 
 
 def as_vector(rw: Rewriter, row: Value) -> Value:
