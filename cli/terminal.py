@@ -79,7 +79,7 @@ def _render(lines: Iterable[Line], stream: TextIO | None) -> str:
     from rich.console import Console
     from rich.text import Text
 
-    console = Console(file=stream)
+    console = Console(file=stream, no_color=False)  # Older releases heed NO_COLOR even when it is empty.
     with console.capture() as capture:
         for line in lines:
             styled = Text.assemble(*((plain(text), style) for text, style in line))

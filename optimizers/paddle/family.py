@@ -1,6 +1,6 @@
 """Families whose rules and passes serve both of Paddle's dialects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from progopt.optimizers.registry import Family, PassFunction, Phase, RuleFunction
 
@@ -10,9 +10,10 @@ class PaddleFamily:
         self._programdesc, self._pir = (Family(name, dialect, phase) for dialect in ("programdesc", "pir"))
 
     def rule(
-        self, *roots: str, exact: bool = True, phase: Phase | None = None
+        self, *roots: str, reading: Collection[str] | None = None, exact: bool = True, phase: Phase | None = None
     ) -> Callable[[RuleFunction], RuleFunction]:
-        first, second = (family.rule(*roots, exact=exact, phase=phase) for family in (self._programdesc, self._pir))
+        families = self._programdesc, self._pir
+        first, second = (family.rule(*roots, reading=reading, exact=exact, phase=phase) for family in families)
         return lambda function: second(first(function))
 
     def whole_pass(self, phase: Phase | None = None) -> Callable[[PassFunction], PassFunction]:

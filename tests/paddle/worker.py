@@ -86,9 +86,50 @@ def legacy_matmul(x, y, transpose_x=False, transpose_y=False):
 
 
 # Paddle 3 has these functions only for PIR.
-LEGACY_TYPES = {name: name for name in ("tanh", "exp", "floor", "round", "sin", "sqrt")}
+LEGACY_TYPES = {name: name for name in ("tanh", "exp", "floor", "round", "sin", "sqrt", "atan")}
 LEGACY_TYPES |= {"multiply": "elementwise_mul", "maximum": "elementwise_max"}
 LEGACY = {name: partial(legacy_op, op_type) for name, op_type in LEGACY_TYPES.items()} | {"matmul": legacy_matmul}
+
+
+def overwritten(value, *readers):
+    """The readers, and the value after it was given other contents."""
+    assign = paddle._C_ops.assign_out_ if paddle.framework.in_pir_mode() else paddle.assign
+    return *readers, assign(paddle.scale(value, 3.0, 1.0), value)
+
+
+def second_result(value, slot):
+    if paddle.framework.in_pir_mode():
+        return value.get_defining_op().result(1)
+    return value.block.var(value.op.output(slot)[0])
+
+
+def with_attrs(value, **attrs):
+    """For ProgramDesc: what the op that makes `value` could not be given by Paddle's own functions."""
+    for name, setting in attrs.items():
+        value.op._set_attr(name, setting)
+    return value
+
+
+def affine_channel(x, scale, bias):
+    result = x.block.create_var(dtype=x.dtype)
+    inputs = {"X": x, "Scale": scale, "Bias": bias}
+    x.block.append_op(type="affine_channel", inputs=inputs, outputs={"Out": result}, attrs={"data_layout": "NCHW"})
+    return result
+
+
+def inside(branch):
+    """The result of `branch`, computed in a block of its own."""
+    always = paddle.full([1], True, "bool")
+    if paddle.framework.in_pir_mode():
+        return paddle.static.nn.cond(always, branch, branch)
+    with paddle.static.nn.control_flow.ConditionalBlock([always], is_scalar_condition=True).block():
+        result = branch()
+        outer = always.block.create_var(dtype=result.dtype, shape=result.shape)
+        paddle.assign(result, outer)
+    return outer
+
+
+HELPERS = {each.__name__: each for each in (overwritten, second_result, with_attrs, affine_channel, inside)}
 
 
 def build(folder, expression, shape):
@@ -112,7 +153,7 @@ def build(folder, expression, shape):
     main, startup = paddle.static.Program(), paddle.static.Program()
     with paddle.static.scope_guard(paddle.static.Scope()), paddle.static.program_guard(main, startup):
         x = paddle.static.data("x", shape)
-        names = vars(paddle) | {"F": paddle.nn.functional, "x": x, "c": c, "w": w, "bn": bn, "paddle": paddle}
+        names = vars(paddle) | HELPERS | {"F": paddle.nn.functional, "x": x, "c": c, "w": w, "bn": bn, "paddle": paddle}
         results = eval(expression, names | ({} if paddle.framework.in_pir_mode() else LEGACY))
         executor = paddle.static.Executor(CPU)
         executor.run(startup)
@@ -126,7 +167,7 @@ def serve():
     for line in sys.stdin:
         task, *arguments = json.loads(line)
         try:
-            {"run": run, "build": build}[task](*arguments)
+            {"start": paddle.enable_static, "run": run, "build": build}[task](*arguments)
             print(json.dumps(""), file=replies)
         except Exception:
             print(json.dumps(traceback.format_exc()), file=replies)

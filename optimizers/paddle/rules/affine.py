@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 import numpy as np
 
 from progopt.optimizers.common.affine import MOST_ELEMENTS, ONE, ZERO, Affine, is_moderate, normalizing
@@ -27,9 +25,9 @@ ELEMENTWISE = ("add", "subtract", "multiply", "divide")
 AFFINE_KINDS = (*ELEMENTWISE, "scale", "dropout", "batch_norm", "affine_channel")
 
 
-def affine(op: Op | None, rw: Rewriter) -> Affine | None:
+def affine(op: Op, rw: Rewriter) -> Affine | None:
     """What a float32 op computes, if it is affine and a rule may replace it."""
-    if op is None or op.kind not in AFFINE_KINDS or op.output.dtype is None or op.output.dtype != np.float32:
+    if op.kind not in AFFINE_KINDS or op.output.dtype != np.float32:
         return None
     if not paddle_dialect(rw).is_editable(op) or any(result.uses for result in op.outputs[1:]) or is_shim(op, rw):
         return None
@@ -40,16 +38,10 @@ def affine(op: Op | None, rw: Rewriter) -> Affine | None:
     return found if found.is_finite and found.scale.all() and is_moderate(found.scale, found.x.dtype) else None
 
 
-def follows(op: Op, kinds: Collection[str]) -> bool:
-    """A guard that reads no weight."""
-    return any(value.only_user is op and value.producer and value.producer.kind in kinds for value in op.inputs)
-
-
 def inner_affine(value: Value, reader: Op, rw: Rewriter) -> Affine | None:
     """The affine op that makes `value` for `reader` alone."""
     op = value.producer
-    is_private = op and value is op.output and op.block is reader.block and value.only_user is reader
-    return affine(op, rw) if is_private else None
+    return affine(op, rw) if op and op.block is reader.block and value.only_user is reader else None
 
 
 def _floats(value: Value) -> Array | None:
@@ -59,10 +51,10 @@ def _floats(value: Value) -> Array | None:
     return tensor.array().astype(np.float64)
 
 
-def _fitted(array: Array | None, shape: tuple[int, ...] | None, x: Value) -> Array | None:
+def _fitted(array: Array, shape: tuple[int, ...] | None, x: Value) -> Array | None:
     """`array` in `shape`, if that broadcasts into `x` without making it larger. One number becomes a scalar."""
     dims = x.dims or ()
-    if array is None or shape is None or len(shape) > len(dims):
+    if shape is None or len(shape) > len(dims):
         return None
     if any(size not in (1, other) for size, other in zip(reversed(shape), reversed(dims), strict=False)):
         return None
@@ -96,9 +88,9 @@ def _scalar(op: Op) -> Affine | None:
 
 def _per_channel(op: Op) -> Affine | None:
     x = operand(op)
-    if op.kind not in ("batch_norm", "affine_channel") or x.dims is None or len(x.dims) < 2:
+    if op.kind not in ("batch_norm", "affine_channel") or (count := len(x.dims or ())) < 2:
         return None
-    trailing = () if is_channels_last(op) else (1,) * (len(x.dims) - 2)
+    trailing = () if is_channels_last(op) else (1,) * (count - 2)
 
     def read(role: str, default: Array) -> Array | None:
         if (value := optional_operand(op, role)) is None:
@@ -106,12 +98,13 @@ def _per_channel(op: Op) -> Affine | None:
         array = _floats(value)
         return None if array is None else _fitted(array, (array.size, *trailing), x)
 
-    factor, shift = read("Scale", ONE), read("Bias", ZERO)
-    if factor is None or shift is None or op.kind == "affine_channel":
-        return None if factor is None or shift is None else Affine(x, factor, shift)
-    mean, variance = read("Mean", ZERO), read("Variance", ONE)
-    if mean is None or variance is None:
+    roles = {"Scale": ONE, "Bias": ZERO} | ({"Mean": ZERO, "Variance": ONE} if op.kind == "batch_norm" else {})
+    arrays = [array for role, default in roles.items() if (array := read(role, default)) is not None]
+    if len(arrays) < len(roles):
         return None
+    if op.kind == "affine_channel":
+        return Affine(x, *arrays)
+    factor, shift, mean, variance = arrays
     return normalizing(x, mean, variance, attribute(op, "epsilon"), factor, shift)
 
 
@@ -150,11 +143,9 @@ def drop_neutral_operand(op: Op, rw: Rewriter) -> Value | None:
     return found.x if found and not (found.scales or found.shifts) else None
 
 
-@family.rule(*AFFINE_KINDS, exact=False)
+@family.rule(*AFFINE_KINDS, reading=AFFINE_KINDS, exact=False)
 def merge_affine_ops(op: Op, rw: Rewriter) -> Value | None:
     """(x * s) + t -> scale(x, s, t), and any two affine ops that one op can do"""
-    if not follows(op, AFFINE_KINDS):
-        return None
     if (outer := affine(op, rw)) is None or (inner := inner_affine(outer.x, op, rw)) is None:
         return None
     both = inner.then(outer)

@@ -23,7 +23,8 @@ def source_op(value: Value, *kinds: str) -> Op | None:
 def feed(op: Op, role: str, value: Value, rw: Rewriter) -> bool:
     """Give the op another operand, unless that would trip Paddle's predictor."""
     index = position(op, role)
-    if index is None or predictor.trips(op.inputs[index], value, [op]):
+    assert index is not None
+    if predictor.trips(op.inputs[index], value, [op]):
         return False
     rw.set_input(op, index, value)
     return True
@@ -35,7 +36,7 @@ def merge_transposes(op: Op, rw: Rewriter) -> Value | None:
     if (perm := permutation(op)) is None:
         return None
     x, inner = operand(op), source_op(operand(op), "transpose")
-    if inner and inner.block is op.block and (first := permutation(inner)) and len(first) == len(perm):
+    if inner and inner.block is op.block and len(first := permutation(inner) or []) == len(perm):
         x, perm = operand(inner), [first[axis] for axis in perm]
     if perm == sorted(perm) and rw.dialect.can_replace(op.output, x):
         return x
@@ -67,7 +68,7 @@ def fold_transpose_into_matmul(op: Op, rw: Rewriter) -> Value | None:
         if inner is None or inner.block is not op.block or not inner.output.only_user:
             continue
         perm = permutation(inner) or []
-        swaps_last_two = len(perm) >= 2 and perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]
+        swaps_last_two = perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]
         if swaps_last_two and feed(op, role, operand(inner), rw):
             rw.set_attrs(op, **spelled(op.type, **{flag: not attribute(op, flag)}))
             break
@@ -81,7 +82,7 @@ def merge_slices_into_unstack(rw: Rewriter) -> int:
     for block in rw.program.blocks:
         groups: dict[tuple[Value, int], dict[int, Op]] = {}
         for op in block.ops:
-            if op.kind == "slice" and (picked := _picked_index(op)) and paddle_dialect(rw).is_editable(op):
+            if op.kind == "slice" and (picked := _picked_index(op)):
                 groups.setdefault((operand(op), picked[0]), {}).setdefault(picked[1], op)
         for (_, axis), slices in groups.items():
             first = next(iter(slices.values()))
@@ -96,12 +97,13 @@ def merge_slices_into_unstack(rw: Rewriter) -> int:
 def _picked_index(op: Op) -> tuple[int, int] | None:
     """The axis and the index, if the slice takes one index of a static axis and drops that axis."""
     x, bounds = operand(op), slice_bounds(op)
-    if x.dims is None or len(x.dims) < 2 or x.dtype is None or x.dtype.name not in ("float32", "float64"):
+    dims = x.dims or ()
+    if len(dims) < 2 or str(x.dtype) not in ("float32", "float64"):
         return None
-    if not bounds or len(bounds) != 1 or attribute(op, "decrease_axis") != (bounds[0][0],) or not op.output.uses:
+    if not bounds or len(bounds) != 1 or attribute(op, "decrease_axis") != (bounds[0][0],):
         return None
     axis, start, end = bounds[0]
-    if not 0 <= axis < len(x.dims) or not isinstance(size := x.dims[axis], int):
+    if not 0 <= axis < len(dims) or not isinstance(size := dims[axis], int):
         return None
     picked = range(size)[start:end]
     return (axis, picked[0]) if len(picked) == 1 else None

@@ -16,13 +16,12 @@ from progopt.optimizers.paddle.rules.affine import (
     AFFINE_KINDS,
     affine,
     emit,
-    follows,
     inner_affine,
     is_one_op,
     pay_for,
 )
 from progopt.optimizers.paddle.rules.layout import RESHAPES
-from progopt.optimizers.paddle.rules.weights import own_weight
+from progopt.optimizers.paddle.rules.weights import private_data
 from progopt.optimizers.paddle.shapes.images import is_channels_last
 from progopt.optimizers.paddle.shapes.tensors import permutation
 from progopt.optimizers.paddle.signatures import (
@@ -38,6 +37,7 @@ from progopt.optimizers.rewriter import Rewriter
 
 family = PaddleFamily("affine", Phase.FUSE)
 _LINEAR_KINDS = (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, "matmul")
+_SCALING_KINDS = [kind for kind in AFFINE_KINDS if kind != "add"]
 _MOST_STEPS_BACK = 6
 
 
@@ -80,13 +80,13 @@ class Linear:
 
 
 def _linear(op: Op | None, rw: Rewriter) -> Linear | None:
-    if op is None or op.kind not in _LINEAR_KINDS or op.output.dims is None or op.output.is_mutable:
+    if op is None or op.kind not in _LINEAR_KINDS or op.output.dims is None:
         return None
     if not rw.may_round(op):
         return None
     weight = operand(op, SIGNATURES[op.type].roles[1])
-    data = weight.constant
-    if data is None or not own_weight(weight) or data.dtype != np.float32 or not data.size:
+    data = private_data(weight)
+    if data is None or not data.size:
         return None
     if op.kind == "matmul":  # With a bias right after it, Paddle's predictor would ignore a transpose flag.
         is_plain = len(data.shape) == 2 and not (attribute(op, "transpose_x") or attribute(op, "transpose_y"))
@@ -101,11 +101,9 @@ def _linear_for(value: Value, reader: Op, rw: Rewriter) -> Linear | None:
     return _linear(value.producer, rw) if value.only_user is reader and value.block is reader.block else None
 
 
-@family.rule(*AFFINE_KINDS, exact=False)
+@family.rule(*_SCALING_KINDS, reading=(*_LINEAR_KINDS, *AFFINE_KINDS), exact=False)
 def fold_affine_into_producer(op: Op, rw: Rewriter) -> Value | None:
     """s * (conv(x, W) + b) + t -> conv(x, s * W) + (s * b + t), batch_norm and matmul included"""
-    if op.kind == "add" or not follows(op, (*_LINEAR_KINDS, *AFFINE_KINDS)):
-        return None
     outer = affine(op, rw)
     if outer is None or not outer.scales:
         return None
@@ -116,12 +114,8 @@ def fold_affine_into_producer(op: Op, rw: Rewriter) -> Value | None:
         return None
     if not inner and op.kind == "scale" and outer.shifts:  # The op would stay.
         return None
-    bias = Affine(both.x, shift=both.shift)
-    if not is_one_op(bias, op, rw):
-        return None
-    if (weight := linear.scaled_outputs(both.scale)) is None or not pay_for(bias, replaced, rw):
-        return None
-    if rw.replace(op.output, emit(bias, rw)):  # First, as it may be refused.
+    weight = linear.scaled_outputs(both.scale)
+    if weight and _replace_with(Affine(both.x, shift=both.shift), op, rw, *replaced[1:]):
         rw.store(linear.weight, weight)
     return None
 
@@ -132,27 +126,29 @@ def fold_affine_into_consumer(op: Op, rw: Rewriter) -> Value | None:
     linear = _linear(op, rw)
     if linear is None or (inner := inner_affine(operand(op), op, rw)) is None:
         return None
-    adder = op.output.only_user if inner.shifts else None
-    bias = _bias_with(inner.shift, linear, adder, rw) if adder else None
-    if inner.shifts and bias is None:
-        return None
     if inner.scale.size != 1 or (weight := lazy.scaled(linear.data, inner.scale)) is None:
         return None
-    if predictor.trips(operand(op), inner.x, [op]) or (adder and bias and not rw.replace(adder.output, emit(bias, rw))):
+    if predictor.trips(operand(op), inner.x, [op]) or (inner.shifts and not _move_shift(inner.shift, linear, rw)):
         return None
     rw.store(linear.weight, weight)
     rw.set_input(op, position(op, SIGNATURES[op.type].roles[0]) or 0, inner.x)
     return None
 
 
-def _bias_with(shift: Array, linear: Linear, adder: Op, rw: Rewriter) -> Affine | None:
-    """What `adder` must do once the linear op before it has lost this shift of its operand."""
-    result, outer = linear.op.output, affine(adder, rw)
-    if outer is None or adder.block is not result.block:
-        return None
+def _move_shift(shift: Array, linear: Linear, rw: Rewriter) -> bool:
+    """Have the op after the linear one make up for a shift that its operand loses."""
+    result = linear.op.output
+    adder = result.only_user
+    if adder is None or adder.block is not result.block or (outer := affine(adder, rw)) is None:
+        return False
     carried = linear.response(shift)
     bias = None if carried is None else Affine(result, shift=carried).then(outer)
-    return bias if bias and is_one_op(bias, adder, rw) and pay_for(bias, [adder], rw) else None
+    return bias is not None and _replace_with(bias, adder, rw)
+
+
+def _replace_with(bias: Affine, op: Op, rw: Rewriter, *dying: Op) -> bool:
+    """It may be refused, so it comes before any change to a weight."""
+    return is_one_op(bias, op, rw) and pay_for(bias, [op, *dying], rw) and rw.replace(op.output, emit(bias, rw))
 
 
 @family.rule("scale", "multiply", "divide", exact=False, phase=Phase.FOLD)
@@ -166,19 +162,15 @@ def move_factor_into_weight(op: Op, rw: Rewriter) -> Value | None:
         if (step := _step_back(value, reader, factor)) is None:
             break
         value, reader, factor = step
-    adder, inner = value.producer, inner_affine(value, reader, rw)
-    linear = _linear_for(inner.x, adder, rw) if inner and adder else _linear_for(value, reader, rw)
+    inner = inner_affine(value, reader, rw)
+    linear = _linear_for(inner.x, value.writers[0], rw) if inner else _linear_for(value, reader, rw)
     if reader is op or linear is None:
         return None
     bias = inner.then(Affine(value, factor)) if inner else Affine(value, factor)
     if bias is None or (weight := linear.scaled_outputs(bias.scale)) is None:
         return None
-    if inner and adder:
-        bias = Affine(inner.x, shift=bias.shift)
-        if not is_one_op(bias, adder, rw) or not pay_for(bias, [adder], rw):
-            return None
-        if not rw.replace(value, emit(bias, rw)):
-            return None
+    if inner and not _replace_with(Affine(inner.x, shift=bias.shift), value.writers[0], rw):
+        return None
     rw.store(linear.weight, weight)
     return outer.x
 
@@ -200,8 +192,8 @@ def _step_back(value: Value, reader: Op, factor: Array) -> tuple[Value, Op, Arra
     if value is not op.output:
         return None
     if op.kind == "transpose":
-        perm = permutation(op)
-        return (operand(op), op, factor.transpose(np.argsort(perm))) if perm and len(perm) == factor.ndim else None
+        perm = permutation(op) or []
+        return (operand(op), op, factor.transpose(np.argsort(perm))) if len(perm) == factor.ndim else None
     if factor.size == 1:
         return operand(op), op, factor.reshape(())
     first = next(axis for axis, size in enumerate(factor.shape) if size > 1)

@@ -48,8 +48,8 @@ def drop_identity_dropout(op: Op, rw: Rewriter) -> Value | None:
 @family.rule("cast")
 def drop_cast_to_same_float(op: Op, rw: Rewriter) -> Value | None:
     """cast(x, the float type of x) -> x"""
-    x, dtype = operand(op), op.output.dtype
-    if x.dtype is None or dtype is None or x.dtype != dtype or dtype.kind != "f":
+    x, dtype = operand(op), str(op.output.dtype)
+    if str(x.dtype) != dtype or dtype not in ("float16", "float32", "float64"):
         return None
     return x if x.producer and x.producer.kind else None  # Other ops can yield another type than they declare.
 

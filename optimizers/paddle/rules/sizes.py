@@ -51,6 +51,6 @@ def fold_known_size(op: Op, rw: Rewriter) -> Value | None:
     if len(numbers) == 1:
         return dialect.build_full(rw, result, (1,) * len(result.shape), numbers[0])
     # By now the slices of it are gone, unless other ops read it whole.
-    if dialect.can_add_weights(op) and result.shape and not all(user.kind == "slice" for user in result.users):
+    if dialect.can_add_weights(op) and not all(user.kind == "slice" for user in result.users):
         return rw.constant(np.array(numbers, result.dtype))
     return None

@@ -3,7 +3,7 @@
 import math
 
 from progopt.optimizers import limits
-from progopt.optimizers.ir import Op, Value, lazy
+from progopt.optimizers.ir import Op, Tensor, Value, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.paddle import constants, shapes
 from progopt.optimizers.paddle.family import PaddleFamily
@@ -17,17 +17,17 @@ family = PaddleFamily("weights")
 _MOST_STORED_ELEMENTS = 16
 
 
-def own_weight(value: Value) -> bool:
-    """Whether it is a weight with one reader, which may then change it in place and keep its name."""
-    return value.constant is not None and len(value.uses) == 1
+def private_data(value: Value) -> Tensor | None:
+    """The data of a weight with one reader, which may then change it in place and keep its name."""
+    return value.constant if len(value.uses) == 1 else None
 
 
 @family.rule("reshape", "unsqueeze", "squeeze", "flatten", "transpose")
 def store_rearranged_weight(op: Op, rw: Rewriter) -> Value | None:
     """reshape(W) or transpose(W) -> W, stored in that form"""
     weight, shape = operand(op), static(op.output.dims)
-    data = weight.constant
-    if data is None or not own_weight(weight) or not shape or any(result.uses for result in op.outputs[1:]):
+    data = private_data(weight)
+    if data is None or not shape or any(result.uses for result in op.outputs[1:]):
         return None
     if (
         not rw.dialect.can_replace(op.output, weight)

@@ -515,7 +515,8 @@ SELF_ATTENTION_NEEDS_NO_PATCH_ROWS = {
         f"{projected()} {attend(weights=NAN_TO_ZERO)}",
     ),
     "a bias, then a fill": Row(
-        "RMSNormalization MatMul Reshape Transpose MatMul Reshape Transpose MatMul Reshape Transpose Where Mul Attention",
+        "RMSNormalization MatMul Reshape Transpose MatMul Reshape Transpose MatMul Reshape "
+        "Transpose Where Mul Attention",
         projected() + " " + attend(f"t = Add(qk, bias) s = Where(keep, t, {LOW})"),
         inputs=TOKENS.replace("B,S", "B,3").replace("1,S", "1,3"),
         constants=WEIGHTS + ", float[3,3] bias = {...}",

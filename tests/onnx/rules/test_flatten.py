@@ -99,19 +99,22 @@ ROWS = {
     "a view in a branch takes the result": Row(f"{SIZED} Relu If Reshape", like="a view takes the result", nested=1),
     "one bias fewer": Row(KEEPS, {"Add(p1, b)": "Relu(p1)"}),
     "a view in front pays for it": Row(
-        "Reshape Reshape Neg MatMul Add Relu MatMul Relu MatMul Add MatMul Add MatMul Add MatMul Add Neg Shape Concat Reshape",
+        "Reshape Reshape Neg MatMul Add Relu MatMul Relu MatMul Add MatMul Add MatMul Add MatMul "
+        "Add Neg Shape Concat Reshape",
         {"p = MatMul(x,": "r = Reshape(x, [0,0,4]) n = Neg(r) p = MatMul(n,"},
         like="one bias fewer",
     ),
     "that view is an output": Row(KEEPS, like="a view in front pays for it", output="r"),
     "that view has many readers": Row(KEEPS, {"Neg(r)": "Sum(r, r, r, r, r)"}, like="a view in front pays for it"),
     "a step reads the first op": Row(
-        "Reshape Neg Floor Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Neg Shape Concat Reshape",
+        "Reshape Neg Floor Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add "
+        "MatMul Add Neg Shape Concat Reshape",
         {"p = MatMul(x,": "r = Reshape(x, [0,0,4]) n = Neg(r) q = Floor(n) p = MatMul(n,"},
         output="q",
     ),
     "views take the parts of a Split": Row(
-        "Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Split Shape Concat Reshape Concat Reshape",
+        "Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Split "
+        "Shape Concat Reshape Concat Reshape",
         {"y = Neg(h5)": "a, c = Split<axis=2>(h5) y = Reshape(a, [0,0,2,1]) v = Reshape(c, [0,0,1,2])"},
         output="v",
     ),
@@ -125,10 +128,12 @@ ROWS = {
         annotated="y",
     ),
     "a view parts the rows by any size": Row(
-        "Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Shape Concat Reshape Shape Shape Concat Reshape",
+        "Reshape MatMul Add Relu MatMul Add MatMul Add MatMul Add MatMul Add MatMul Add Shape "
+        "Concat Reshape Shape Shape Concat Reshape",
         {
             "x) =>": "x, float[K] z) =>",
-            "y = Neg(h5)": "l = Shape<end=2>(x) k = Shape(z) t = Concat<axis=0>(l, k, [-1]) y = Reshape<allowzero=1>(h5, t)",
+            "y = Neg(h5)": "l = Shape<end=2>(x) k = Shape(z) t = Concat<axis=0>(l, k, [-1]) "
+            "y = Reshape<allowzero=1>(h5, t)",
         },
     ),
     "an old Gemm takes no Transpose": Row(

@@ -71,7 +71,8 @@ INLINE_FUNCTIONS_ROWS = {
     "a branch holds packed data": Row(
         KEEPS,
         {
-            "Exp(t)": "If(t) <then_branch = a () => (int4[2] w) <int4[2] w = {1}> {}, else_branch = b () => (int4[2] w) <int4[2] w = {1}> {}>"
+            "Exp(t)": "If(t) <then_branch = a () => (int4[2] w) <int4[2] w = {1}> {}, "
+            "else_branch = b () => (int4[2] w) <int4[2] w = {1}> {}>"
         },
         broken=True,
     ),
@@ -177,7 +178,8 @@ WITH_ALL_RULES = {
     ),
     "a rule shortens the body": (
         "s = local.f(x) t = local.f(s) y = local.f(t)",
-        "f (a) => (c) { k = Constant<value_float = 0.0>() m = Constant<value_float = 6.0>() b = Max(a, k) c = Min(b, m) }",
+        "f (a) => (c) { k = Constant<value_float = 0.0>() m = Constant<value_float = 6.0>() "
+        "b = Max(a, k) c = Min(b, m) }",
         "Clip",
     ),
     "a fill is no constant": (

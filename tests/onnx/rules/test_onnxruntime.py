@@ -273,7 +273,8 @@ FUSE_SPELLED_SKIP_NORM_ROWS = {
     "a gain needs no room": Row(SKIP, frugal=True),
     "a gain after the shift": Row(
         "SkipLayerNormalization Mul",
-        f"x = Add(a, b) {CENTER} {SPREAD} i = Reciprocal(r) u = Mul(x, i) w = Mul(m, i) z = Sub(h, w) o = Add(u, z) y = Mul(o, g)",
+        f"x = Add(a, b) {CENTER} {SPREAD} i = Reciprocal(r) u = Mul(x, i) w = Mul(m, i) "
+        "z = Sub(h, w) o = Add(u, z) y = Mul(o, g)",
     ),
 }
 
