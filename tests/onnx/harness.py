@@ -71,6 +71,12 @@ def op_types(model):
     return [node.op_type for node in _walk(nodes) if node.op_type != "Constant"]
 
 
+def constants_of(model):
+    """The constant operands of the last node."""
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor).tolist() for tensor in model.graph.initializer}
+    return [stored[name] for name in model.graph.node[-1].input if name in stored]
+
+
 def session(model):
     model = onnx.ModelProto.FromString(model.SerializeToString())
     for node in _walk(model.graph.node):

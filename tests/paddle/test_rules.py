@@ -40,6 +40,7 @@ TABLES = {
         "upscale":           (FIRES, ROWS, "tanh(F.dropout(x, 0.25, training=False))"),
         "downgrade":         (KEEPS, ROWS, f"tanh(F.dropout(x, 0.25, {DOWNGRADE}))"),
         "an unknown mode":   (KEEPS, ROWS, f"tanh({OTHER_MODE})", DESC),
+        "a computed rate":   (KEEPS, ROWS, f"tanh(F.dropout(x, x[0, :1], {DOWNGRADE}))", PIR),
     },
     "drop-cast-to-same-float": {
         "same":              (FIRES, ROWS, "exp(cast(tanh(x), 'float32'))"),
@@ -47,6 +48,7 @@ TABLES = {
         "integers":          (KEEPS, ROWS, "cast(cast(x, 'int32'), 'int32').astype('float32')"),
         "of the input":      (KEEPS, ROWS, "exp(cast(x, 'float32'))"),
         "of an unknown op":  (KEEPS, ROWS, "exp(cast(atan(x), 'float32'))"),
+        "of a weight":       (KEEPS, ROWS, "x * cast(w(4), 'float32')"),
     },
     "drop-reshape-to-same-shape": {
         "same":              (FIRES, ROWS, "tanh(x.reshape([-1, 4]))"),
@@ -89,6 +91,7 @@ TABLES = {
         "a stored target":   (FIRES, ROWS, "x.reshape(c([-1, 2], 'int32')) * w(2)"),
         "beside a -1":       (KEEPS, ROWS, "x.reshape([-1, shape(x)[0]])"),
         "beside an empty":   (KEEPS, [-1, 0], "x.reshape([1, 0, shape(x)[0]]), x.reshape([shape(x)[0] * 2, 0])"),
+        "a huge size":       (KEEPS, [-1, 2**16, 2**16], "x.reshape([shape(x)[0], 2**32])", PIR),
     },
     "fold-known-size": {
         "static":            (FIRES, ROWS, "x * shape(x)[1].astype('float32')"),
@@ -138,6 +141,7 @@ TABLES = {
         "a computed index":  (KEEPS, [-1, 2], "x[:, 0] - x[:, shape(x)[0]]"),
         "another axis too":  (KEEPS, [-1, 2, 4], "x[:, 0, 1:3] - x[:, 1, 1:3]"),
         "two indices":       (KEEPS, [-1, 2], "with_attrs(x[:, 0], ends=[2]) - x[:, 1]", DESC),
+        "from the back":     (KEEPS, [-1, 1], "with_attrs(x[:, 0], axes=[-3], decrease_axis=[-3])", DESC),
     },
     "merge-affine-ops": {
         "multiply and add":  (FIRES, ROWS, "w(1) * x + w(1)"),
@@ -205,6 +209,7 @@ TABLES = {
         "all in a branch":   (KEEPS, IMAGE, f"inside(lambda: bn({CONV}, 4))", DESC),
         "no room":           (KEEPS, IMAGE, f"({CONV} + (v := w(4, 1, 1))) * w(1), tanh(v)", FRUGAL),
         "before a product":  (KEEPS, SQUARE, f"F.dropout({CONV}, 0.25, {DOWNGRADE}) @ w(4, 4)"),
+        "of a weight":       (KEEPS, ROWS, "x + scale(scale(w(4), 2.0), 3.0)"),
     },
     "fold-affine-into-consumer": {
         "no padding":        (FIRES, IMAGE, "F.conv2d(scale(x, 2.0, 3.0), w(4, 3, 3, 3)) + w(1, 4, 1, 1)"),
@@ -228,6 +233,7 @@ TABLES = {
         "two readers":       (KEEPS, CUBE, "(t := scale(x, 2.0, 3.0) @ w(6, 2)), t + w(2)"),
         "a factor follows":  (KEEPS, CUBE, "scale(x, 2.0, 3.0) @ w(6, 2) * w(1)"),
         "bias in a branch":  (KEEPS, CUBE, "inside(lambda t=scale(x, 1.0, 3.0) @ w(6, 1): scale(t, 1.0, 2.0))"),
+        "two weights":       (KEEPS, ROWS, "x + w(1, 6) @ w(6, 4)"),
     },
     "move-factor-into-weight": {
         "one head":          (FIRES, CUBE, f"tanh(scale((h := {HEADS})[1], 0.3)) + h[0] * h[2]"),
@@ -249,6 +255,7 @@ TABLES = {
         "no order":          (KEEPS, CUBE,
                               "scale(with_attrs((x @ w(6, 6)).transpose([2, 0, 1]), axis=[0, 0, 1]), 0.3)", DESC),
         "before a step":     (KEEPS, CUBE, "tanh(scale((h := unstack(x @ c([[1, 2]] * 6), 2))[1], 0.3)), floor(h[0])"),
+        "of a weight":       (KEEPS, ROWS, "x + scale(w(4), 0.3)"),
     },
 }
 # fmt: on

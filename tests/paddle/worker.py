@@ -121,7 +121,7 @@ def inside(branch):
     """The result of `branch`, computed in a block of its own."""
     always = paddle.full([1], True, "bool")
     if paddle.framework.in_pir_mode():
-        return paddle.static.nn.cond(always, branch, branch)
+        return paddle.static.nn.cond(always, branch, partial(paddle.zeros, [1] * branch().ndim))
     with paddle.static.nn.control_flow.ConditionalBlock([always], is_scalar_condition=True).block():
         result = branch()
         outer = always.block.create_var(dtype=result.dtype, shape=result.shape)

@@ -44,7 +44,7 @@ def split(rw: Rewriter, x: Value, sizes: Sequence[int], axis: int) -> list[Value
 
 
 def static_slice(rw: Rewriter, x: Value, windows: Mapping[int, Window]) -> Value | None:
-    """A Slice, if the windows are numbers that the opset can express."""
+    """A Slice, if the windows are numbers."""
     axes = tuple(sorted(windows))
     if not axes:
         return x
@@ -53,7 +53,8 @@ def static_slice(rw: Rewriter, x: Value, windows: Mapping[int, Window]) -> Value
     if starts is None or ends is None:
         return None
     if opset(rw) < 10:
-        return rw.op("Slice", x, starts=starts, ends=ends, axes=axes) if set(steps) == {1} else None
+        assert set(steps) == {1}  # As in every Slice that the windows can come from.
+        return rw.op("Slice", x, starts=starts, ends=ends, axes=axes)
     return rw.op("Slice", x, *map(rw.ints, (starts, ends, axes, steps)))
 
 

@@ -38,9 +38,9 @@ def view(rw: Rewriter, x: Value, dims: Dims | None) -> Value | None:
     return reshape(rw, x, dims)
 
 
-def views_to(rw: Rewriter, x: Value, dims: Dims | None) -> Value | None:
+def views_to(rw: Rewriter, x: Value, dims: Dims) -> Value | None:
     """As `view`, for a rule that saves enough to pay for an Unsqueeze for each axis, where the target needs that."""
-    axes = extra_ones(dims, x.dims) if dims is not None and x.dims is not None else None
+    axes = extra_ones(dims, x.dims) if x.dims is not None else None
     if axes is None or rw.target.allows(Form.MULTI_AXIS_UNSQUEEZE):
         return view(rw, x, dims)
     return (reshape(rw, x, dims) if axes else None) or functools.reduce(

@@ -29,7 +29,7 @@ def _projected_tokens(value: Value) -> Value | None:
         op = value.producer
         if op is None or not op.inputs:
             return None
-        source = found[0] if op.kind in ("Add", "Mul") and (found := constant_operand(op)) else op.inputs[0]
+        source = found[0] if (found := constant_operand(op)) else op.inputs[0]
         if not _keeps_batch(op, source, value):
             return None
         dims = known_dims(value)
@@ -72,10 +72,10 @@ def _is_finite_data(value: Value) -> bool:
 
 
 def _keeps_batch(op: Op, operand: Value, result: Value) -> bool:
-    if not (operand.dims and result.dims) or operand.dims[0] != result.dims[0] or op.kind in ("Gather", "Pad"):
+    if not operand.dims or operand.dims[:1] != (result.dims or ())[:1] or op.kind in ("Gather", "Pad"):
         return False
     if op.kind == "Slice":
         return 0 not in (windows_of(op) or [0])
     if op.kind == "Transpose":
         return (perm_of(op) or (1,))[0] == 0
-    return op.kind in VIEWS or len(operand.dims) == len(result.dims)
+    return op.kind in VIEWS or len(operand.dims) == len(known_dims(result))

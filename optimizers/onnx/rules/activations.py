@@ -30,7 +30,7 @@ from progopt.optimizers.onnx.match.ops import (
     X,
     Y,
 )  # fmt: skip
-from progopt.optimizers.onnx.model.operands import clip_bounds, only_read_here, rank, reduced_axes, scalar
+from progopt.optimizers.onnx.model.operands import clip_bounds, made_by, only_read_here, rank, reduced_axes, scalar
 from progopt.optimizers.onnx.model.types import FLOAT32, same_dtype
 from progopt.optimizers.pattern import Constant, Number, Operand, Ops, Pattern
 from progopt.optimizers.registry import Family, Phase
@@ -101,9 +101,9 @@ def fuse_hard_sigmoid(op: Op, rw: Rewriter) -> Value | None:
     """Clip(a * x + b, 0, c) / c -> HardSigmoid(x, a / c, b / c), also with another factor in between"""
     factors, scale = formulas.product_of(op)
     for gate in factors if len(factors) <= 2 else ():
-        clip = op if gate is op.output else only_read_here(gate, "Clip")
-        bounds = clip_bounds(clip) if clip and clip.kind == "Clip" else None
-        if not clip or not bounds or bounds[0] != 0 or not is_rounded(scale * bounds[1], 1, gate):
+        if (clip := (made_by if gate is op.output else only_read_here)(gate, "Clip")) is None:
+            continue
+        if not (bounds := clip_bounds(clip)) or bounds[0] != 0 or not is_rounded(scale * bounds[1], 1, gate):
             continue
         x, slope, shift = formulas.line_of(clip.inputs[0])
         alpha, beta = slope / bounds[1], shift / bounds[1]

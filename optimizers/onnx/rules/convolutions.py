@@ -79,6 +79,6 @@ def _activation(value: Value) -> list[Op]:
     if len(readers) == 1 and readers[0].kind in POINTWISE:
         return readers if all(other.constant or not other.name for other in readers[0].inputs[1:]) else []
     for reader in readers if len(readers) == 2 else ():
-        if reader.kind == "Mul" and (found := _SILU.match(reader.output)) and found["x"] is value:
+        if reader.kind == "Mul" and (found := _SILU.match(reader.output)):
             return [found["gate"], reader]
     return []

@@ -137,9 +137,8 @@ class _Inliner:
         for name, value in bind_attributes(op.attrs, self.attributes).items():
             copy.attrs[name] = self._copy_attribute(value, copy)
         onnx_dialect(self.rw).classify(copy)
-        for marked in self.rw.sensitivity:
-            if op in marked or self.call in marked:
-                marked.add(copy)
+        for marked in self.rw.sensitivity:  # Until the next analysis says otherwise.
+            marked.add(copy)
         if copy.kind == "Constant":  # The call may give its value.
             tensor = constant_data(copy.attrs)
             if tensor and Analysis.holder_of(tensor).constant:

@@ -52,7 +52,7 @@ def _before_layers(op: Op, rw: Rewriter) -> Affine | None:
     if not 0 < len(op.output.uses) <= _MOST_READERS:
         return None
     for layer, index in op.output.uses:
-        if index != 0 or layer.kind not in ("Conv", "MatMul", "Gemm") or not rw.may_round(layer):
+        if index != 0 or layer.kind not in ("Conv", "MatMul", "Gemm"):
             return None
         weight = layer.inputs[1].constant
         if weight is None or layer.attrs.get("transA"):

@@ -52,7 +52,8 @@ def drop_gather_of_everything(op: Op, rw: Rewriter) -> Value | None:
     if formula is None or formula.offset != 0 or not _counts_up(formula, indices.dims):
         return None
     inner = made_by(x, *VIEWS)
-    return (inner and views.views_to(rw, inner.inputs[0], op.output.dims)) or views.views_to(rw, x, op.output.dims)
+    dims = (*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :])
+    return (inner and views.views_to(rw, inner.inputs[0], dims)) or views.views_to(rw, x, dims)
 
 
 @family.rule("GatherND")
@@ -69,7 +70,7 @@ def drop_gather_nd_of_everything(op: Op, rw: Rewriter) -> Value | None:
             return None
         if part != Linear(0, tuple(int(place == axis) for place in range(len(outer)))):
             return None
-    return views.views_to(rw, x, op.output.dims) if next(long_axes, None) is None else None
+    return views.views_to(rw, x, (*outer, *x.dims[len(parts) :])) if next(long_axes, None) is None else None
 
 
 def coordinates(indices: Value) -> list[Linear] | None:
@@ -91,10 +92,11 @@ def slice_instead_of_gather(op: Op, rw: Rewriter) -> Value | None:
     table, indices = op.inputs
     if table.constant is None or axis_of(op, rank(table)) != 0:
         return None
-    if indices.dims is None or (formula := linear(indices)) is None or not at_least(formula.offset, 0):
+    if (formula := linear(indices)) is None or not at_least(formula.offset, 0):
         return None
-    lead = len(indices.dims) - 1
-    if lead < 0 or set(indices.dims[:lead]) - {1} or not _counts_up(formula, indices.dims):
+    dims = known_dims(indices)
+    lead = len(dims) - 1
+    if lead < 0 or set(dims[:lead]) - {1} or not _counts_up(formula, dims):
         return None
     source = indices
     while view := only_read_here(source, *VIEWS):

@@ -88,7 +88,7 @@ def unflatten_gemm(rw: Rewriter, op: Op, product: Op) -> Value | None:
 def _is_plain(product: Op) -> bool:
     """Whether it is `a @ b` or `a @ Transpose(b)`, with at most one row added."""
     bias = product.optional(2)
-    if product.attrs.get("transA") or rank(product.inputs[1]) != 2 or (bias and rank(bias) not in (0, 1)):
+    if product.attrs.get("transA") or (bias and rank(bias) not in (0, 1)):
         return False
     return all(product.attrs.get(factor, 1) == 1 for factor in ("alpha", "beta"))
 

@@ -142,7 +142,7 @@ def merge_clips(rw: Rewriter, op: Op, inner: Op, x: Value) -> Value | None:
     if low > high or math.isinf(low):
         return None
     if math.isinf(high):  # A bound that is left out is the largest finite number, so it must stay left out.
-        is_left_out = not any(each.optional(2) for each in clips) and build.opset(rw) >= 11
+        is_left_out = not any(each.optional(2) for each in clips)
         return rw.rebuild(clips[0], x, rw.constant(low, x.dtype)) if is_left_out else None
     if build.opset(rw) < 11:
         return rw.rebuild(clips[0], x, min=float(low), max=float(high))

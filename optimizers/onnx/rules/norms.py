@@ -30,7 +30,7 @@ from progopt.optimizers.onnx.match.ops import (
     Transpose,
     X,
 )
-from progopt.optimizers.onnx.model.operands import perm_of, reduced_axes
+from progopt.optimizers.onnx.model.operands import known_data, known_dims, perm_of, reduced_axes
 from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, same_dtype
 from progopt.optimizers.pattern import Constant, Number, Ops
 from progopt.optimizers.registry import Family, Phase
@@ -45,14 +45,15 @@ def _norm(rw: Rewriter, x: Value, mean: Op | None, variance: Op, epsilon: float,
     if not axes or (mean and averaged_axes(mean) != axes) or epsilon < 0 or not same_dtype(x.dtype, FLOAT32):
         return None
     shape = static(x.dims[axis] for axis in axes) if x.dims else None
-    if not x.dims or not shape or 0 in shape:
+    if not shape or 0 in shape:
         return None
-    size, readers = math.prod(shape), rw.root.output.users if rw.root else []
+    assert rw.root
+    size, readers = math.prod(shape), rw.root.output.users
     gains = [gain, *(value for user in readers if user.kind == "Mul" for value in user.inputs)]
     is_paid_for = any(value and value.constant and value.constant.size == size for value in gains)
     if not is_paid_for and not rw.spend(size * FLOAT32.itemsize):
         return None
-    perm = [*(axis for axis in range(len(x.dims)) if axis not in axes), *axes]
+    perm = [*(axis for axis in range(len(known_dims(x))) if axis not in axes), *axes]
     op_type, ones = "LayerNormalization" if mean else "RMSNormalization", rw.constant(np.ones(shape, FLOAT32))
     result = rw.op(op_type, build.transpose(rw, x, perm), ones, axis=-len(shape), epsilon=epsilon)
     result = build.transpose(rw, result, np.argsort(perm).tolist())
@@ -113,8 +114,8 @@ def _as_weights(value: Value, norm: Op, perm: list[int]) -> Array | None:
     axis, dims = norm.attrs.get("axis", -1), norm.output.dims
     padded = (1,) * (len(perm) - len(value.constant.shape)) + value.constant.shape
     back = np.argsort(perm)
-    shape = static(dims[axis:]) if dims else None
-    if shape is None or shape != norm.inputs[1].dims or any(padded[each] != 1 for each in back[:axis]):
+    shape = known_data(norm.inputs[1]).shape
+    if (dims or ())[axis:] != shape or any(padded[each] != 1 for each in back[:axis]):
         return None
     array = value.constant.array().reshape(padded).transpose(back)
     return np.ascontiguousarray(np.broadcast_to(array.reshape(array.shape[axis:]), shape))

@@ -161,9 +161,12 @@ def absorb_unrotated_part(op: Op, rw: Rewriter) -> Value | None:
     if rotary is None or rank(rotary.inputs[0]) != 4 or rotary.attrs.get("rotary_embedding_dim"):
         return None
     x, dims = _parted(rotary.inputs[0], parts[1]), known_dims(rotary.inputs[0])
-    if x is None or (sizes := fixed_sizes([rotary.inputs[0], x], 3)) is None or sizes[1] % 2:
+    if x is None:
+        return None
+    turned, width = fixed_sizes([rotary.inputs[0], x], 3) or ()
+    if width % 2:
         return None
     count = None if rotary.kind == "RotaryEmbedding" else dims[1]  # onnxruntime's own op needs it here.
     if not isinstance(count, int | None):
         return None
-    return rw.rebuild(rotary, x, *rotary.inputs[1:], rotary_embedding_dim=sizes[0], num_heads=count)
+    return rw.rebuild(rotary, x, *rotary.inputs[1:], rotary_embedding_dim=turned, num_heads=count)

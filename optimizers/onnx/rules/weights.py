@@ -49,7 +49,7 @@ def share_transposed_weights(rw: Rewriter) -> int:
 
 
 def _is_large_matrix(tensor: Tensor) -> bool:
-    return len(tensor.shape) == 2 and tensor.nbytes >= _WORTH_AN_OP_BYTES and not tensor.dtype.hasobject
+    return len(tensor.shape) == 2 and tensor.nbytes >= _WORTH_AN_OP_BYTES
 
 
 def _same_when_transposed(matrix: Tensor) -> Hashable:

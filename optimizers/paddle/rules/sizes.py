@@ -44,7 +44,7 @@ def fold_known_size(op: Op, rw: Rewriter) -> Value | None:
     """shape(x)[i] -> a constant, where that size is fixed"""
     result, dialect = op.output, paddle_dialect(rw)
     numbers = static(constants.elements(result))
-    if not numbers or result.dtype is None or result.dtype.kind != "i":
+    if not numbers or str(result.dtype) not in ("int32", "int64"):
         return None
     if result.shape not in ((), (len(numbers),)) or max(map(abs, numbers)) > constants.EXACT_INTEGERS:
         return None

@@ -381,6 +381,11 @@ FUSE_ATTENTION_ROWS = {
         attend(keys=by_batch().replace("2,4,2,5", "8,2,5")),
         inputs="float[8,S,2] q, float[2,4,5,2] k, float[8,5,3] v",
     ),
+    "one key as a batch": Row(
+        "Reshape Transpose Reshape Transpose Attention",
+        attend(keys=by_batch("1,1,1").replace("2,4,2,5", "1,1,1")),
+        inputs="float[1,S,1] q, float[1,1,1,1] k, float[1,1,3] v",
+    ),
 }
 
 
@@ -407,6 +412,10 @@ A_FILL_MUST_HIDE_NO_NAN_ROWS = {
         KEEPS,
         {"v = MatMul(h, c)": "w = MatMul(h, c) v = Transpose<perm=[0,2,1,3]>(w)", "[0,2,1]>": "[0,1,3,2]>"},
         inputs="float[4,4,4,4] x, bool[4,1,1,4] keep",
+    ),
+    "many paths to the keys": Row(
+        "RMSNormalization MatMul Neg MatMul Where Expand Unsqueeze Attention Mul" + " Sub" * 40,
+        {"k = Neg(h)": f"k0 = Neg(h) {repeat(40, 'k{m} = Sub(k{n}, k{n})')} k = Mul(k40, h)"},
     ),
 }
 
@@ -573,7 +582,7 @@ ABSORB_ATTENTION_SCALE_ROWS = {
         inputs="float[B,4,S,2] q, float[B,4,T,2] k, float[B,4,T,3] v",
         broken=True,
     ),
-    "the scores are an output": Row(KEEPS, "a = Mul(q, #0.5) y, , , y2 = Attention<scale=0.5>(a, k, v)"),
+    "it gives the scores too": Row(KEEPS, "a = Mul(q, #0.5) y, , , s = Attention<scale=0.5>(a, k, v)"),
 }
 
 

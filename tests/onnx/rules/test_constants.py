@@ -132,7 +132,7 @@ FOLD_CONSTANT_GROUPS_ROWS = {
         KEEPS, "t = Div(#1, #0)  c = Cast<to=1>(t)  y = Add(x, c)", inputs="float[N] x", broken=True
     ),
     "each tier has its own share": Row(
-        "Expand Add Add", {"y = Add(x, u)": "v = Expand(a, [4900]) y = Add(x, u) z = Add(x, v)"}, output="z"
+        "Add Add", {"y = Add(x, u)": "v = Expand(a, [4400]) y = Add(x, u) z = Add(x, v)"}, output="z"
     ),
 }
 

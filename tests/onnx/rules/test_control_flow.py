@@ -80,6 +80,9 @@ g (float[N,3] x, bool c) => (float[] y) <int64[1] axes = {0}> {
     r = Relu(h)  y = Transpose<perm = [1, 0]>(r)
 }
 """
+UNDECIDED = """i{n} = If(c) <
+    then_branch = a () => (float[] t) {{ t = Neg(x) }}, else_branch = b () => (float[] u) {{ u = Unsqueeze(x, axes) }}
+>"""
 INLINE_ONLY_VIABLE_BRANCH_ROWS = {
     "the Transpose takes only a matrix": Row("Neg Relu Transpose"),
     "both ranks work": Row(KEEPS, {"<perm = [1, 0]>": ""}),
@@ -99,6 +102,7 @@ INLINE_ONLY_VIABLE_BRANCH_ROWS = {
         KEEPS, {"u = Unsqueeze(x, axes)": "u = local.Opaque(x)", "Neg(x)": "Unsqueeze(x, axes)"}
     ),
     "the result is annotated": Row(KEEPS, annotated="h"),
+    "the search has used up its steps": Row(KEEPS, {"h = If": repeat(150, UNDECIDED) + " h = If"}),
 }
 
 

@@ -142,6 +142,9 @@ ROWS = {
         inputs="float[B,3,4] x, float[4,4] w, float[4] b",
         opset=9,
     ),
+    "a narrow op on long sequences": Row(
+        KEEPS, {"B,S": "B,200000", "h0 = Relu(h)": "m = ReduceMean<axes=[2]>(h) h0 = Mul(m, h)"}
+    ),
 }
 
 
@@ -156,3 +159,8 @@ def test_a_short_stream_saves_less_than_its_reshapes_cost():
 
 def test_every_layer_ends_as_one_gemm():
     check_rule(["restructure", "matrices"], stream(), "Gemm " * 6 + "Relu Neg Reshape Reshape Shape Concat")
+
+
+def test_vectors_are_not_copied():
+    result = check_rule("flatten-residual-stream", stream(), f"{SIZED} Relu")
+    assert {node.input[1] for node in result.graph.node if node.op_type == "Add"} == {"b"}

@@ -1,7 +1,8 @@
 import pytest
 from onnx import helper, parser
 
-from tests.onnx.harness import KEEPS, assert_same_outputs, check_rule, op_types, optimize, parse
+import progopt
+from tests.onnx.harness import KEEPS, assert_same_outputs, check_rule, load, op_types, optimize, parse
 from tests.onnx.tables import Row, repeat, table
 
 INLINE_FUNCTIONS = """
@@ -220,3 +221,17 @@ def test_each_call_gets_its_own_copy_of_a_list_of_graphs():
     source.functions[0].node[1].CopyFrom(helper.make_node("Switch", ["t"], ["y"], domain="other", cases=[branch]))
     *_, rectifier, switch = optimize(source, "inline-functions")[0].graph.node
     assert switch.attribute[0].graphs[0].node[0].input == rectifier.output
+
+
+def test_an_argument_may_be_a_result():
+    source = parse(f"g (float[3] x) => (float[] y) {{ t = local.f(x) y = Neg(t) }} {HEADER} f (a) => (a) {{}}", 21)
+    assert op_types(optimize(source, "inline-functions")[0]) == ["Neg"]
+
+
+def test_nothing_is_left_of_an_inlined_function():
+    branches = "then_branch = a () => (float[] p) { p = Neg(x) }, else_branch = b () => (float[] q) { q = Abs(x) }"
+    function = f"{HEADER} f (x, c) => (y) {{ y = If(c) <{branches}> }}"
+    program = load(parse(f"g (float[3] x, bool c) => (float[] y) {{ y = local.f(x, c) }} {function}", 21))
+    assert progopt.apply_pass(program, "inline-functions") == 2  # The call, and then the function.
+    assert not program.dialect.functions
+    assert [len(block.vars) for block in program.blocks[1:]] == [1, 1]

@@ -1,4 +1,7 @@
-from tests.onnx.harness import KEEPS
+import pytest
+
+import progopt
+from tests.onnx.harness import KEEPS, load
 from tests.onnx.tables import Graph, Row, table
 
 NORM = Graph(
@@ -78,3 +81,10 @@ FUSE_GROUP_NORM_ROWS = {
 @table(NORM, FUSE_GROUP_NORM_ROWS, opset=21)
 def test_fuse_group_norm(row):
     row.check(["fuse-group-norm", "fold-into-layer-before"])
+
+
+@pytest.mark.parametrize(("annotated", "warnings"), [("", 1), ("y", 0)])
+def test_only_a_fusion_is_warned_of(annotated, warnings):
+    program = load(Row("", base=NORM, opset=21, annotated=annotated).model())
+    progopt.apply_pass(program, "fuse-group-norm")
+    assert len(program.warnings) == warnings

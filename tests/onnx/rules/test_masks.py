@@ -42,6 +42,13 @@ DROP_GATHER_OF_EVERYTHING_ROWS = {
         "Shape Transpose Reshape Relu",
         f"{POSITIONS} t = Transpose(x) f = Reshape<allowzero=1>(t, s) g = Gather<axis=1>(f, j) y = Relu(g)",
     ),
+    "a view of any shape": Row(
+        "Opaque Cast Reshape",
+        "f = Reshape(x, [6]) y = Gather(f, i)",
+        inputs="float[3,2] x",
+        constants="int64[2,3] i = {0, 1, 2, 3, 4, 5}",
+        shapeless="x",
+    ),
 }
 
 

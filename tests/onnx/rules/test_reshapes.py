@@ -169,6 +169,7 @@ MERGE_RESHAPES_AROUND_POINTWISE_ROWS = {
         "s = Shape(x)  u = Unsqueeze(s, [0])  a = Abs(u)  t = Squeeze(a, [0])  y = ConstantOfShape(t)",
         inputs="float[N,M] x",
     ),
+    "there and back, for portable": Row("Relu", {"[0, 6, 2]": "[0, 3, 4]"}, like="relu", target="portable"),
 }
 
 

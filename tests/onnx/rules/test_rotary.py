@@ -200,6 +200,14 @@ FUSE_ROTARY_EMBEDDING_ROWS = {
     "angles gathered along the head": Row(
         KEEPS, whole(tables="j = Concat<axis=3>(f, f) c = Gather<axis=3>(j, [0,0,1,1]) s = Sin(c)")
     ),
+    "cosines by batch, sines by token": Row(
+        KEEPS, halves().replace("Sin(f)", "Sin(g)"), inputs="float[3,2,3,4] x, float[3,1,1,2] f, float[1,1,3,2] g"
+    ),
+    "a view of any width": Row(
+        KEEPS,
+        whole(tables="j = Concat<axis=2>(f, f) c = Unsqueeze(j, [1]) s = Sin(c)"),
+        inputs="float[B,2,S,4] x, float[B,S,W] f",
+    ),
 }
 
 
@@ -250,6 +258,14 @@ ABSORB_UNROTATED_PART_ROWS = {
     "parted by heads": Row(
         KEEPS,
         {"a, b = Split<axis=3>(x, [4,4])": "a = Slice(x, [0], [2], [1]) b = Slice(x, [2], [4], [1])", "2,S,8": "4,S,4"},
+    ),
+    "the rest has any rank": Row(
+        KEEPS,
+        {
+            "y = Concat": "u, rest = Split<axis=3>(h, [4,4]) y = Concat",
+            "(r, b)": "(r, rest)",
+            "s) =>": "s, float[] h) =>",
+        },
     ),
 }
 

@@ -183,6 +183,19 @@ FOLD_SCALE_INTO_WEIGHTS_ROWS = {
         KEEPS, {"Transpose(t)": "Reshape(w, [8, 2])", "float s = {0.25}": "float[2] s = {2, 3}"}
     ),
     "a Split of a weight's rows": Row(KEEPS, {"u = Transpose(t)": "u, rest = Split(w)"}),
+    "a large weight cancels nothing": Row(
+        "MatMul Transpose",
+        {
+            "Add(p, b)": "Neg(b)",
+            "Transpose(t)": "Transpose(p)",
+            "t = Neg(b)": "",
+            "w = {...}": "w = {" + "1e6, " * 15 + "0.5}",
+            "0.25": "0.3",
+        },
+    ),
+    "two readers, for portable": Row(
+        "MatMul Add Transpose Neg", {"y = Mul(u, s)": "y = Mul(u, s) z = Neg(y)"}, output="z", target="portable"
+    ),
 }
 
 

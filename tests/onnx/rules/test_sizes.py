@@ -1,4 +1,4 @@
-from tests.onnx.harness import KEEPS
+from tests.onnx.harness import KEEPS, constants_of
 from tests.onnx.tables import Graph, Row, repeat, table
 
 X, PAIR = "float[N,M,4] x", "float[N,4] x, float[N,4] z"
@@ -155,3 +155,10 @@ GATHER_SIZES_OF_INPUTS_ROWS = {
 @table(Graph("float[N,M] x, float[M,K] z"), GATHER_SIZES_OF_INPUTS_ROWS)
 def test_gather_sizes_of_inputs(row):
     row.check("gather-known-sizes")
+
+
+def test_a_bound_that_is_a_number_stays_as_it_is():
+    result = Row("Slice", "c = Shape<start=2>(x) y = Slice(x, [1], c, [2])", inputs=X).check(
+        "make-slice-bounds-constant"
+    )
+    assert constants_of(result)[:2] == [[1], [4]]

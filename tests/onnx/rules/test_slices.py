@@ -1,4 +1,4 @@
-from tests.onnx.harness import KEEPS
+from tests.onnx.harness import KEEPS, constants_of, optimize
 from tests.onnx.tables import Graph, Row, repeat, table
 
 X = "float[N,6] x"
@@ -258,3 +258,13 @@ MERGE_CONCATS_ROWS = {
 @table(Graph(PARTS), MERGE_CONCATS_ROWS)
 def test_merge_concats(row):
     row.check("merge-concats")
+
+
+def test_one_element_is_taken_forwards():
+    ops = "t = Slice(x, [-1], [-9], [1], [-1]) y = Slice(t, [0], [1], [1])"
+    assert constants_of(Row("Slice", ops, inputs=X).check("merge-slices")) == [[5], [6], [1], [1]]
+
+
+def test_a_chain_of_concats_is_merged_in_one_edit():
+    ops = f"c0 = Neg(x) {repeat(5, 'c{m} = Concat<axis=1>(c{n}, x)')} y = Neg(c5)"
+    assert optimize(Row("", ops, inputs=X).model(), "merge-concats")[1] == ["merge-concats"]

@@ -86,6 +86,12 @@ DEQUANTIZE_BEFORE_SPLIT_ROWS = {
         output="t",
     ),
     "two types": Row(KEEPS, {"Cast<to = 1>(b)": "Cast<to = 11>(b)"}, broken=True),
+    "two settings": Row(
+        KEEPS,
+        {"Cast<to = 1>(b)": "Cast<to = 1, saturate = 0>(b)", "Split<axis = 1": "Split<num_outputs = 2, axis = 1"},
+        opset=19,
+        broken=True,
+    ),
 }
 
 

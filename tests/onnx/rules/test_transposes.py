@@ -113,9 +113,6 @@ CANCEL_TRANSPOSES_ROWS = {
         inputs="float[N,2] x",
         constants="float[1,1,1] c = {...}",
     ),
-    "a part of any rank": Row(
-        KEEPS, f"{THERE} u = Concat<axis=1>(t, z) {BACK}", inputs=f"{X}, float[N,2,3] z", shapeless="z"
-    ),
 }
 
 

@@ -90,8 +90,19 @@ def test_a_table_that_a_later_node_holds_moves_to_the_front():
 
 def test_folding_does_not_store_the_copy_again():
     source = tied(Row("", {"[N]": "[B,S]"}))
-    size = source.ByteSize()
-    source.graph.initializer.append(numpy_helper.from_array(np.zeros(1 << 21, np.float32), "room_to_grow"))
     result, _ = optimize(source)
-    assert result.ByteSize() < 0.6 * size
+    assert result.ByteSize() < 0.6 * source.ByteSize()
     assert optimize(result) == (result, [])
+
+
+def test_a_shared_transpose_is_not_folded_though_there_is_room():
+    source = tied(Row("", {"y = MatMul(e, head)": "t = Transpose(table) y = MatMul(e, t)"}))
+    source.graph.initializer.append(numpy_helper.from_array(np.zeros(1 << 21, np.float32), "room_to_grow"))
+    check_rule("fold-constant-groups", source, KEEPS)
+
+
+def test_of_two_weights_of_products_one_stays():
+    model = parse("g (float[2,96] x) => (float[] y) { t = MatMul(x, a) y = MatMul(t, b) }")
+    model.graph.initializer.extend(map(numpy_helper.from_array, [WIDE, WIDE.T], "ab"))
+    result = check_rule("share-transposed-weights", model, "MatMul Gemm", settings=Settings(target=targets.PORTABLE))
+    assert [weight.name for weight in result.graph.initializer] == ["a"]
