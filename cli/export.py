@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,8 +60,6 @@ def export(source: str, destination: str | None, config: str | None, **options: 
     Without DST, the result goes beside the source with .opt in its name. On any exit but 0, the destination is as
     it was.
     """
-    from progopt.cli.results import run_and_print
-
     given = flags.given(options)
     is_positional = destination is not None and "output" not in given
     if destination is not None:
@@ -74,7 +73,14 @@ def export(source: str, destination: str | None, config: str | None, **options: 
         run.is_output_positional = is_positional
         pipeline.export(run, given, find_config() if config is None else Path(config))
 
-    run_and_print("export", source, work)
+    with ExitStack() as stack:
+        if given.get("verify", True) and given.keys().isdisjoint(["check", "all", "quantize"]):
+            from progopt.exporter.verify.verifier import head_start
+
+            stack.enter_context(head_start())
+        from progopt.cli.results import run_and_print
+
+        run_and_print("export", source, work)
 
 
 def _check_destination(destination: str, given: dict[str, object]) -> None:

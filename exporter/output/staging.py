@@ -7,17 +7,15 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from progopt.exporter.formats.base import OutputFile
 from progopt.exporter.output.destination import Destination, check_replaceable, write_errors
 from progopt.exporter.output.neighbours import Neighbours
 from progopt.exporter.output.replaced import spare_names
 from progopt.exporter.output.swap import PREFIX, Swap, hard_link, locked, remove_tree
+from progopt.exporter.output.writing import write_new
 from progopt.optimizers.errors import WriteError
 from progopt.optimizers.host.system import uninterrupted
-from progopt.optimizers.ir import Tensor
-from progopt.optimizers.ir.files import FileTensor
 
 
 @contextmanager
@@ -38,7 +36,7 @@ class Staging:
         self._files: Sequence[OutputFile] = ()
         self.warnings: list[str] = []
 
-    def write(self, files: Sequence[OutputFile], progress: Callable[[int], object] | None = None) -> Path:
+    def write(self, files: Sequence[OutputFile], progress: Callable[[int], object] = lambda _: None) -> Path:
         """Write `files` aside in place of any earlier ones, and return the model file's path.
 
         `progress` gets the number of bytes written since its last call.
@@ -49,10 +47,7 @@ class Staging:
             path = self._swap.new / file.name
             with write_errors(self._destination.folder / file.name):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("xb") as stream:
-                    for count in _write_pieces(file, stream):
-                        if progress:
-                            progress(count)
+                write_new(path, file, progress)
         self._files = files
         return self._swap.new / files[0].name
 
@@ -121,14 +116,6 @@ def write_file(path: Path, content: bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-
-
-def _write_pieces(file: OutputFile, target: BinaryIO) -> Iterator[int]:
-    for piece in file.pieces:
-        if isinstance(piece, FileTensor):
-            yield from piece.file.copy_to(target, piece.offset, piece.nbytes)
-        else:
-            yield from map(target.write, piece.stream() if isinstance(piece, Tensor) else [piece])
 
 
 def _inherit_mode(old: Path, new: Path) -> None:

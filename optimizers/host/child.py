@@ -24,12 +24,13 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NoReturn, Self
 
 import progopt
 from progopt.optimizers.errors import ProgoptError
-from progopt.optimizers.host import system
+from progopt.optimizers.host import lean_onnx, system
 from progopt.optimizers.host.shortages import out_of_memory, shortage
 
 _HEADER_BYTES = 8
@@ -42,6 +43,7 @@ _ENVIRONMENT = {
 }
 
 _answers: IO[bytes] | None = None  # Set in a child only.
+_early: dict[str, tuple[subprocess.Popen[bytes], Path]] = {}  # By factory.
 
 
 class ChildDied(Exception):
@@ -62,17 +64,9 @@ class Child:
     """The parent's side. The process ends on `close`, and with the parent however that ends."""
 
     def __init__(self, factory: str, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
-        self._scratch = Path(_temporary_folder(), f"progopt-{os.urandom(8).hex()}")
+        self.process, self._scratch = _early.pop(factory, None) or _start(factory, environment)
         self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._is_late = False
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()", self._scratch],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, **_ENVIRONMENT, **(environment or {}), "PYTHONPATH": _import_path()},
-            **system.APART_FROM_TERMINAL,
-        )
         try:
             threading.Thread(target=self._listen, daemon=True).start()
             self._request(factory, arguments, {})
@@ -136,6 +130,33 @@ class Child:
 
 
 @contextmanager
+def started_early(factory: str, environment: Mapping[str, str] | None = None) -> Iterator[None]:
+    """A process does its imports on a spare core, and becomes the block's first `Child` of this factory, if any."""
+    try:
+        if system.usable_cores() > 1 and factory not in _early:
+            with suppress(OSError):  # A `Child` would meet the same, and tell of it.
+                _early[factory] = _start(factory, environment)
+        yield
+    finally:
+        if unused := _early.pop(factory, None):
+            with unused[0] as process:
+                process.kill()
+
+
+def _start(factory: str, environment: Mapping[str, str] | None) -> tuple[subprocess.Popen[bytes], Path]:
+    scratch = Path(_temporary_folder(), f"progopt-{os.urandom(8).hex()}")
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()", scratch, factory],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, **_ENVIRONMENT, **(environment or {}), "PYTHONPATH": _import_path()},
+        **system.APART_FROM_TERMINAL,
+    )
+    return process, scratch
+
+
+@contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
     """In a child, end the process if the block takes longer, even inside native code. Limits do not nest."""
     if _answers is None:
@@ -158,26 +179,34 @@ def _serve() -> NoReturn:
     global _answers
     gc.disable()  # It would only slow the reading of graphs. It runs while the parent is busy instead.
     system.hide_crash_dialogs()
+    lean_onnx.defer_package_init()
     threading.stack_size(_STACK_BYTES)
     requests, _answers = os.fdopen(system.take_stream(0), "rb"), os.fdopen(system.take_stream(1), "wb")
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen_while_parent_lives, args=(requests, inbox.put), daemon=True).start()
-    served, *failure = _outcome(pkgutil.resolve_name, inbox.get())
+    factory, *failure = _outcome(lambda: pkgutil.resolve_name(sys.argv[2]))
+    gc.freeze()  # No collection need visit the modules.
+    request = inbox.get()
+    served, *failure = (None, *failure) if failure[0] else _outcome(partial(_answer, lambda _: factory, request))
     while True:
         if inbox.empty():
             gc.collect()
         request = inbox.get()
-        outcome = (None, *failure) if failure[0] else _outcome(lambda name: getattr(served, name), request)
+        outcome = (None, *failure) if failure[0] else _outcome(partial(_answer, partial(getattr, served), request))
         if not system.CAN_REPLACE_OPEN_FILES:  # Garbage may hold a file that the parent is about to move.
             gc.collect()
         _send(_answers, outcome)
         del request, outcome
 
 
-def _outcome(find: Callable[[str], Any], request: bytes) -> tuple[object, Exception | None, str]:
+def _answer(find: Callable[[str], Any], request: bytes) -> object:
+    name, arguments, keywords = pickle.loads(request)
+    return find(name)(*arguments, **keywords)
+
+
+def _outcome(work: Callable[[], object]) -> tuple[object, Exception | None, str]:
     try:
-        name, arguments, keywords = pickle.loads(request)
-        return find(name)(*arguments, **keywords), None, ""
+        return work(), None, ""
     except ProgoptError as error:
         return None, error, traceback.format_exc()
     except MemoryError:

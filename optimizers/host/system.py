@@ -71,12 +71,12 @@ def read_at(descriptor: int, offset: int, buffer: memoryview) -> int:
         return os.preadv(descriptor, [buffer[: 1 << 30]], offset)  # macOS refuses 2 GB at once.
 
 
-def copy_in_kernel(source: int, offset: int, length: int, target: int) -> int:
-    """Append up to `length` bytes to `target`. Zero where the system cannot, whatever the reason."""
-    with suppress(OSError):
-        if sys.platform == "linux" and hasattr(os, "copy_file_range"):
-            return os.copy_file_range(source, target, length, offset)
-    return 0
+def reserve_space(descriptor: int, size: int) -> None:
+    """A hint, after which writes are faster. `os.posix_fallocate` would write each block on some file systems."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).fallocate(descriptor, 0, ctypes.c_long(0), ctypes.c_long(size))
 
 
 @contextmanager

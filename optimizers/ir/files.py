@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import stat
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TypeAlias
 
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.host import system
@@ -19,7 +20,6 @@ from progopt.optimizers.ir.program import Program
 from progopt.optimizers.ir.tensor import PIECE_BYTES, Array, DType, FlatTensor, as_bytes
 
 _MOST_OPEN_FILES = min(128, system.most_open_files() // 4)
-_COPY_BYTES = 16 << 20
 
 Stamp: TypeAlias = tuple[int, ...]
 _opened: ContextVar[dict[Path, Stamp]] = ContextVar("opened")
@@ -84,7 +84,8 @@ class SourceFile:
         self.path = path
         self._absolute = path.absolute()
         self._identity: Stamp = ()
-        self._in_use = threading.RLock()  # Another thread must not close the descriptor during a read.
+        self._in_use = threading.RLock()
+        self._reads = 0  # Under way. Another thread must not close the descriptor during one.
         if (opened := _opened.get(None)) is not None:
             opened.setdefault(path, _stamp(path))
         with self._in_use:
@@ -101,7 +102,8 @@ class SourceFile:
 
     def _close_if_idle(self) -> None:
         if self._in_use.acquire(blocking=False):
-            self._close()
+            if not self._reads:
+                self._close()
             self._in_use.release()
 
     def _reopen(self) -> None:
@@ -127,22 +129,29 @@ class SourceFile:
         """What was read so far is of one version of the file."""
         with self._in_use:
             if self._close.alive and _identity(os.fstat(self._descriptor)) != self._identity:
-                self._close()
+                self._close_if_idle()
                 raise _changed(self.path)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
+        self.read_ranges([(offset, buffer)])
+
+    def read_ranges(self, ranges: Iterable[tuple[int, memoryview]]) -> None:
+        """Fill each buffer from its offset."""
         with self._in_use:
             if not self._close.alive:
                 self._reopen()
-            while len(buffer):
-                try:
-                    count = system.read_at(self._descriptor, offset, buffer)
-                except OSError as error:
-                    raise ModelError(f"cannot read {self.path}: {error.strerror}") from error
-                if not count:
-                    raise _changed(self.path)
-                offset += count
-                buffer = buffer[count:]
+            self._reads += 1
+        try:
+            for offset, buffer in ranges:
+                while buffer and (count := system.read_at(self._descriptor, offset, buffer)) < len(buffer):
+                    if not count:
+                        raise _changed(self.path)
+                    offset, buffer = offset + count, buffer[count:]
+        except OSError as error:
+            raise ModelError(f"cannot read {self.path}: {error.strerror}") from error
+        finally:
+            with self._in_use:
+                self._reads -= 1
 
     def read(self, offset: int, length: int) -> bytes:
         buffer = bytearray(length)
@@ -157,20 +166,6 @@ class SourceFile:
             self.read_into(offset + start, piece)
             yield piece
         self.check_unchanged()
-
-    def copy_to(self, target: BinaryIO, offset: int, length: int) -> Iterator[int]:
-        """Write a range to a file, and yield the size of each step. As in `cp`, the kernel does it where it can."""
-        end = offset + length
-        if length >= PIECE_BYTES:
-            target.flush()
-            while count := self._copy_in_kernel(target, offset, min(end - offset, _COPY_BYTES)):
-                offset += count
-                yield count
-        yield from map(target.write, self.stream(offset, end - offset))
-
-    def _copy_in_kernel(self, target: BinaryIO, offset: int, length: int) -> int:
-        with self._in_use:
-            return system.copy_in_kernel(self._descriptor, offset, length, target.fileno()) if self._close.alive else 0
 
 
 class FileTensor(FlatTensor):
@@ -188,8 +183,8 @@ class FileTensor(FlatTensor):
     def read_runs(self, start: int, stride: int, out: Array) -> None:
         buffer, width = as_bytes(out).data, self.dtype.itemsize
         run = len(buffer) // len(out)
-        for index in range(len(out)):
-            self.file.read_into(self.offset + (start + index * stride) * width, buffer[index * run : (index + 1) * run])
+        offsets = itertools.count(self.offset + start * width, stride * width)
+        self.file.read_ranges(zip(offsets, [buffer[at : at + run] for at in range(0, len(buffer), run)], strict=False))
         self.file.check_unchanged()
 
     def stream(self) -> Iterator[bytes | memoryview]:

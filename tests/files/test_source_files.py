@@ -1,6 +1,5 @@
 """Files that weights are read from, while something else happens to them."""
 
-import io
 import os
 import threading
 
@@ -23,7 +22,7 @@ def source_file(path, content):
     "read",
     [
         lambda file: FileTensor(file, 0, np.dtype("uint8"), (file.size,)).array(),
-        lambda file: list(file.copy_to(io.BytesIO(), 0, file.size)),
+        lambda file: list(file.stream(0, file.size)),
     ],
     ids=["array", "copy"],
 )

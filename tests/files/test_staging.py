@@ -67,19 +67,10 @@ def test_the_staged_model_loads_and_can_be_rewritten(new, old, tmp_path):
     assert sum(counts) == sum(file.size for file in files)
 
 
-@pytest.mark.parametrize("kernel_calls", [0, 1, None])
-def test_large_weights_are_whole_however_far_the_kernel_copies(tmp_path, monkeypatch, kernel_calls):
+def test_weights_of_several_pieces_are_whole(tmp_path):
     model = linear()
     model.graph.initializer.extend(weight(f"large{seed}", seed, size=600) for seed in range(2))
-    source, calls = put(tmp_path / "m.onnx", model), itertools.count()
-
-    def copy_file_range(source, target, count, offset):
-        if next(calls) >= kernel_calls:
-            raise OSError(errno.EXDEV, "Invalid cross-device link")
-        return os.write(target, os.pread(source, min(count, 100_000), offset))
-
-    if kernel_calls is not None:
-        monkeypatch.setattr(os, "copy_file_range", copy_file_range, raising=False)
+    source = put(tmp_path / "m.onnx", model)
     assert copy(source, tmp_path / "n.onnx")[0].read_bytes() == source.read_bytes()
 
 

@@ -4,7 +4,6 @@ Large operands and results travel in pieces, so that neither process holds a sec
 """
 
 import ctypes
-import gc
 import math
 from typing import Any, TypeAlias
 
@@ -22,7 +21,6 @@ Output: TypeAlias = tuple[
 class Evaluator:
     def __init__(self, piece_bytes: int) -> None:
         system.limit_memory(limits.FOLD_PROCESS_BYTES)
-        gc.freeze()  # A collection follows each call, and need not visit the modules again.
         self._piece_bytes = piece_bytes
         self._operands: dict[str, bytearray] = {}
         self._results: dict[str, Any] = {}

@@ -5,9 +5,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from progopt.optimizers.host import parallel
 from progopt.optimizers.ir import Op, Tensor, Value
 from progopt.optimizers.ir.dialect import is_visible
 from progopt.optimizers.ir.dims import static
+from progopt.optimizers.ir.tensor import Box
 from progopt.optimizers.onnx.emit import build, views
 from progopt.optimizers.onnx.model.operands import known_data, rank
 from progopt.optimizers.registry import Family
@@ -17,7 +19,7 @@ from progopt.optimizers.targets import Form
 family = Family("weights", "onnx")
 
 _WORTH_AN_OP_BYTES = 1 << 15
-_COMPARED_BYTES = 8 << 20
+_COMPARED_BYTES = 12_000_000  # Not a power of two, or the rows of a piece would compete for the same cache lines.
 _MOST_CANDIDATES = 4
 _EMPTY_RESHAPE_OPSET = 14  # Before it, Reshape cannot give back a batch of empty sequences.
 
@@ -103,8 +105,13 @@ def _product_with_transpose(product: Op, original: Value, rw: Rewriter) -> Value
 def _is_transpose(first: Tensor, second: Tensor) -> bool:
     wide, tall = sorted([first, second], key=lambda matrix: matrix.shape[0])  # So that both are read in long runs.
     bits = np.dtype(f"u{tall.dtype.itemsize}" if tall.dtype.itemsize <= 8 else "V16")
-    corner = (slice(0, min(wide.shape[0], 8)),) * 2
-    return all(
-        np.array_equal(tall.read(box).view(bits), wide.read(box[::-1]).view(bits).T)
-        for box in (corner, *tall.boxes(_COMPARED_BYTES))
-    )
+    differing: list[Box] = []
+
+    def compare(box: Box) -> parallel.Job:
+        if not differing and not np.array_equal(tall.read(box).view(bits), wide.read(box[::-1]).view(bits).T):
+            differing.append(box)
+        yield
+
+    parallel.run_jobs([compare((slice(0, min(wide.shape[0], 8)),) * 2)])  # A corner settles most pairs.
+    parallel.run_jobs(map(compare, tall.boxes(_COMPARED_BYTES)))
+    return not differing

@@ -1,0 +1,55 @@
+"""Writes one file of a model, in stretches that two threads share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+
+from progopt.exporter.formats.base import OutputFile
+from progopt.optimizers.host import parallel, system
+from progopt.optimizers.ir import ArrayTensor
+from progopt.optimizers.ir.files import FileTensor
+
+_STRETCH_BYTES = 8 << 20
+_BYTE = np.dtype(np.uint8)
+
+
+def write_new(path: Path, file: OutputFile, progress: Callable[[int], object]) -> None:
+    """`progress` gets the number of bytes written since its last call."""
+    computing, counting = threading.Lock(), threading.Lock()
+
+    def write(start: int, stretch: OutputFile) -> parallel.Job:
+        is_copy = all(isinstance(piece, bytes | ArrayTensor | FileTensor) for piece in stretch.pieces)
+        # Changed weights are computed one at a time, which bounds the memory that they take.
+        with nullcontext() if is_copy else computing, path.open("r+b") as target:
+            target.seek(start)
+            for count in map(target.write, stretch.stream()):
+                with counting:
+                    progress(count)
+                yield
+
+    with path.open("xb") as empty:
+        system.reserve_space(empty.fileno(), file.size)
+    parallel.run_jobs(write(start, stretch) for start, stretch in _stretches(file))
+
+
+def _stretches(file: OutputFile) -> Iterator[tuple[int, OutputFile]]:
+    start, size, stretch = 0, 0, OutputFile(file.name)
+    for piece in file.pieces:
+        for part in _parts(piece) if isinstance(piece, FileTensor) else [piece]:
+            stretch.pieces.append(part)
+            size += len(part) if isinstance(part, bytes) else part.nbytes
+            if size >= _STRETCH_BYTES:
+                yield start, stretch
+                start, size, stretch = start + size, 0, OutputFile(file.name)
+    if size:
+        yield start, stretch
+
+
+def _parts(tensor: FileTensor) -> Iterator[FileTensor]:
+    for start in range(0, tensor.nbytes, _STRETCH_BYTES):
+        yield FileTensor(tensor.file, tensor.offset + start, _BYTE, (min(_STRETCH_BYTES, tensor.nbytes - start),))
