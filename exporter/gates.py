@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from progopt.exporter.options.fields import Options
 from progopt.exporter.reports.baseline import Baseline
 from progopt.exporter.reports.summary import Summary, interface_changes
 from progopt.exporter.reports.text import size_text
+from progopt.optimizers.errors import closest
 
 _BASELINE_GROWTH_PERCENT = 1
 _LISTED = 6
@@ -114,7 +114,7 @@ def misspelled_ops(result: Summary, names: Sequence[str]) -> list[str]:
     return [
         f"--forbid-op {name} names no standard ONNX op. Did you mean '{known[close]}'?"
         for name in unknown
-        for close in difflib.get_close_matches(name.casefold(), known, n=1, cutoff=0.75)
+        for close in closest(name.casefold(), known, 0.75)
     ]
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from progopt.exporter import formats, gates
 from progopt.exporter.attempts import SKIP_ADVICE, for_the_gates, is_built_in, reread
@@ -21,13 +23,17 @@ from progopt.exporter.reports.summary import Summary, planned_files, summarize, 
 from progopt.exporter.reports.text import count_text
 from progopt.exporter.run import Run
 from progopt.exporter.transform import transform
-from progopt.exporter.verify import Verification, Verifier, blame
+from progopt.exporter.verify.verdict import Verification
 from progopt.optimizers import targets
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir.history import History
 from progopt.optimizers.targets.requirements import layout_for
 
+if TYPE_CHECKING:
+    from progopt.exporter.verify.verifier import Verifier
+
 _OUR_FAULT = "This is a bug in progopt; please report it."
+_OPS_WORTH_A_COLLECTION = 20_000  # They take about 100 MB.
 _MOST_SKIPPED_RULES = 8  # Each costs a search, and by then the fault lies elsewhere.
 
 
@@ -73,24 +79,25 @@ def _export(run: Run, baseline: Baseline | None) -> None:
         )
         run.report_files.keep_off([target.path])
         report.before = run.summarize(program)
-        result = for_the_gates(run, program, target.layout, baseline)
+        files, history = for_the_gates(run, program, target.layout, baseline)[1:]
+        del program
         if run.lossy and options.verify is not False:  # Only now is it known which inputs were set aside.
             verifier = stack.enter_context(run.verifier())
-        run.report_files.keep_off(target.folder / file.name for file in result.files)
+        run.report_files.keep_off(target.folder / file.name for file in files)
 
         staging = stack.enter_context(staged(target))
         while True:
-            with run.stage("write", sum(file.size for file in result.files)):
-                draft = staging.write(result.files, run.watcher.advance)
+            with run.stage("write", sum(file.size for file in files)):
+                draft = staging.write(files, run.watcher.advance)
             report.after = _read_back(run, draft, target)
             if not verifier:
                 report.verification = Verification("skipped", reason="--no-verify was given")
                 break
-            if not (faulty := _verify(run, verifier, draft, staging, target, result.history)):
+            if not (faulty := _verify(run, verifier, draft, staging, target, history)):
                 break
             report.skipped_rules.append(faulty)
             run.options = replace(run.options, skip=(*run.options.skip, faulty))
-            result = for_the_gates(run, reread(run), target.layout, baseline)
+            files, history = for_the_gates(run, reread(run), target.layout, baseline)[1:]
         report.warnings += [_skip_warning(run, rule) for rule in report.skipped_rules]
         if options.bench or options.max_latency is not None:
             from progopt.exporter.bench.stage import time_export
@@ -107,6 +114,8 @@ def _export(run: Run, baseline: Baseline | None) -> None:
 def _read_back(run: Run, draft: Path, target: Destination) -> Summary:
     """The report and the gates go by the written file, not by what was meant to be written."""
     with run.stage("summarize"):
+        if run.report.before and run.report.before.ops > _OPS_WORTH_A_COLLECTION:
+            gc.collect()  # The command turns the collector off. This frees the graph before its copy is read.
         try:
             written = formats.load(draft)
         except ModelError as error:
@@ -137,6 +146,8 @@ def _verify(
 
                 verification.blamed_rule = blame_on_target(trial, build, history.edits, source, verification.reason)
             else:
+                from progopt.exporter.verify.bisection import blame
+
                 verification.blamed_rule = blame(verifier, build, history.edits)
         rule = verification.blamed_rule
         may_skip = rule not in run.options.passes and len(run.report.skipped_rules) < _MOST_SKIPPED_RULES

@@ -19,8 +19,7 @@ from progopt.exporter.reports.files import ReportFiles
 from progopt.exporter.reports.report import Report
 from progopt.exporter.reports.summary import Summary, summarize_stored
 from progopt.exporter.reports.watcher import Watcher
-from progopt.exporter.verify import RuntimeCrash, Verification, Verifier
-from progopt.exporter.verify.verdict import RuntimeCheck
+from progopt.exporter.verify.verdict import RuntimeCheck, Verification
 from progopt.optimizers import targets
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program
@@ -29,6 +28,7 @@ from progopt.optimizers.ir.files import SourceWatch
 if TYPE_CHECKING:
     from progopt.exporter.lossy.conversion import Conversion
     from progopt.exporter.verify.on_target.trial import Trial
+    from progopt.exporter.verify.verifier import Verifier
 
 
 def _early(options: Mapping[str, object]) -> dict[str, object]:
@@ -132,6 +132,8 @@ class Run:
 
     def verifier(self) -> Verifier:
         """It can start on the source before this process has read that, or even imported its reader."""
+        from progopt.exporter.verify.verifier import Verifier
+
         try:
             model = detect.model_file(Path(self.report.source))
         except ModelError:  # Reading can recover a model that a killed export had set aside.
@@ -141,6 +143,8 @@ class Run:
         return Verifier(model, detect.format_of(model), options)
 
     def verify(self, verifier: Verifier, result: Path) -> Verification:
+        from progopt.exporter.verify.verifier import RuntimeCrash
+
         with self.stage("verify"):
             try:
                 verification = verifier.check(result)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter
 from typing import TypeAlias
@@ -20,7 +20,7 @@ from progopt.optimizers.rewriter import Declined, Rewriter, Settings
 _EDITS_PER_OP = 50
 
 
-_Key: TypeAlias = tuple[str, frozenset[str]]  # An op's kind, and the kinds that make its operands.
+_Candidates: TypeAlias = list[tuple[Step, bool, Tally]]  # Each with whether it needs leave to round.
 
 
 class _Stop(Exception):
@@ -67,7 +67,7 @@ class _Driver:
         self.steps = [step for step in steps if all(map(self._is_available, step.makes))]
         self.history = history
         self.changes = 0
-        self._candidates: dict[_Key, list[tuple[Step, Tally]]] = {}
+        self._candidates: dict[Hashable, _Candidates] = {}
         self._by_root: dict[str, list[Step]] = {}
 
     def _is_available(self, made: str) -> bool:
@@ -111,7 +111,7 @@ class _Driver:
     def _analyze(self) -> None:
         program = self.rw.program
         began = perf_counter()
-        program.dialect.analyze(program)
+        (program.dialect.reanalyze if self.changes else program.dialect.analyze)(program)
         self.rw.sensitivity = program.dialect.sensitivity(program)
         self.history.tallies["(analysis)"].seconds += perf_counter() - began
 
@@ -152,14 +152,17 @@ class _Driver:
             if op in rw.queued:
                 self._try(op, Phase.NORMALIZE, phase)
 
-    def _rules_for(self, op: Op) -> list[tuple[Step, Tally]]:
+    def _rules_for(self, op: Op, earliest: Phase, latest: Phase) -> _Candidates:
         kind = op.kind
-        key = kind, frozenset([maker_kind(value) for value in op.inputs if value is not ABSENT])
+        operands = frozenset([maker_kind(value) for value in op.inputs if value is not ABSENT])
+        key = kind, earliest, latest, operands
         if (found := self._candidates.get(key)) is None:
             if kind not in self._by_root:
                 self._by_root[kind] = [step for step in self.steps if kind in step.roots or "*" in step.roots]
-            admitted = (rule for rule in self._by_root[kind] if rule.admits is None or rule.admits(*key))
-            found = self._candidates[key] = [(rule, self.history.tallies[rule.name]) for rule in admitted]
+            due = (rule for rule in self._by_root[kind] if earliest <= rule.phase <= latest)
+            admitted = (rule for rule in due if rule.admits is None or rule.admits(kind, operands))
+            found = [(rule, rule.needs_leave_to_round, self.history.tallies[rule.name]) for rule in admitted]
+            self._candidates[key] = found
         return found
 
     def _try(self, op: Op, earliest: Phase, latest: Phase) -> None:
@@ -168,12 +171,11 @@ class _Driver:
         if not (op.is_alive and op.kind):
             return
         self._check_fuel()
-        may_round = rw.may_round(op)
         began = perf_counter()
-        for rule, tally in self._rules_for(op):
-            if not earliest <= rule.phase <= latest or (not may_round and rule.needs_leave_to_round):
+        for rule, rounds, tally in self._rules_for(op, earliest, latest):
+            if rounds and not rw.may_round(op):
                 continue
-            rw.begin(rule.name, rounds=rule.needs_leave_to_round, root=op)
+            rw.begin(rule.name, rounds=rounds, root=op)
             try:
                 if (result := rule.function(op, rw)) is not None:
                     is_replaced = rw.replace_op(op, [result] if isinstance(result, Value) else result)

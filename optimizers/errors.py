@@ -1,6 +1,5 @@
 """The errors that users see, each with the exit code that it stands for."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -40,10 +39,17 @@ class WriteError(ProgoptError):
     exit_code = 6
 
 
+def closest(name: str, known: Iterable[str], likeness: float) -> list[str]:
+    """The most similar name, if any is that alike."""
+    import difflib
+
+    return difflib.get_close_matches(name, known, n=1, cutoff=likeness)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A hint for a mistyped name: the closest known one, or the first few of them."""
     names = list(dict.fromkeys(known))
     by_folded = {each.casefold(): each for each in names}
-    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5):
+    if close := closest(name.casefold(), by_folded, 0.5):
         return f"Did you mean '{by_folded[close[0]]}'?"
     return f"Choose from: {', '.join(names[:8])}{', ...' if len(names) > 8 else ''}" if names else ""

@@ -13,10 +13,11 @@ from progopt.exporter.failures import GateError, UnverifiedError
 from progopt.exporter.gates import Gate
 from progopt.exporter.run import Run
 from progopt.exporter.transform import adapt
-from progopt.exporter.verify import RUNTIME_NAMES, Verification, Verifier
 from progopt.exporter.verify.on_target.catalog import ONNXRUNTIME, PADDLE, RUNTIMES
 from progopt.exporter.verify.on_target.culprit import write_copy
 from progopt.exporter.verify.on_target.runner import Model
+from progopt.exporter.verify.verdict import Verification
+from progopt.exporter.verify.verifier import RUNTIME_NAMES, Verifier
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Program
 from progopt.optimizers.targets.requirements import free_inputs, require_format

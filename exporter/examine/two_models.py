@@ -8,8 +8,8 @@ from dataclasses import replace
 from progopt.exporter.failures import GateError, MismatchError, UnverifiedError
 from progopt.exporter.lossy.gates import apply_error_gates
 from progopt.exporter.run import Run
-from progopt.exporter.verify import RUNTIME_NAMES, Verification, Verifier
-from progopt.exporter.verify.verdict import INTERFACE_DIFFERS
+from progopt.exporter.verify.verdict import INTERFACE_DIFFERS, Verification
+from progopt.exporter.verify.verifier import RUNTIME_NAMES, Verifier
 from progopt.optimizers import driver
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir import Program

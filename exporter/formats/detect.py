@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from progopt.exporter.formats.mistakes import GE_PROTO, diagnose, unrecognized
-from progopt.optimizers.errors import ModelError
+from progopt.optimizers.errors import ModelError, closest
 from progopt.optimizers.ir.files import SourceFile
 
 SUFFIXES = {"onnx": ".onnx", "programdesc": ".pdmodel", "pir": ".json", "graphengine": ".pbtxt"}
@@ -121,7 +120,7 @@ def _missing(source: Path) -> ModelError:
     if source.is_symlink():
         return ModelError(f"{source} is a broken link: {source.readlink()} does not exist", "Download the model again.")
     names = [path.name for path in source.parent.glob("*")]
-    close = difflib.get_close_matches(source.name, names, n=1, cutoff=0.75)
+    close = closest(source.name, names, 0.75)
     return ModelError(
         f"cannot read {source}: no such file or folder",
         f"Did you mean '{source.parent / close[0]}'?" if close else "Name a model file, a Paddle prefix or a folder.",

@@ -7,7 +7,6 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +68,8 @@ def _ratio(value: object) -> float:
 
 
 def _byte_count(value: object) -> int:
+    from decimal import Decimal
+
     if not (match := _SIZE.fullmatch(str(value).strip().replace("_", ""))):
         raise ValueError("Give a size such as 50MB, 1.5GB, 200MiB or a number of bytes.")
     amount, prefix, is_binary = match.groups()

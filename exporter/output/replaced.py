@@ -25,15 +25,18 @@ class Occupant:
     """What stands at a destination that was given by position. `program` is the source, which becomes the result."""
 
     def __init__(self, path: Path, program: Program, options: Options) -> None:
-        self._path, self._program, self._options = path, program, options
+        self._path, self._options = path, options
         source = program.files[0]
         is_other_model = bool(detect.sniff(path)) and not path.samefile(source)
         self._source = _outline(program) if is_other_model and path.parent.samefile(source.parent) else None
+        self._program = program if self._source else None
 
     @cached_property
     def must_be_kept(self) -> bool:
         """Whether it is a model beside the source, and plainly no earlier result. Ask once the result is made."""
-        return bool(self._source and is_no_result(self._path, [self._source, _outline(self._program)], self._options))
+        if not (self._source and self._program):
+            return False
+        return is_no_result(self._path, [self._source, _outline(self._program)], self._options)
 
 
 def is_no_result(path: Path, interfaces: Sequence[Summary], options: Options) -> bool:

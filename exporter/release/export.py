@@ -27,7 +27,7 @@ from progopt.exporter.reports.baseline import Baseline, read_release_baseline
 from progopt.exporter.reports.report import Report
 from progopt.exporter.reports.text import count_text
 from progopt.exporter.run import Run
-from progopt.exporter.verify import Verification
+from progopt.exporter.verify.verdict import Verification
 from progopt.optimizers.errors import UsageError, WriteError
 
 

@@ -13,7 +13,7 @@ from progopt.exporter.gates import Gate
 from progopt.exporter.lossy.cost import Cost
 from progopt.exporter.reports.baseline import SCHEMA
 from progopt.exporter.reports.summary import Summary, interface_changes
-from progopt.exporter.verify import Verification
+from progopt.exporter.verify.verdict import Verification
 
 if TYPE_CHECKING:
     from progopt.exporter.bench.latency import Latency

@@ -7,6 +7,7 @@ last place of that carried term. A fold is declined where this could pass the to
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,15 +34,15 @@ class Affine(NamedTuple):
 
     @property
     def scales(self) -> bool:
-        return bool((self.scale != 1).any())
+        return bool(np.count_nonzero(self.scale != 1))
 
     @property
     def shifts(self) -> bool:
-        return bool(self.shift.any())
+        return bool(np.count_nonzero(self.shift))
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.scale).all() and np.isfinite(self.shift).all())
+        return math.isfinite(_peak(self.scale)) and math.isfinite(_peak(self.shift))
 
     def then(self, outer: Affine) -> Affine | None:
         """This and then `outer` as one, unless that takes larger constants or loses digits."""
@@ -70,11 +71,11 @@ def joined_shift(carried: Array, added: Array, dtype: DType | None, *, by_layer:
     """One constant for a shift that was carried forward and one that is added there, if both keep their digits."""
     # Among a layer's many channels, some shift is tiny by chance.
     small, large = (_peak(added), _peak(carried)) if by_layer else (np.abs(added), np.abs(carried))
-    is_absorbed = np.any((small > 0) & (small * 2**_KEPT_BITS < large))
+    is_absorbed = np.count_nonzero((small > 0) & (small * 2**_KEPT_BITS < large))
     return None if is_absorbed or not may_carry(carried, dtype, by_layer=by_layer) else np.asarray(carried + added)
 
 
-def may_carry(term: Array, dtype: DType | None, *, by_layer: bool = False) -> bool:
+def may_carry(term: Array | float, dtype: DType | None, *, by_layer: bool = False) -> bool:
     """Whether a term this large may cancel against the data only after both were rounded."""
     limit = _CARRIED_IN_FLOAT16 if _is_half(dtype) else _CARRIED_IN_FLOAT32
     return _peak(term) <= limit * (_LAYER_SLACK if by_layer else 1)
@@ -84,8 +85,7 @@ def may_scale_shift(shift: Tensor, factor: Array) -> bool:
     """Whether `(x + shift) * factor` may become `x * factor + shift * factor`. A power of two rounds nothing."""
     if _is_power_of_two(factor):
         return True
-    peak = max((_peak(piece.astype(np.float64)) for piece in shift.pieces() if piece.size), default=0)
-    return may_carry(factor * peak, shift.dtype, by_layer=True)
+    return may_carry(factor * shift.peak, shift.dtype, by_layer=True)
 
 
 def with_scaled_results(weight: Tensor, factor: Array) -> Tensor | None:
@@ -112,8 +112,9 @@ def _is_power_of_two(factor: Array) -> bool:
 def is_moderate(scale: Array, dtype: DType | None) -> bool:
     """Whether scaling earlier or later than the source does leaves values far from overflow and underflow."""
     limit = 2.0**6 if _is_half(dtype) else 2.0**24
-    sizes = np.abs(scale[scale != 0])
-    return bool(sizes.size and 1 / limit <= sizes.min() and sizes.max() <= limit)
+    most = _peak(scale)
+    least = np.abs(scale[scale != 0]).min(initial=np.inf) if scale.ndim else most
+    return bool(1 / limit <= least <= most <= limit)
 
 
 def response(weight: Tensor, shift: Array, axis: int) -> Array | None:
@@ -130,8 +131,8 @@ def response(weight: Tensor, shift: Array, axis: int) -> Array | None:
     return sums if may_carry(np.maximum(np.abs(sums), np.sqrt(squares)), weight.dtype, by_layer=True) else None
 
 
-def _peak(numbers: Array) -> float:
-    return float(np.abs(numbers).max())
+def _peak(numbers: Array | float) -> float:
+    return float(np.abs(numbers).max()) if getattr(numbers, "ndim", 0) else abs(float(numbers))
 
 
 def _is_half(dtype: DType | None) -> bool:

@@ -19,7 +19,8 @@ _MOST_COMPARED_BYTES = 128  # Operands up to this size are compared by value.
 @weights.whole_pass()
 def share_equal_weights(rw: Rewriter) -> int:
     """Store constants with the same type, shape and bits once."""
-    return sum(_share_weights(root, {}, rw) for root in rw.program.roots)
+    roots = rw.program.roots if rw.dialect.may_share_weights else []
+    return sum(_share_weights(root, {}, rw) for root in roots)
 
 
 def _share_weights(block: Block, seen: MutableMapping[Hashable, Value], rw: Rewriter) -> int:
@@ -70,9 +71,15 @@ class _Seen:
         self._dialect = dialect
         self._unexamined: dict[Hashable, list[Op]] = {}
         self._by_settings: dict[Hashable, Op] = {}
+        self.sole_readers: dict[Value, Op] = {}  # They can have no twin until that operand gains a reader.
 
     def add(self, key: Hashable, op: Op) -> None:
         self._unexamined.setdefault(key, []).append(op)
+
+    def recall_readers(self, values: list[Value]) -> None:
+        for value in values:
+            if op := self.sole_readers.pop(value, None):
+                self.add(_key(op, self._dialect), op)
 
     def twin(self, key: Hashable, op: Op) -> Op | None:
         if (waiting := self._unexamined.get(key)) is None or not self._dialect.is_repeatable(op):
@@ -91,15 +98,30 @@ def _share_ops(block: Block, outer: list[_Seen], rw: Rewriter) -> int:
         if op.blocks:
             shared += sum(_share_ops(body, scopes, rw) for body in op.blocks)
         elif op.type not in dialect.data_ops:
-            keys = [value if value.data is None else _operand_key(value) for value in op.inputs]
-            key = op.type, frozenset(keys) if op.kind in dialect.commutative_ops else tuple(keys)
+            if operand := _private_operand(op):
+                scopes[-1].sole_readers[operand] = op
+                continue
+            key = _key(op, dialect)
             for seen in scopes:
+                seen.recall_readers(op.inputs)
                 if (first := seen.twin(key, op)) and first.is_alive and rw.replace_op(op, first.outputs):
                     shared += 1
                     break
             else:
                 scopes[-1].add(key, op)
     return shared
+
+
+def _private_operand(op: Op) -> Value | None:
+    for value in op.inputs:
+        if len(value.uses) == 1 and value.data is None:
+            return value
+    return None
+
+
+def _key(op: Op, dialect: Dialect) -> Hashable:
+    keys = [value if value.data is None else _operand_key(value) for value in op.inputs]
+    return op.type, frozenset(keys) if op.kind in dialect.commutative_ops else tuple(keys)
 
 
 def _settings(op: Op, dialect: Dialect) -> Hashable:

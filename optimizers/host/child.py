@@ -64,7 +64,7 @@ class Child:
     """The parent's side. The process ends on `close`, and with the parent however that ends."""
 
     def __init__(self, factory: str, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
-        self.process, self._scratch = _early.pop(factory, None) or _start(factory, environment)
+        self.process, self._scratch = _early.pop(factory) if factory in _early else _start(factory, environment)
         self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._is_late = False
         try:

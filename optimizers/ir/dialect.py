@@ -33,6 +33,7 @@ class Dialect:
     name = ""
     data_ops: frozenset[str] = frozenset()  # Types that only hold data, and are not counted as ops.
     commutative_ops: frozenset[str] = frozenset()  # Kinds whose two operands may swap places.
+    may_share_weights = True
     quantizers: frozenset[str] = frozenset()
     kinds_with_forms: Collection[str] = ()
 
@@ -92,6 +93,10 @@ class Dialect:
 
     def analyze(self, program: Program) -> None:
         """Work out afresh the facts that rules rely on."""
+
+    def reanalyze(self, program: Program) -> None:
+        """As `analyze`, when only rules have edited the program since that."""
+        self.analyze(program)
 
     def annotate(self, op: Op) -> None:
         """Work out the facts of an op that a rule has just made."""

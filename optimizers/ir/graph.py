@@ -189,6 +189,8 @@ class Op:
         self.blocks += blocks
         for block in blocks:
             block.parent = self
+        if self.is_alive:
+            self.block._listed = None
 
     def reads(self) -> list[Value]:
         """Its operands, and the outer values that its blocks read."""
@@ -218,16 +220,26 @@ class Block:
         self.exit = Op("")  # Reads the block's outputs, and closes the ring of its ops.
         self.exit.block, self.exit.previous, self.exit.next = self, self.exit, self.exit
         self._listed: list[Op] | None = None  # Most walks follow no edit.
+        self._is_flat = True  # Whether none of the listed ops has a block.
 
     @property
     def ops(self) -> list[Op]:
         """A snapshot, so the block may be edited while it is walked."""
+        return self._list().copy()
+
+    @property
+    def is_flat(self) -> bool:
+        self._list()
+        return self._is_flat
+
+    def _list(self) -> list[Op]:
         if self._listed is None:
-            self._listed, op, end = [], self.exit.next, self.exit
+            ops, op, end = [], self.exit.next, self.exit
             while op is not end:
-                self._listed.append(op)
+                ops.append(op)
                 op = op.next
-        return self._listed.copy()
+            self._listed, self._is_flat = ops, not any(map(_BLOCKS_OF, ops))
+        return self._listed
 
     @property
     def outputs(self) -> list[Value]:
@@ -239,8 +251,7 @@ class Block:
 
     def walk(self) -> Iterator[Op]:
         """Its ops, each followed by those of its own blocks."""
-        ops = self.ops
-        return _with_inner_ops(ops) if any(map(_BLOCKS_OF, ops)) else iter(ops)
+        return iter(self._list()) if self.is_flat else _with_inner_ops(self._list())  # An edit makes a new list.
 
     def declare(self, value: Value) -> Value:
         value.block = self

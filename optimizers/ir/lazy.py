@@ -18,14 +18,17 @@ _GAP_BYTES = 1 << 16  # Reading over a gap this small is cheaper than a second r
 
 def elementwise(function: Callable[..., Array], dtype: DType, *operands: Tensor) -> Tensor:
     """`function` of the broadcast operands, as `dtype`."""
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    shape = np.broadcast_shapes(*[operand.shape for operand in operands])
 
-    def read(box: Box) -> Array:
+    def compute(arrays: list[Array]) -> Array:
         with np.errstate(all="ignore"):
-            result = np.asarray(function(*(operand.read(within(box, operand.shape)) for operand in operands)))
-            return result.astype(dtype, copy=False)
+            return np.asarray(function(*arrays)).astype(dtype, copy=False)
 
-    return _settled(Recipe(dtype, shape, operands, read))
+    if 0 < math.prod(shape) * dtype.itemsize <= SMALL_BYTES:
+        return ArrayTensor(compute([operand.array() for operand in operands]))
+    return _settled(
+        Recipe(dtype, shape, operands, lambda box: compute([each.read(within(box, each.shape)) for each in operands]))
+    )
 
 
 def transposed(tensor: Tensor, perm: Sequence[int]) -> Tensor:
@@ -121,7 +124,7 @@ def scaled(weight: Tensor, factor: Array) -> Tensor | None:
     if weight.depth >= limits.RECIPE_DEPTH or not np.isfinite(factors).all() or np.count_nonzero(factors) < sizes.size:
         return None
     product = elementwise(np.multiply, weight.dtype, weight, ArrayTensor(factors))
-    largest = _peak(product) if factor.size > 1 else _peak(weight) * abs(factor.item())
+    largest = product.peak if factor.size > 1 else weight.peak * abs(factor.item())
     if not largest:
         return product if not sizes.size or weight.is_all(0) else None
     info = np.finfo(weight.dtype)
@@ -130,12 +133,6 @@ def scaled(weight: Tensor, factor: Array) -> Tensor | None:
     # An underflow errs by at most the smallest subnormal, which must be far below the weight's own rounding.
     smallest = largest * float(sizes.min() / sizes.max()) if info.bits > 16 else largest
     return product if smallest > float(info.smallest_normal) * 64 else None
-
-
-def _peak(tensor: Tensor) -> float:
-    """The largest magnitude, or NaN if an element is."""
-    ends = [(piece.max(initial=0), piece.min(initial=0)) for piece in tensor.pieces()]
-    return float(np.abs(ends).max(initial=0))
 
 
 class Recipe(Tensor):

@@ -45,7 +45,7 @@ class Program:
         """Every block, the main one first."""
         blocks = []
         for root in self.roots:
-            blocks += [root, *[block for op in root.walk() if op.blocks for block in op.blocks]]
+            blocks += [root] if root.is_flat else [root, *[block for op in root.walk() for block in op.blocks]]
         return blocks
 
     def walk(self) -> Iterator[Op]:

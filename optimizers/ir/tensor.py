@@ -92,11 +92,23 @@ class Tensor(ABC):
     def _uniform(self) -> Any:
         if self.size <= 1:
             return self.item()
-        head = self._head()
+        head = self.array() if self.nbytes <= SMALL_BYTES else self._head()
+        if head.item(0) != head.item(-1):
+            return None
         first = head.flat[0]
         if (head == first).all() and all((piece == first).all() for piece in self.pieces()):
             return head.item(0)
         return None
+
+    @functools.cached_property
+    def peak(self) -> float:
+        """The largest magnitude of its numbers, or NaN if one is."""
+        if self.size == 1:
+            return float(abs(self.item()))
+        if self.nbytes <= SMALL_BYTES:
+            return float(np.abs(self.array()).max(initial=0))
+        ends = [(piece.max(initial=0), piece.min(initial=0)) for piece in self.pieces()]
+        return float(np.abs(ends).max(initial=0))
 
     def is_all(self, number: float) -> bool:
         return bool(self.uniform() == number)

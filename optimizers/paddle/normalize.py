@@ -25,7 +25,7 @@ def repair_weights(rw: Rewriter) -> int:
             continue
         if data := (declaration.origin or value).data:
             rw.store(value, data)
-            value.persistable, declaration.is_damaged, declaration.twins = True, False, []
+            value.persistable, declaration.is_damaged, declaration.twins = True, False, ()
             repaired.append(value)
     if repaired:
         _require_fit(rw, repaired)

@@ -25,7 +25,7 @@ _OPTIMIZERS = (
 _ON_CPU, _ANYWHERE = (1, 0, ""), (0, 0, "")
 
 
-@dataclass
+@dataclass(slots=True)
 class Result:
     """How the file knows a value."""
 

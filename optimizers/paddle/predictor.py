@@ -24,6 +24,7 @@ _PRODUCTS = ("matmul", "old_matmul")
 _REORDERS = ("assign", "dropout", "reshape", "flatten", "transpose")
 # Their results do not take over the memory layout of their operands.
 _OWN_LAYOUT = frozenset([*_CONVOLUTIONS, *_PRODUCTS, *_REORDERS])
+_CHANNELS_LAST = ("NHWC", "NDHWC")
 _MOST_STEPS = 6
 
 
@@ -114,8 +115,7 @@ def _mixes_formats(old: Value) -> bool:
 
 
 def works_channels_last(op: Op) -> bool:
-    layouts = [op.attrs.get(name) for name in ("data_format", "data_layout")]
-    return any(layout in ("NHWC", "NDHWC") for layout in layouts)
+    return op.attrs.get("data_format") in _CHANNELS_LAST or op.attrs.get("data_layout") in _CHANNELS_LAST
 
 
 def _may_be_image(value: Value) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ _CONTROL_FLOW = ("while", "conditional_block")
 _TRAINING_ROLES = 1 | 2 | 16  # Backward, optimizer and learning-rate schedule.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Declaration:
     """A variable's entry in the table of its block."""
 
@@ -36,7 +36,7 @@ class Declaration:
     is_fed: bool = False
     is_implicit: bool = False  # Ops name the variable, and the table does not.
     is_damaged: bool = False  # It, or a twin, is the non-persistable bool of shape () that a faulty rename leaves.
-    twins: list[Declaration] = field(default_factory=list)  # More entries of the block with the same name.
+    twins: tuple[Declaration, ...] = ()  # More entries of the block with the same name.
     origin: Value | None = None  # The weight that a damaged one is named after, if only that has a record.
 
 

@@ -52,6 +52,7 @@ _CONTINUOUS = frozenset([
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "scale")
 _POLES = ("divide", "reciprocal", "rsqrt", "pow", "elementwise_pow", "atan2", "copysign")
 _LOOK_BACK = 12
+_FLOAT32 = np.dtype(np.float32)
 
 
 def sensitivity(program: Program) -> Sensitivity:
@@ -132,10 +133,10 @@ def _is_scaled_back(levels: Value) -> bool:
 def _adds_large_offset(op: Op) -> bool:
     """That rounds the other operand, and taking it away leaves the error of a far larger number."""
     if op.kind == "scale":
-        return not may_carry(np.array(attribute(op, "bias")), np.dtype(np.float32))
+        return not may_carry(attribute(op, "bias"), _FLOAT32)
     terms = [data for value in op.inputs if not is_whole(value) and (data := constants.constant(value))]
-    least = [np.abs(data.array().astype(np.float64)).min() for data in terms if 0 < data.size <= MOST_ELEMENTS]
-    return not all(may_carry(size, np.dtype(np.float32)) for size in least)
+    large = [data for data in terms if 0 < data.size <= MOST_ELEMENTS and not may_carry(data.peak, _FLOAT32)]
+    return not all(may_carry(np.abs(data.array().astype(np.float64)).min(), _FLOAT32) for data in large)
 
 
 def _scalar(value: Value) -> float | None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class PaddleSemantics(Dialect, ABC):
     quantizers = frozenset(each for name in signatures.QUANTIZERS for each in (name, f"1.{name}", f"1.{name}_"))
+    may_share_weights = False  # Paddle's predictor edits them in place when it fuses ops.
     feed_types: ClassVar[tuple[str, ...]]
     fetch_type: ClassVar[str]
     names_outputs_by_variable: ClassVar[bool]
@@ -27,6 +28,7 @@ class PaddleSemantics(Dialect, ABC):
         self.has_parameters = False
         self.has_channels_last = False
         self.writes: Writes
+        self._are_kinds_current = False
 
     def feeds(self, program: Program) -> list[Op]:
         ops = [op for op in program.main.ops if op.type in self.feed_types and op.outputs]
@@ -43,7 +45,7 @@ class PaddleSemantics(Dialect, ABC):
 
     def survey(self, program: Program) -> None:
         """Work out each op's kind, and which values are overwritten."""
-        for op in program.walk():
+        for op in () if self._are_kinds_current else program.walk():
             self.classify(op)
         self.has_channels_last = any(map(predictor.works_channels_last, program.walk()))
         self.writes = Writes(program, self.pinned)
@@ -54,6 +56,13 @@ class PaddleSemantics(Dialect, ABC):
     def analyze(self, program: Program) -> None:
         self.survey(program)
         shapes.infer_all(program, self.inputs(program))
+
+    def reanalyze(self, program: Program) -> None:
+        self._are_kinds_current = True
+        try:
+            self.analyze(program)
+        finally:
+            self._are_kinds_current = False
 
     def annotate(self, op: Op) -> None:
         self.classify(op)
@@ -109,7 +118,6 @@ class PaddleSemantics(Dialect, ABC):
         return not (op.output.is_mutable or op.output.persistable)
 
     def can_replace(self, old: Value, new: Value) -> bool:
-        # Weights are never merged: Paddle's predictor edits them in place when it fuses ops.
         if not old.producer or not self.is_editable(old.producer) or not self.writes.is_final_at(new, old.producer):
             return False
         if self._is_exposed(old) and not self._can_take_over(new, old):

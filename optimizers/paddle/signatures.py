@@ -188,7 +188,8 @@ def optional_operand(op: Op, role: str) -> Value | None:
 
 def operand(op: Op, role: str = "") -> Value:
     """A required operand, by default the first."""
-    return optional_operand(op, role or SIGNATURES[op.type].roles[0]) or ABSENT
+    index = position(op, role or SIGNATURES[op.type].roles[0])
+    return ABSENT if index is None else op.inputs[index]
 
 
 def operand_list(op: Op, role: str) -> list[Value] | None:
@@ -228,7 +229,7 @@ def is_training(op: Op, kind: str) -> bool:
 def _has_operands(op: Op, signature: Signature) -> bool:
     if signature.is_pir and len(op.inputs) > len(signature.roles):
         return False
-    return all(operand(op, role) is not ABSENT for role in signature.roles[: signature.required])
+    return ABSENT not in [operand(op, role) for role in signature.roles[: signature.required]]
 
 
 def _is_like(value: Any, default: Any) -> bool:
@@ -238,10 +239,12 @@ def _is_like(value: Any, default: Any) -> bool:
 
 
 def _has_known_slots(op: Op, signature: Signature) -> bool:
-    if any(count and slot not in signature.roles for slot, count in op.input_slots):
-        return False
-    if any(value and name.startswith("fused_") and isinstance(value, tuple) for name, value in op.attrs.items()):
-        return False  # It also reshapes or transposes.
+    for slot, count in op.input_slots:
+        if count and slot not in signature.roles:
+            return False
+    for name, value in op.attrs.items():
+        if value and isinstance(value, tuple) and name.startswith("fused_"):
+            return False  # It also reshapes or transposes.
     return bool(op.output_slots and op.output_slots[0][0] == signature.result and op.output_slots[0][1])
 
 

@@ -31,7 +31,11 @@ class Writes:
         writer = value.writers[0]
         if len(value.writers) > 1 or writer.block is not value.block or (value.persistable and writer.output_slots):
             return True
-        return any(self._times.get(user, math.inf) <= self._times[writer] for user, _ in value.uses)
+        times = self._times
+        for user, _ in value.uses:  # noqa: SIM110 - a generator would cost more than the test.
+            if times.get(user, math.inf) <= times[writer]:
+                return True
+        return False
 
     def _claim(self, first: Value, time: float) -> None:
         pending, seen = [first], set()

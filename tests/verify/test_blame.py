@@ -8,7 +8,9 @@ from progopt.exporter import formats
 from progopt.exporter.formats.base import Layout
 from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
-from progopt.exporter.verify import Verification, Verifier, blame
+from progopt.exporter.verify.bisection import blame
+from progopt.exporter.verify.verdict import Verification
+from progopt.exporter.verify.verifier import Verifier
 from progopt.optimizers import registry
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir.history import History

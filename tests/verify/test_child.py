@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from progopt.exporter.options.fields import Options
-from progopt.exporter.verify import RuntimeCrash, Verifier
+from progopt.exporter.verify.verifier import RuntimeCrash, Verifier
 from progopt.optimizers import limits
 from progopt.optimizers.errors import UsageError
 from tests.verify.models import save
@@ -26,7 +26,7 @@ GREEDY = """g (float[2] x) => (float[] y) <int64[2] s = {1000000000, 2}> { t = E
 PARENT = """
 import sys, pathlib
 from progopt.exporter.options.fields import Options
-from progopt.exporter.verify import Verifier
+from progopt.exporter.verify.verifier import Verifier
 with Verifier(pathlib.Path(sys.argv[1]), "onnx", Options()) as verifier:
     print(verifier._child.process.pid, flush=True)
     verifier.check(pathlib.Path(sys.argv[1]))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from progopt.exporter.options.fields import Options
-from progopt.exporter.verify import Verifier
 from progopt.exporter.verify.inputs.edges import Edge
+from progopt.exporter.verify.verifier import Verifier
 from tests.verify.models import judged, reference_of, save, verify, weights
 
 LOWEST = "-3.4028235e38"

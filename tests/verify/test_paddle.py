@@ -11,7 +11,7 @@ from progopt.exporter import formats
 from progopt.exporter.formats.base import Layout
 from progopt.exporter.options.fields import Options
 from progopt.exporter.transform import transform
-from progopt.exporter.verify import Verifier
+from progopt.exporter.verify.verifier import Verifier
 from progopt.optimizers.ir import ArrayTensor
 from progopt.optimizers.ir.history import History
 from tests.paddle.support import require_paddle

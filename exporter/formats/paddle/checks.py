@@ -1,11 +1,12 @@
 """The refusals that both Paddle readers share."""
 
+import functools
 import math
 from pathlib import Path
 
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import Value
+from progopt.optimizers.ir import Shape, Value
 
 
 def damaged(path: Path, reason: str) -> ModelError:
@@ -25,11 +26,16 @@ def check_depth(path: Path, depth: int) -> None:
 
 
 def check_shape(path: Path, value: Value) -> None:
-    shape = value.shape or ()
-    if len(shape) > limits.RANK:
-        raise damaged(path, f"'{value.name}' has {len(shape)} axes, and the limit is {limits.RANK}")
     width = value.dtype.itemsize if value.dtype is not None else 1
+    if fault := _fault_of(value.shape or (), width if value.persistable else 0):
+        raise damaged(path, f"'{value.name}' {fault}")
+
+
+@functools.lru_cache
+def _fault_of(shape: Shape, stored_bytes_per_element: int) -> str:
+    if len(shape) > limits.RANK:
+        return f"has {len(shape)} axes, and the limit is {limits.RANK}"
     sizes = [abs(int(size or 1)) for size in shape]
-    is_too_large = value.persistable and width * math.prod(sizes) > limits.TENSOR_BYTES
-    if is_too_large or max(sizes, default=0) >= 1 << 63:
-        raise damaged(path, f"'{value.name}' is declared larger than the limit of {limits.TENSOR_BYTES:,} bytes")
+    if stored_bytes_per_element * math.prod(sizes) > limits.TENSOR_BYTES or max(sizes, default=0) >= 1 << 63:
+        return f"is declared larger than the limit of {limits.TENSOR_BYTES:,} bytes"
+    return ""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ class _Reader:
         self.blocks: list[Block] = []
         self.scopes: list[ChainMap[str, Value]] = []
         self.entered: set[int] = set()
+        self.shared = functools.cache(lambda item: item)  # Equal names, shapes and slots take memory once.
 
     def read(self, proto: Any) -> Program:
         for index, record in enumerate(proto.blocks):
@@ -76,13 +77,13 @@ class _Reader:
         value.persistable = proto.persistable
         value.record = declaration = Declaration(proto, position, kind, proto.need_check_feed)
         if kind == dtypes.DENSE:
-            value.dtype, value.shape = dtypes.from_code(tensor.dtype), tuple(tensor.dims)
+            value.dtype, value.shape = dtypes.from_code(tensor.dtype), self.shared(tuple(tensor.dims[:]))
             check_shape(self.path, value)
             declaration.is_damaged = not (tensor.dtype or value.shape or value.persistable or declaration.is_fed)
         if (twin := block.vars.get(value.name)) is not None:
             if declaration.is_damaged and twin.persistable:
                 value, twin = twin, value
-            value.record.twins += [twin.record, *twin.record.twins]
+            value.record.twins += (twin.record, *twin.record.twins)
             value.record.is_damaged |= twin.record.is_damaged and value.persistable
         block.declare(value)
 
@@ -97,10 +98,11 @@ class _Reader:
         return block
 
     def _read_op(self, proto: Any, index: int, depth: int) -> Op:
-        op = Op(self._text(proto.type))
+        op = Op(self.shared(self._text(proto.type)))
         inputs, outputs = self._slots(proto.inputs), self._slots(proto.outputs)
-        for attr in proto.attrs:
-            name, field, value = self._text(attr.name), ATTRIBUTE_FIELDS.get(attr.type), desc_attributes.decode(attr)
+        for attr in proto.attrs[:]:
+            name, field = self.shared(self._text(attr.name)), ATTRIBUTE_FIELDS.get(attr.type)
+            value = desc_attributes.decode(attr)
             if field in ("block", "blocks"):
                 op.adopt(*(self._read_ops(body, depth + 1) for body in (value if field == "blocks" else [value])))
             elif field in ("var", "vars") or (
@@ -111,15 +113,15 @@ class _Reader:
                 op.attrs[name] = value
         if (signature := SIGNATURES.get(op.type)) and signature.result in outputs:
             outputs = {signature.result: outputs[signature.result]} | outputs  # Rules expect the main result first.
-        op.input_slots = tuple((slot, len(names)) for slot, names in inputs.items())
-        op.output_slots = tuple((slot, len(names)) for slot, names in outputs.items())
+        op.input_slots = self.shared(tuple([(slot, len(names)) for slot, names in inputs.items()]))
+        op.output_slots = self.shared(tuple([(slot, len(names)) for slot, names in outputs.items()]))
         op.inputs = [self._variable(name, index) for names in inputs.values() for name in names]
         op.outputs = [self._variable(name, index) for names in outputs.values() for name in names]
         op.record = OpSource(proto, dict(op.attrs))
         return op
 
-    def _slots(self, protos: Iterable[Any]) -> dict[str, Any]:
-        return {self._text(slot.name): slot.variables for slot in protos}
+    def _slots(self, protos: Any) -> dict[str, Any]:
+        return {self._text(slot.name): slot.variables[:] for slot in protos[:]}
 
     def _variable(self, name: str, index: int) -> Value:
         if name == NO_VARIABLE:

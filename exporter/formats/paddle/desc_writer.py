@@ -18,9 +18,7 @@ from progopt.optimizers.paddle.programdesc import RUNNING_STATISTICS, Declaratio
 
 def encode(program: Program) -> bytes:
     assert isinstance(program.dialect, ProgramDescDialect)
-    proto = ProgramDesc()
-    proto.CopyFrom(program.dialect.proto)
-    del proto.blocks[:]
+    proto = ProgramDesc.FromString(_without(program.dialect.proto, "blocks"))
     blocks = sorted(program.blocks, key=lambda block: block.record.idx)
     numbers = {block.record.idx: number for number, block in enumerate(blocks)}
     for block in blocks:
@@ -28,9 +26,17 @@ def encode(program: Program) -> bytes:
     return bytes(proto.SerializeToString())
 
 
+def _without(record: Any, *fields: str) -> bytes:
+    """By way of a copy of its own, since a message never gives back the memory of what it has held."""
+    copy = type(record)()
+    copy.CopyFrom(record)
+    for field in fields:
+        copy.ClearField(field)
+    return bytes(copy.SerializePartialToString())
+
+
 def _write_block(proto: Any, block: Block, numbers: dict[int, int]) -> None:
-    proto.CopyFrom(block.record)
-    del proto.vars[:], proto.ops[:]
+    proto.MergeFromString(_without(block.record, "vars", "ops"))
     proto.idx = numbers[proto.idx]
     if proto.idx:
         proto.parent_idx = numbers.get(proto.parent_idx, 0)

@@ -11,11 +11,12 @@ from progopt.exporter.formats.paddle import pir_attributes
 from progopt.exporter.formats.paddle.checks import check_depth, check_op_count, check_shape, damaged
 from progopt.exporter.formats.paddle.pir_attributes import Json
 from progopt.exporter.formats.paddle.storage import read_bytes
-from progopt.optimizers.ir import ABSENT, Block, Op, Program, Value
+from progopt.optimizers.ir import ABSENT, Block, DType, Op, Program, Shape, Value
 from progopt.optimizers.paddle import dtypes
 from progopt.optimizers.paddle.pir import PARAMETER, SOURCES, PirDialect, Result
 
 DENSE = "0.t_dtensor"
+_KEYS_OF_LEAVES = frozenset(["#", "D", "AT", "N"])
 
 
 class OpSource(NamedTuple):
@@ -24,8 +25,14 @@ class OpSource(NamedTuple):
 
 
 def read_program(path: Path) -> tuple[Program, PirDialect]:
+    alike: dict[str, Json] = {}
+
+    def shared(node: Json) -> Json:
+        """Most types and attributes are like an earlier one, and nothing changes them."""
+        return alike.setdefault(repr(node), node) if node.keys() <= _KEYS_OF_LEAVES else node
+
     try:
-        document = json.loads(read_bytes(path))
+        document = json.loads(read_bytes(path), object_hook=shared)
     except (ValueError, RecursionError) as error:
         raise damaged(path, f"it is truncated, or is not valid JSON ({error})") from error
     try:
@@ -50,6 +57,7 @@ class _Reader:
         self.ids: set[int] = {0}
         self.named: dict[str, Value] = {}
         self.op_count = 0
+        self.types: dict[int, tuple[DType | None, Shape]] = {}
 
     def read_block(self, block: Block, node: Json, scope: ChainMap[int, Value]) -> Block:
         check_depth(self.path, len(scope.maps) - 1)
@@ -79,6 +87,8 @@ class _Reader:
             (value,) = op.outputs
             value.persistable = _is_stored(op, node)
             self._name(value, _typed(name, str))
+        if "I" in node:
+            node["I"] = None  # The writer fills it again.
         op.record = OpSource(node, dict(op.attrs))
         return op
 
@@ -97,10 +107,13 @@ class _Reader:
         self.dialect.last_id = max(self.dialect.last_id, number)
         value = scope[number] = Value(f"%{number}")
         value.record = Result(number, node)
-        if node["TT"]["#"] == DENSE:
+        if known := self.types.get(id(node["TT"])):
+            value.dtype, value.shape = known
+        elif node["TT"]["#"] == DENSE:
             element, dims = _typed(node["TT"]["D"], list)[:2]
             value.dtype, value.shape = dtypes.from_pir(element["#"]), tuple(_typed(size, int) for size in dims)
             check_shape(self.path, value)
+            self.types[id(node["TT"])] = value.dtype, value.shape
         return block.declare(value)
 
     def _name(self, value: Value, name: str) -> None:

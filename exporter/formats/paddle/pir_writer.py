@@ -16,9 +16,12 @@ from progopt.optimizers.paddle.pir import PARAMETER, SOURCES, PirDialect, extern
 def encode(program: Program) -> bytes:
     assert isinstance(program.dialect, PirDialect)
     document = program.dialect.document
-    region = document["program"]["regions"][0] | {"blocks": [_Writer(program.dialect).block(program.main)]}
+    writer = _Writer(program.dialect)
+    region = document["program"]["regions"][0] | {"blocks": [writer.block(program.main)]}
     document = document | {"program": document["program"] | {"regions": [region]}}
-    return json.dumps(document, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
+    # Each op becomes JSON only as it is written, so that they are not all in memory at once.
+    text = json.dumps(document, separators=(",", ":"), ensure_ascii=False, check_circular=False, default=writer.op)
+    return text.encode(errors="backslashreplace")
 
 
 class _Writer:
@@ -28,9 +31,9 @@ class _Writer:
 
     def block(self, block: Block) -> Json:
         arguments = [self._result(value, "#") for value in block.inputs]
-        return {**block.record, "args": arguments, "ops": [self._op(op) for op in block.ops]}
+        return {**block.record, "args": arguments, "ops": block.ops}
 
-    def _op(self, op: Op) -> Json:
+    def op(self, op: Op) -> Json:
         results = [self._result(value, "%") for value in op.outputs]
         node: Json = dict(op.record.node) if op.record else self._new_node(op)
         node["#"] = op.type

@@ -19,6 +19,7 @@ from progopt.optimizers.paddle.signatures import plain_name
 
 SAME_EXPORT = "Check that the files come from the same export and were copied in full."
 _PLAIN_START = bytes(16)  # Version 0, no LoD levels, version 0.
+_USUAL_HEADER_BYTES = 64
 _MOST_HEADER_BYTES = 1 << 20
 _LINEAR_QUANTIZERS = ("quantize_linear", "dequantize_linear")
 
@@ -29,16 +30,27 @@ class _NoRecord(Exception):
 
 def scan(file: SourceFile) -> Iterator[FileTensor]:
     """The records of a file, each with its header as `record`. The last one may reach past the file's end."""
-    offset = 0
+    offset, known = 0, dict[bytes, FileTensor]()
     while offset < file.size:
+        head = file.read(offset, min(_USUAL_HEADER_BYTES, file.size - offset))
+        start = len(_PLAIN_START)
+        twin = known.get(head[: start + 4 + int.from_bytes(head[start : start + 4], "little")])
         try:
-            tensor = _read_header(file, offset)
+            tensor = _like(twin, offset) if twin else _read_header(file, offset)
         except EOFError:
             return
         except (_NoRecord, DecodeError) as error:
             raise _not_parameters(file, offset) from error
+        known[tensor.record] = tensor
         yield tensor
         offset = tensor.offset + tensor.nbytes
+
+
+def _like(twin: FileTensor, start: int) -> FileTensor:
+    """A record with the same header, as most are."""
+    tensor = FileTensor(twin.file, start + len(twin.record), twin.dtype, twin.shape)
+    tensor.record = twin.record
+    return tensor
 
 
 def _read_header(file: SourceFile, start: int) -> FileTensor:

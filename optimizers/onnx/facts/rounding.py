@@ -19,7 +19,7 @@ from progopt.optimizers.ir import ABSENT, Array, Op, Program, Value
 from progopt.optimizers.ir.dialect import Sensitivity
 from progopt.optimizers.onnx.model.contrib import acts_as
 from progopt.optimizers.onnx.model.op_sets import CALL, MOVES, NORMS, RANDOM_OPS
-from progopt.optimizers.onnx.model.operands import clip_bounds, made_by, scalar
+from progopt.optimizers.onnx.model.operands import clip_bounds, known_data, made_by, scalar
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.onnx.model.types import BOOL, FLOAT32
 
@@ -165,7 +165,7 @@ def _is_scaled_back(rounding: Op) -> bool:
 
 def _is_taken_back(op: Op) -> bool:
     """Whether it adds a large number that a reader takes away, which is a way to round."""
-    added = _offset(op)
+    added = _offset(op) if any(map(_holds_large_number, op.inputs)) else None
     if added is None or may_carry(added, FLOAT32):
         return False
     for reader in op.output.users:
@@ -198,6 +198,8 @@ def _amplified(op: Op) -> Value | None:
     if op.kind not in ("Mul", "Div"):
         return None
     value, factor = op.inputs[::-1] if op.kind == "Mul" and op.inputs[0].constant else op.inputs
+    if op.kind == "Mul" and not _holds_large_number(factor):
+        return None
     if (factors := _numbers(factor)) is None or (op.kind == "Div" and not factors.all()):
         return None
     if may_carry(1 / factors if op.kind == "Div" else factors, FLOAT32):
@@ -211,11 +213,17 @@ def _amplified(op: Op) -> Value | None:
 
 def _is_large_offset(value: Value) -> bool:
     """Adding it rounds the other operand, and taking it away leaves the error of a far larger number."""
+    if not _holds_large_number(value):
+        return False
+    sizes = (np.abs(piece.astype(np.float64)).min() for piece in known_data(value).pieces())
+    return not any(may_carry(size, FLOAT32) for size in sizes)
+
+
+def _holds_large_number(value: Value) -> bool:
     data = value.constant
     if data is None or is_whole(value) or not 0 < data.size <= MOST_ELEMENTS:
         return False
-    sizes = (np.abs(piece.astype(np.float64)).min() for piece in data.pieces())
-    return not any(may_carry(size, FLOAT32) for size in sizes)
+    return not may_carry(data.peak, FLOAT32)
 
 
 def _has_pole(op: Op) -> bool:
