@@ -13,7 +13,6 @@ from progopt.exporter import formats, gates
 from progopt.exporter.attempts import SKIP_ADVICE, for_the_gates, is_built_in, reread
 from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError
 from progopt.exporter.formats.base import Layout, OutputFile
-from progopt.exporter.lossy.gates import apply_error_gates, refuse_if_broken
 from progopt.exporter.options.fields import Options
 from progopt.exporter.output import destination as destinations
 from progopt.exporter.output.destination import Destination
@@ -138,7 +137,10 @@ def _verify(
         return staging.write(formats.get(program.format).plan(program, target.layout))
 
     verification = run.verify(verifier, draft)
-    refuse_if_broken(run.report)
+    if run.lossy:
+        from progopt.exporter.lossy.gates import refuse_if_broken
+
+        refuse_if_broken(run.report)
     if verification.status == "failed":
         with run.stage("blame"):
             if trial := run.failed_trial:
@@ -193,7 +195,10 @@ def _mismatch_advice(run: Run, rule: str | None) -> list[str]:
 
 def _apply_gates(run: Run, result: Summary, baseline: Baseline | None) -> None:
     run.report.gates += gates.evaluate(result, run.options, baseline)
-    apply_error_gates(run.report, run.options, baseline)
+    if run.lossy or run.options.fp16:
+        from progopt.exporter.lossy.gates import apply_error_gates
+
+        apply_error_gates(run.report, run.options, baseline)
     run.report.warnings += gates.misspelled_ops(result, run.options.forbid_op)
     run.report.gates = gates.with_update(run.report.gates, run.options)
     if baseline and gates.misses_baseline(run.report.gates):

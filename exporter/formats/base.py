@@ -5,20 +5,19 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Program, Tensor
 
 
-@dataclass
-class OutputFile:
+class OutputFile(NamedTuple):
     """A file that is yet to be written. Its size is known without computing a weight."""
 
     name: str  # Relative to the model file's folder.
-    pieces: list[bytes | Tensor] = field(default_factory=list)
+    pieces: list[bytes | Tensor]
     is_model: bool = True  # False for a file that only travels with the model, and is not counted in its size.
 
     @property
@@ -30,15 +29,14 @@ class OutputFile:
             yield from piece.stream() if isinstance(piece, Tensor) else [piece]
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """Where and how a program is to be written."""
 
     name: str  # Of the model file.
     external_data: bool | None = None  # None: as the source, and external past 2 GB.
     into_folder: bool = False  # The user named a folder, which also receives the deployment config.
     # A format that is free to name its data files avoids the names that are taken in the folder.
-    is_taken: Callable[[str], bool] = field(default=lambda _: False, compare=False)
+    is_taken: Callable[[str], bool] = lambda _: False
 
 
 class Format(ABC):

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from progopt.exporter.lossy.cost import Cost, OutputCost
 from progopt.exporter.reports.text import count_text
+
+if TYPE_CHECKING:
+    from progopt.exporter.lossy.cost import Cost, OutputCost
 
 _OUTPUTS_SHOWN = 4
 _NAMES_SHOWN = 3

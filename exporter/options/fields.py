@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)  # Those methods would cost a millisecond of each start.
 class Options:
     verify: bool | None = None  # None: where a runtime can run the source.
     sample: Sequence[Path] = ()

@@ -38,14 +38,14 @@ def write_new(path: Path, file: OutputFile, progress: Callable[[int], object]) -
 
 
 def _stretches(file: OutputFile) -> Iterator[tuple[int, OutputFile]]:
-    start, size, stretch = 0, 0, OutputFile(file.name)
+    start, size, stretch = 0, 0, OutputFile(file.name, [])
     for piece in file.pieces:
         for part in _parts(piece) if isinstance(piece, FileTensor) else [piece]:
             stretch.pieces.append(part)
             size += len(part) if isinstance(part, bytes) else part.nbytes
             if size >= _STRETCH_BYTES:
                 yield start, stretch
-                start, size, stretch = start + size, 0, OutputFile(file.name)
+                start, size, stretch = start + size, 0, OutputFile(file.name, [])
     if size:
         yield start, stretch
 

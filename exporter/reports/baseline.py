@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 from progopt.exporter.options.fields import Options
 from progopt.exporter.reports.summary import Port, Summary
@@ -16,8 +15,7 @@ from progopt.optimizers.targets import FEWEST_OPS
 SCHEMA = 1
 
 
-@dataclass(frozen=True)
-class Baseline:
+class Baseline(NamedTuple):
     """What an earlier export's report says."""
 
     result: Summary

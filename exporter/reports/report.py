@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from progopt import __version__
 from progopt.exporter.gates import Gate
-from progopt.exporter.lossy.cost import Cost
 from progopt.exporter.reports.baseline import SCHEMA
 from progopt.exporter.reports.summary import Summary, interface_changes
 from progopt.exporter.verify.verdict import Verification
 
 if TYPE_CHECKING:
     from progopt.exporter.bench.latency import Latency
+    from progopt.exporter.lossy.cost import Cost
     from progopt.optimizers.errors import ProgoptError
     from progopt.optimizers.ir import Note
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from progopt.exporter.lossy.cost import OutputCost
+if TYPE_CHECKING:
+    from progopt.exporter.lossy.cost import OutputCost
 
 Status: TypeAlias = Literal["passed", "failed", "skipped", "unavailable"]
 INTERFACE_DIFFERS = "The interface differs."  # How that reason begins.

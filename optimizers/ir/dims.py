@@ -73,6 +73,8 @@ class Sym:
         return "+".join(term(*item) for item in sorted(self.terms.items(), reverse=True)).replace("+-", "-")
 
     def __add__(self, other: Dim) -> Dim:
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
@@ -81,6 +83,8 @@ class Sym:
     def __mul__(self, other: Dim) -> Dim:
         if other == 1:
             return self
+        if isinstance(other, int):
+            return polynomial({monomial: factor * other for monomial, factor in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
             if len(left) + len(right) > _MOST_FACTORS:
@@ -170,7 +174,7 @@ def static(dims: Iterable[Dim] | None) -> tuple[int, ...] | None:
     if dims is None:
         return None
     given = tuple(dims)
-    numbers = tuple(dim for dim in given if isinstance(dim, int))
+    numbers = tuple([dim for dim in given if isinstance(dim, int)])
     return numbers if len(numbers) == len(given) else None
 
 

@@ -69,7 +69,7 @@ def test_the_staged_model_loads_and_can_be_rewritten(new, old, tmp_path):
 
 def test_weights_of_several_pieces_are_whole(tmp_path):
     model = linear()
-    model.graph.initializer.extend(weight(f"large{seed}", seed, size=600) for seed in range(2))
+    model.graph.initializer.extend(weight(f"large{size}", size, size=size) for size in (600, 2100, 30, 1500))
     source = put(tmp_path / "m.onnx", model)
     assert copy(source, tmp_path / "n.onnx")[0].read_bytes() == source.read_bytes()
 

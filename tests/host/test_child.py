@@ -7,10 +7,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from progopt.optimizers.errors import UsageError
-from progopt.optimizers.host.child import Child, ChildDied, ChildRaised
+from progopt.optimizers.host.child import Child, ChildDied, ChildRaised, started_early
 
 SERVED = "served:Served"
 PARENT = f"""
@@ -87,3 +88,15 @@ def test_no_temporary_folder_is_needed(monkeypatch):
     monkeypatch.setattr(tempfile, "_candidate_tempdir_list", list)
     with Child(SERVED, 3) as child:
         assert child.call("scale", 2) == 6
+
+
+def test_a_child_that_started_early_serves_and_an_unused_one_ends():
+    children = psutil.Process().children
+    before = set(children())
+    with started_early(SERVED):
+        early = set(children()) - before
+        with Child(SERVED) as child:
+            assert not early or child.process.pid in {each.pid for each in early}
+    with started_early(SERVED):
+        pass
+    assert set(children()) == before

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
 from progopt.optimizers.ir import ABSENT, Op, Tensor, Value
 from progopt.optimizers.ir.dims import static
@@ -51,12 +50,12 @@ def _is_read_only_by(value: Value, ops: set[Op]) -> bool:
     return all(user in ops for user, _ in value.uses)
 
 
-@dataclass
 class _Group:
     """Connected ops that depend on constants alone."""
 
-    ops: list[Op] = field(default_factory=list)
-    data: dict[Value, Tensor] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
+        self.data: dict[Value, Tensor] = {}
 
     def results(self) -> list[Value]:
         members = set(self.ops)
