@@ -137,6 +137,4 @@ def _operand_key(value: Value) -> Hashable:
 def _attribute_key(value: Any) -> Hashable:
     if isinstance(value, Tensor):
         return value.fingerprint() if value.nbytes <= SMALL_BYTES else value
-    if isinstance(value, tuple | list):
-        return tuple(map(_attribute_key, value))
     return value if isinstance(value, int | str | bytes) else repr(value)  # To `==`, 0.0 is -0.0.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from progopt.optimizers.ir import ArrayTensor, Value
+from progopt.optimizers.onnx.emit.masks import extremes
 from progopt.optimizers.onnx.match.affine import affine_of, on_filter, vector_along_axis
 from progopt.optimizers.onnx.match.formulas import is_rounded, polynomial_in
 from progopt.optimizers.onnx.match.no_ops import passed_through
@@ -27,6 +28,12 @@ def test_affine_of(row):
 
 def test_a_value_of_unknown_rank_has_no_channels():
     assert vector_along_axis(np.ones(1), 1, Value("x")) is None
+
+
+def test_an_empty_mask_has_no_extremes():
+    mask = Value("mask")
+    mask.store(ArrayTensor(np.zeros((2, 0), np.float32)))
+    assert extremes(mask) is None
 
 
 CHANNELS = {

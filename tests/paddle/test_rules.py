@@ -204,7 +204,7 @@ TABLES = {
         "a batched weight":  (KEEPS, CUBE, "x @ w(1, 6, 6) * w(1)"),
         "transposed input":  (KEEPS, [-1, 4, 4], "matmul(x, w(4, 4), transpose_x=True) * w(4)"),
         "an empty weight":   (KEEPS, ROWS, "x @ w(4, 0) * w(1)"),
-        "any rank":          (KEEPS, ROWS, "x.squeeze(0) @ w(4, 4) * w(1)"),
+        "any rank":          (KEEPS, ROWS, "scale(x.squeeze(0) @ w(4, 4), 2.0)"),
         "in a branch":       (KEEPS, IMAGE, f"inside(lambda t={CONV}: scale(t, 2.0))"),
         "all in a branch":   (KEEPS, IMAGE, f"inside(lambda: bn({CONV}, 4))", DESC),
         "no room":           (KEEPS, IMAGE, f"({CONV} + (v := w(4, 1, 1))) * w(1), tanh(v)", FRUGAL),

@@ -94,7 +94,7 @@ def absorb_negation(rw: Rewriter, op: Op, x: Value, y: Value) -> Value:
 @family.rule("Abs", "Floor", "Ceil", "Round", "Sign", "Relu", reading=lambda kind, operands: kind in operands)
 def drop_repeated_op(op: Op, rw: Rewriter) -> Value | None:
     """f(f(x)) -> f(x), for Abs, Floor, Ceil, Round, Sign and Relu"""
-    return op.inputs[0] if made_by(op.inputs[0], op.kind) else None
+    return op.inputs[0]
 
 
 @family.rewrite((X * Y).shared.named("product") * Y)

@@ -97,8 +97,8 @@ def _joined(value: Value) -> list[Value] | None:
 
 def _part(value: Value) -> tuple[Value, range] | None:
     """The tensor of which a Slice or Split takes `value`, and its place on the last axis."""
-    op, count = value.producer, rank(value)
-    if op is None or not count:
+    op, count = value.producer, rank(value) or 0
+    if op is None:
         return None
     if op.kind == "Slice":
         taken = taken_range(op)

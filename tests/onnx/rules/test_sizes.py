@@ -126,12 +126,18 @@ def test_read_sizes_directly(row):
     row.check("read-sizes-directly")
 
 
+CHOSEN = """If(c) <
+    then_branch = a () => (int64[1] p) { p = Abs(k) }, else_branch = b () => (int64[1] q) { q = Neg(k) }
+>"""
 CONCAT_SIZES_IN_ORDER_ROWS = {
     "pads": Row("Shape Gather Gather Concat Pad", f"{PADS}  t = Reshape(u, [-1])  y = Pad(x, t)"),
     "computed on the way": Row(KEEPS, f"{PADS}  d = Add(u, u)  t = Reshape(d, [-1])  y = Pad(x, t)"),
     "[0] is fed": Row(KEEPS, like="pads", fed="[0]"),
     "s is an output": Row("Shape Gather Gather Concat Pad", like="pads", output="s"),
     "u is an output": Row(KEEPS, like="pads", output="u"),
+    "a size from a branch": Row(
+        KEEPS, f"m = {CHOSEN} u = Identity(m) t = Reshape(u, [-1]) {FILL}", inputs="bool c, int64[1] k"
+    ),
 }
 
 
