@@ -17,11 +17,16 @@ from progopt.optimizers.onnx.convert.upgrades import OBSOLETE_ATTRIBUTES, UPGRAD
 from progopt.optimizers.onnx.model import schemas
 from progopt.optimizers.onnx.model.records import declarations, decode_plain
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
+from progopt.optimizers.onnx.model.types import FLOAT64, same_dtype
 
 _DEFAULT_DOMAIN = ("", "ai.onnx")
 # Loading onnxruntime takes time and memory, so it is asked only about later opsets and the ops that it lags on.
 _SETTLED_OPSET = 23
 _LAGGING_OPS = ("Random", "Bernoulli", "Multinomial", "RoiAlign", "MaxRoiPool", "GlobalLpPool")
+# It has no float64 kernel for these, and runs their definitions instead, which works only at these opsets.
+_EXPANDED_IN_FLOAT64 = {"LeakyRelu": (16, 17, 18)} | dict.fromkeys(
+    ["Elu", "HardSigmoid", "HardSwish", "Mish", "Selu", "Softplus", "Softsign", "ThresholdedRelu"], (18,)
+)
 
 
 def convert_opset(program: Program, opset: int) -> None:
@@ -137,6 +142,7 @@ def _convert_ops(root: Block, source: int, target: int) -> None:
 
 
 def _convert(op: Op, source: int, target: int, containers: set[Value]) -> list[tuple[Op, int]]:
+    _check_expansion(op, source, target)
     edit = Edit(op, source, target)
     old = _schema(op.type, source)
     while op.is_alive and (_step_up(edit) if edit.opset < target else _step_down(edit)):
@@ -196,6 +202,12 @@ def _check_fit(op: Op, schema: defs.OpSchema, containers: set[Value]) -> None:
             name = signatures.type_name(value.dtype)
             fits = name in allowed and (not variable or bound.setdefault(variable, name) == name)
             require(fits, f"'{value.name}' cannot be of type {value.dtype} there")
+
+
+def _check_expansion(op: Op, source: int, target: int) -> None:
+    opsets = _EXPANDED_IN_FLOAT64.get(op.type, ())
+    if source in opsets and target not in opsets and same_dtype(op.inputs[0].dtype, FLOAT64):
+        raise Inconvertible(f"onnxruntime cannot run {op.type} in float64 at opset {target}")
 
 
 def _check_kernel(old: defs.OpSchema, new: defs.OpSchema) -> None:

@@ -64,7 +64,7 @@ def is_in_rotation(op: Op) -> bool:
 
 def _is_bert_scale(op: Op) -> bool:
     """Whether it scales the scores of an attention after their product, as BERT and its kin do."""
-    reader = op.output.only_user
+    reader = op.output.only_user if op.kind in ("Mul", "Div") else None
     softmax = reader.output.only_user if reader and reader.kind == "Add" else reader
     found = _BERT_WEIGHTS.match(softmax.output) if softmax and softmax.kind == "Softmax" else None
     return found is not None and found["scaling"] is op

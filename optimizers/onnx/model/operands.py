@@ -10,6 +10,7 @@ import numpy as np
 
 from progopt.optimizers.ir import Array, Op, Tensor, Value
 from progopt.optimizers.ir.dims import Dim, Dims, static, unknown_number
+from progopt.optimizers.rewriter import Declined
 
 MOST_CONTENT = 64  # Elements of a tensor that is followed symbolically.
 INT64_MAX = (1 << 63) - 1
@@ -58,8 +59,9 @@ def have_ranks(*values: Value) -> bool:
 
 
 def known_dims(value: Value) -> Dims:
-    """For a value whose rank an earlier guard has proved."""
-    assert value.dims is not None
+    """For a value whose rank follows from an earlier guard. An edit since the analysis may have hidden it again."""
+    if value.dims is None:
+        raise Declined("a rank is unknown")
     return value.dims
 
 

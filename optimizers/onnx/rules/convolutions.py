@@ -39,7 +39,8 @@ class _Branch(NamedTuple):
         """Equal for branches that differ in their filters alone."""
         ops = (self.conv, *self.activation)
         settings = [(op.kind, op.block, *sorted(op.attrs.items())) for op in ops]
-        return self.weight.shape[1:], *settings, *(value for op in ops[1:] for value in op.inputs if value.constant)
+        bounds = [tuple(op.inputs[1:]) for op in self.activation if op.kind in POINTWISE]
+        return self.weight.shape[1:], *settings, *bounds
 
 
 @family.rule("Conv", makes=("Split", Form.MERGED_CONVOLUTIONS), exact=False)

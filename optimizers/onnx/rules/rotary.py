@@ -163,8 +163,8 @@ def absorb_unrotated_part(op: Op, rw: Rewriter) -> Value | None:
     x, dims = _parted(rotary.inputs[0], parts[1]), known_dims(rotary.inputs[0])
     if x is None:
         return None
-    turned, width = fixed_sizes([rotary.inputs[0], x], 3) or ()
-    if width % 2:
+    turned, width = fixed_sizes([rotary.inputs[0], x], 3) or (0, 0)
+    if not turned or width % 2:
         return None
     count = None if rotary.kind == "RotaryEmbedding" else dims[1]  # onnxruntime's own op needs it here.
     if not isinstance(count, int | None):

@@ -86,7 +86,7 @@ def _linear(op: Op | None, rw: Rewriter) -> Linear | None:
         return None
     weight = operand(op, SIGNATURES[op.type].roles[1])
     data = private_data(weight)
-    if data is None or not data.size:
+    if data is None or data.dtype != np.float32 or not data.size:
         return None
     if op.kind == "matmul":  # With a bias right after it, Paddle's predictor would ignore a transpose flag.
         is_plain = len(data.shape) == 2 and not (attribute(op, "transpose_x") or attribute(op, "transpose_y"))

@@ -107,6 +107,8 @@ REFUSALS = {
     "dropped type":       (9, "int32[2] x", "", "y = Erf(x)", 13, "Erf .*int32"),
     "window in padding":  (22, "float[1,1,2] x", "", "y = MaxPool<kernel_shape=[1], strides=[2], ceil_mode=1>(x)", 21, "MaxPool .*padding"),
     "negative index":     (11, "float[2] x", "int64[1] i = {-1}, int64 n = {3}", "y = OneHot(i, n, x)", 10, "OneHot .*negative"),
+    "no float64 kernel":  (17, "double[2] x", "", "y = LeakyRelu(x)", 19, "LeakyRelu in float64"),
+    "nor an older one":   (18, "double[2] x", "", "y = Elu(x)", 17, "Elu in float64"),
     "too old":            (13, IMAGE, "", "y = Relu(x)", 6, "opset 6\n.*from 7"),
     "too new":            (13, IMAGE, "", "y = Relu(x)", 99, "opset 99"),
 }  # fmt: skip

@@ -67,6 +67,7 @@ MERGE_SIBLING_CONVS_ROWS = {
         },
         output="z",
     ),
+    "one bound, on two sides": Row(KEEPS, {'(p, "", c)': "(p, c)"}, like="Clip"),
 }
 
 

@@ -113,6 +113,11 @@ MERGE_SIBLING_MATMULS_ROWS = {
     "one has two readers, for portable": Row(
         "MatMul Split Neg", {"k = MatMul": "z = Neg(q) k = MatMul"}, output="z", target="portable"
     ),
+    "a product that is an output follows, for portable": Row(
+        "MatMul Split Add MatMul",
+        {"q = MatMul(x, wq)": "t = MatMul(x, wq) a = Add(t, bq) q = MatMul(a, m)", "x) =>": "x, float[4,4] m) =>"},
+        target="portable",
+    ),
 }
 
 
