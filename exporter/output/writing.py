@@ -31,6 +31,7 @@ def write_new(path: Path, file: OutputFile, progress: Callable[[int], object]) -
                 with counting:
                     progress(count)
                 yield
+            assert target.tell() == start + stretch.size  # A gap would pass for zeros.
 
     with path.open("xb") as empty:
         system.reserve_space(empty.fileno(), file.size)

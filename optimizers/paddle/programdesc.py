@@ -59,9 +59,9 @@ class ProgramDescDialect(PaddleDialect):
     def outputs(self, program: Program) -> list[tuple[str, Value]]:
         return [(op.inputs[0].name, op.inputs[0]) for op in self.fetches(program)]
 
-    def survey(self, program: Program) -> None:
+    def survey_classified(self, program: Program) -> None:
         self.pinned = _tied_by_name(program)
-        super().survey(program)
+        super().survey_classified(program)
 
     def classify(self, op: Op) -> None:
         super().classify(op)

@@ -28,7 +28,6 @@ class PaddleSemantics(Dialect, ABC):
         self.has_parameters = False
         self.has_channels_last = False
         self.writes: Writes
-        self._are_kinds_current = False
 
     def feeds(self, program: Program) -> list[Op]:
         ops = [op for op in program.main.ops if op.type in self.feed_types and op.outputs]
@@ -45,8 +44,11 @@ class PaddleSemantics(Dialect, ABC):
 
     def survey(self, program: Program) -> None:
         """Work out each op's kind, and which values are overwritten."""
-        for op in () if self._are_kinds_current else program.walk():
+        for op in program.walk():
             self.classify(op)
+        self.survey_classified(program)
+
+    def survey_classified(self, program: Program) -> None:
         self.has_channels_last = any(map(predictor.works_channels_last, program.walk()))
         self.writes = Writes(program, self.pinned)
 
@@ -58,11 +60,8 @@ class PaddleSemantics(Dialect, ABC):
         shapes.infer_all(program, self.inputs(program))
 
     def reanalyze(self, program: Program) -> None:
-        self._are_kinds_current = True
-        try:
-            self.analyze(program)
-        finally:
-            self._are_kinds_current = False
+        self.survey_classified(program)  # Rules give a kind to each op that they make.
+        shapes.infer_all(program, self.inputs(program))
 
     def annotate(self, op: Op) -> None:
         self.classify(op)
