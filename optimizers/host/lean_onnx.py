@@ -11,10 +11,12 @@ import importlib.util
 import sys
 from typing import Any
 
+from progopt.optimizers.host import system
+
 
 def defer_package_init() -> None:
     """It then runs when something asks for a name that is neither a submodule nor part of the format."""
-    spec = None if "onnx" in sys.modules else importlib.util.find_spec("onnx")
+    spec = None if "onnx" in sys.modules or system.PACKAGE_INIT_FINDS_LIBRARIES else importlib.util.find_spec("onnx")
     if spec is None or spec.loader is None:
         return
     package, loader = importlib.util.module_from_spec(spec), spec.loader

@@ -14,9 +14,4 @@ print(onnx.load_from_string(b"") == ModelProto(), bool(onnx.__version__), hasatt
 
 def test_the_rest_of_onnx_loads_when_it_is_asked_for():
     answers = subprocess.check_output([sys.executable, "-c", SCRIPT], text=True)
-    assert answers.split() == [
-        "False",
-        "True",
-        "True",
-        "False",
-    ]
+    assert answers.split() == [str(sys.platform == "win32"), "True", "True", "False"]

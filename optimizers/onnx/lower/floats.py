@@ -8,24 +8,27 @@ import numpy as np
 
 from progopt.optimizers.ir import Op, Value
 from progopt.optimizers.onnx.emit import build
+from progopt.optimizers.onnx.facts.elements import integer_range
 from progopt.optimizers.onnx.lower.arithmetic import clip
 from progopt.optimizers.onnx.lower.gaps import lacks_op
 from progopt.optimizers.onnx.lower.indexing import running_sum
 from progopt.optimizers.onnx.lower.words import assume, calc, cast, dtype_of, rank_of, reshape, shape_of, total
 from progopt.optimizers.onnx.model.op_sets import MOVES, VIEWS
 from progopt.optimizers.onnx.model.operands import axis_of, reduced_axes, scalar
-from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, INT64, is_float
+from progopt.optimizers.onnx.model.types import BOOL, FLOAT32, INT32, INT64, is_float
 from progopt.optimizers.rewriter import Declined, Rewriter
 from progopt.optimizers.targets.spellings import Spelling
 
 _EXACT_INTEGERS = 1 << 24
 _LEAST_TABLE = 4096
 _COMPARISONS = ("Equal", "Greater", "Less", "GreaterOrEqual", "LessOrEqual")
+_GROWING = ("Add", "Sub", "Mul", "MatMul", "CumSum", "ReduceSum")
 _SAME_ON_FLOATS = ("Add", "Sub", "Mul", "Neg", "Abs", "Min", "Max", "Concat", "MatMul")
 _ON_THEIR_FIRST_OPERAND = (*MOVES, "ReduceMax", "ReduceMin", "Split", "GatherElements", "GatherND")
 
 LEAST_ROWS = 16  # A converter tries a model on integers up to about this, and fails if a table is shorter.
 NO_NAN = "no value that it compares or selects from is NaN"
+SHORT_FLOATS = "the float64 values that it compares or converts need no more digits than float32 has"
 SMALL_INTEGERS = f"the integers that it computes with stay within ±{_EXACT_INTEGERS:,}"
 
 
@@ -42,6 +45,8 @@ class Floats:
 
     def of(self, value: Value) -> Value:
         if is_float(value.dtype):
+            if dtype_of(value).itemsize > FLOAT32.itemsize:
+                self.conditions[SHORT_FLOATS] = None
             return cast(self.rw, value, FLOAT32)
         if value not in self._twins:
             self._twins[value] = self._twin(value)
@@ -63,10 +68,12 @@ class Floats:
                 self.conditions[SMALL_INTEGERS] = None
             return rw.constant(numbers, FLOAT32)
         if self.is_plain(value):
-            return cast(rw, value, FLOAT32)
+            return self._cast(value)
         if op is None:
             return self._looked_up(value)
-        if op.kind in ("Add", "Sub", "Mul", "MatMul", "CumSum", "ReduceSum", "Div", "Mod"):
+        if op.kind in (*_GROWING, "Neg", "Abs") and dtype_of(value) not in (INT32, INT64):
+            raise Declined("it may wrap around")
+        if op.kind in (*_GROWING, "Div", "Mod"):
             self.conditions[SMALL_INTEGERS] = None
         if op.kind in _SAME_ON_FLOATS:
             return rw.op(op.type, *map(self.of, op.inputs), **op.attrs)
@@ -111,7 +118,12 @@ class Floats:
                 return self._place_of_extreme(op)
         if lacks_op(rw.target, op.type):
             raise Declined("it may yet be lowered")
-        return cast(rw, value, FLOAT32)
+        return self._cast(value)
+
+    def _cast(self, value: Value) -> Value:
+        if dtype_of(value).kind in "iu" and max(map(abs, integer_range(value))) > _EXACT_INTEGERS:
+            self.conditions[SMALL_INTEGERS] = None
+        return cast(self.rw, value, FLOAT32)
 
     def _looked_up(self, value: Value) -> Value:
         """Such a runtime reads an integer input only as the indices of a lookup."""

@@ -194,14 +194,14 @@ def gather_instead_of_computed_slice(op: Op, rw: Rewriter) -> None:
     [(axis, (start, end, step))] = windows.items()
     if isinstance(start, int) or isinstance(end, int) or step != 1 or not at_least(end, 0):
         return
+    # As in a table of relative positions, `middle - length` is negative only for an input that is too long.
+    counts_down = start.terms.get((), 0) > 0 and at_least(start.terms[()], start)
+    if not (at_least(start, 0) or counts_down):
+        return
     first, last = (build.squeeze(rw, cast(rw, bound, INT64), [0]) for bound in op.inputs[1:3])
     result = rw.op("Gather", table, rw.op("Range", first, last, rw.ints(1)), axis=axis)
-    assume(
-        rw,
-        op,
-        result,
-        f"no input is so long that it needs more than the {table.constant.shape[axis]} entries of '{table.name}'",
-    )
+    entries = f"{table.constant.shape[axis]} entries of '{table.name}'"
+    assume(rw, op, result, f"no input is so long that it runs off either end of the {entries}")
 
 
 @lowers("Resize", form=Spelling.RESIZE_TO_FREE_SIZE, exact=False)

@@ -60,8 +60,10 @@ def _without_nan(rw: Rewriter, softmax: Op) -> Value:
         is_open = cast(rw, choice.inputs[0], dtype_of(x))
         x = rw.op("Add", other_input(x.writers[0], mask), calc(rw, "Mul", calc(rw, "Sub", 1, is_open), lowest))
     else:
-        is_open = calc(rw, "Add", calc(rw, "Max", calc(rw, "Sub", calc(rw, "Min", mask, lowest), lowest), -1), 1)
-        x = calc(rw, "Max", x, lowest)
+        closure = calc(rw, "Max", calc(rw, "Sub", calc(rw, "Min", mask, lowest), lowest), -1)  # -1 for -inf, else 0.
+        is_open, floor = calc(rw, "Add", closure, 1), np.nextafter(lowest, -lowest)
+        # What was -inf must stay below what was the lowest float, for a row may hold both.
+        x = rw.op("Add", calc(rw, "Max", x, floor), calc(rw, "Mul", closure, floor - lowest))
     return rw.op("Mul", rw.op("Softmax", x, **softmax.attrs), is_open)
 
 

@@ -77,6 +77,8 @@ def _branch(conv: Op, rw: Rewriter) -> _Branch | None:
 def _activation(value: Value) -> list[Op]:
     """The ops that are all that reads `value`, if they work on each element alone."""
     readers = value.users
+    if any(reader.block is not value.block for reader in readers):
+        return []
     if len(readers) == 1 and readers[0].kind in POINTWISE:
         return readers if all(other.constant or not other.name for other in readers[0].inputs[1:]) else []
     for reader in readers if len(readers) == 2 else ():

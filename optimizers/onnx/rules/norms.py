@@ -30,7 +30,7 @@ from progopt.optimizers.onnx.match.ops import (
     Transpose,
     X,
 )
-from progopt.optimizers.onnx.model.operands import known_data, known_dims, perm_of, reduced_axes
+from progopt.optimizers.onnx.model.operands import known_dims, perm_of, reduced_axes
 from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT32, same_dtype
 from progopt.optimizers.pattern import Constant, Number, Ops
 from progopt.optimizers.registry import Family, Phase
@@ -114,8 +114,8 @@ def _as_weights(value: Value, norm: Op, perm: list[int]) -> Array | None:
     axis, dims = norm.attrs.get("axis", -1), norm.output.dims
     padded = (1,) * (len(perm) - len(value.constant.shape)) + value.constant.shape
     back = np.argsort(perm)
-    shape = known_data(norm.inputs[1]).shape
-    if (dims or ())[axis:] != shape or any(padded[each] != 1 for each in back[:axis]):
+    shape = static(norm.inputs[1].dims)
+    if shape is None or (dims or ())[axis:] != shape or any(padded[each] != 1 for each in back[:axis]):
         return None
     array = value.constant.array().reshape(padded).transpose(back)
     return np.ascontiguousarray(np.broadcast_to(array.reshape(array.shape[axis:]), shape))

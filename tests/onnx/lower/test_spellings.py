@@ -42,6 +42,7 @@ NCNN = {
     **{name: in_floats(f"k = {name}(j)") for name in ("ArgMax<axis=1>", "ArgMin<axis=1, select_last_index=1>")},
     "truncated":        Case("compute-in-floats", X, "k = Cast<to=7>(x) y = Cast<to=1>(k)", condition=RANGE),
     "wraps around":     Case("compute-in-floats", IDS, "k = Cast<to=2>(i) y = Cast<to=1>(k)", keeps=True),
+    "sum wraps around": Case("compute-in-floats", "uint8[1,6] i", "k = Sub(i, c) y = Cast<to=1>(k)", "uint8 c = {200}", keeps=True),
     "likeliest":        Case("compute-in-floats", X, "k = ArgMax<axis=2, keepdims=0>(x) y = Cast<to=1>(k)", condition=FINITE),
     "outer product":    Case("broadcast-behind-a-batch", "float[1,6] x", "a = Mul(x, c) y = Reshape(a, [1,4,6])", "float[4,1] c = {...}"),
     "behind a batch":   Case("broadcast-behind-a-batch", "float[1,1,6] x", "y = Mul(x, c)", "float[4,1] c = {...}", keeps=True),
@@ -50,6 +51,7 @@ NCNN = {
     "infinite branch":  Case("select-in-floats", X, "c = Less(x, #1.0) m = Where(c, x, #-inf) y = Exp(m)", condition=NO_NAN),
     "closed rows":      Case("lower-nan-guards", MASKED, OPEN + "m = Where(c, #0.0, #-inf) " + GUARDED, SCORES, condition=FINITE),
     "finite mask":      Case("lower-nan-guards", MASKED, OPEN + "m = Where(c, #0.0, #-1e30) " + GUARDED, SCORES, condition=FINITE),
+    "two kinds of mask": Case("lower-nan-guards", X, GUARDED, "float[6,6] w = {...}, float[4,6] m = {" + ", ".join(["-3.4028235e38", *["-inf"] * 11, *["0"] * 12]) + "}", condition=FINITE),
     "other fill":       Case("lower-nan-guards", "float[1,4,6] x, float[1,4,6] m", GUARDED.replace("#0.0", "#1.0"), SCORES, keeps=True),
     "computed rows":    Case("compute-indices-in-floats", IDS, "j = Sub(i, #1) y = Gather(w, j)", TABLE, condition=RANGE),
     "short table":      Case("compute-indices-in-floats", IDS, "y = Gather(w, i)", "float[3,2] w = {...}", condition=RANGE),
@@ -101,6 +103,7 @@ OPENCV4 = {
     "own comparison":   Case("select-in-floats", X, "c = Less(x, #1.0) y = Where(c, x, #2.0)", keeps=True),
     "computed rows":    Case("compute-indices-in-floats", IDS, "j = Add(i, #1) y = Gather(w, j)", TABLE, condition=RANGE),
     "elements":         Case("compute-indices-in-floats", X, "y = GatherElements<axis=1>(x, i)", "int64[1,2,2] i = {3, -1, 0, 2}", condition=RANGE),
+    "compared ids":     Case("compute-in-floats", IDS + ", int64[1,6] j", "k = Equal(i, j) y = Cast<to=1>(k)", condition=RANGE),
     "new axes":         Case("reshape-instead-of-unsqueeze", "float[2,3] x", "y = Unsqueeze(x, [1,2])"),
     "one new axis":     Case("reshape-instead-of-unsqueeze", "float[2,3] x", "y = Unsqueeze(x, [1])", keeps=True),
     "padded average":   Case("pad-before-averaging", "float[1,2,5,4] x", "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,0], strides=[2,1]>(x)"),
@@ -149,6 +152,8 @@ TRACT = {
     "queries":          Case("gather-instead-of-repeating", "float[N,3] x", "s = Shape<end=1>(x) r = Concat<axis=0>(s, [1]) q = Tile(w, r) y = Add(x, q)", "float[1,3] w = {...}"),
     "whole tiles":      Case("gather-instead-of-repeating", "float[N,3] x", "s = Shape(x) y = Tile(w, s)", "float[2,3] w = {...}", keeps=True),
     "window":           Case("gather-instead-of-computed-slice", "float[N] x", "n = Shape(x) a = Sub([10], n) b = Add(n, [9]) y = Slice(w, a, b, [0])", TABLE, condition="20 entries"),
+    "last entries":     Case("gather-instead-of-computed-slice", "float[N] x", "n = Shape(x) a = Neg(n) y = Slice(w, a, n, [0])", TABLE, keeps=True),
+    "start wraps":      Case("gather-instead-of-computed-slice", "float[N] x", "n = Shape(x) a = Sub(n, [6]) y = Slice(w, a, n, [0])", TABLE, keeps=True),
     "prefix":           Case("gather-instead-of-computed-slice", "float[N] x", "n = Shape(x) y = Slice(w, [0], n, [0])", TABLE, keeps=True),
     "resize":           Case("lower-resize-to-free-size", IMAGES, POOLED + "s = Shape(x) y = Resize(p, , , s)"),
     "free batch":       Case("complete-recurrent-operands", "float[4,N,3] x", "y = LSTM<hidden_size=2>(x, w, r)", LSTM),
@@ -176,6 +181,12 @@ def test_spelling_runs_in_its_runtime(target, case, use_runtime, tmp_path):  # n
         tmp_path / "model.onnx"
     )
     assert verdict.status == "passed", verdict
+
+
+def test_narrowing_float64_is_a_stated_condition():
+    ops = "k = Greater(x, c) y = Cast<to=1>(k)"
+    case = Case("compute-in-floats", "double[1,6] x", ops, "double c = {0.5}", condition="float64")
+    check(case, targets.find("ncnn"))
 
 
 def test_every_lowering_has_a_row_where_it_fires():

@@ -68,6 +68,9 @@ MERGE_SIBLING_CONVS_ROWS = {
         output="z",
     ),
     "one bound, on two sides": Row(KEEPS, {'(p, "", c)': "(p, c)"}, like="Clip"),
+    "the activations are in a branch": Row(
+        KEEPS, "p = Conv(x, w, b) q = Conv(x, v) r = Relu(p) s = Relu(q) y = Concat<axis=1>(r, s)", nested=3
+    ),
 }
 
 

@@ -130,6 +130,15 @@ ABSORB_NORM_GAIN_ROWS = {
         inputs="float[N,2] x",
         constants="float[2] o = {1, 1}, float[2] g = {...}",
     ),
+    "a computed gain": Row(
+        "LayerNormalization",
+        "a = LayerNormalization(x, s) y = Add(a, b)",
+        inputs="float[N,4] x, float[4] s",
+        constants="float[4] b = {...}",
+    ),
+    "a gain of any length": Row(
+        KEEPS, {"N,4]": "N,W]", "[4] s": "[W] s", "float[4] b": "float[1] b"}, like="a computed gain"
+    ),
 }
 
 
