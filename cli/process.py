@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
-from progopt.optimizers.host import lean_onnx, system
+from progopt.optimizers.host import late_imports, system
 
 _REUSED_BYTES = 31 << 20
 _RETRY_SECONDS = 0.01
@@ -30,7 +30,7 @@ def run(command: str) -> None:
     if "progopt" in (main_file.stem, main_file.parent.stem):  # Not another program that calls us.
         # It runs after all later exit handlers, and skips the slow teardown. Output is flushed as it is printed.
         atexit.register(lambda: exit_codes and os._exit(exit_codes[0]))
-        lean_onnx.defer_package_init()
+        late_imports.defer(late_imports.WITHOUT_A_RUNTIME)
         if system.has_memory_limit():  # OpenBLAS calls exit(1) when it gets no buffer, and 1 means a failed gate.
             system.on_native_exit(lambda: os._exit(fail(MemoryError())))
     try:
@@ -75,7 +75,7 @@ def _tune() -> None:
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     """Not during an import: a compiled module would turn the exception into another, swallow it or abort."""
-    while frame and frame.f_code.co_name != "_find_and_load":
+    while frame and frame.f_code.co_name not in ("_find_and_load", "exec_module"):
         frame = frame.f_back
     if frame:
         _retry(number)

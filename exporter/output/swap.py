@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from errno import EPERM
@@ -77,7 +76,8 @@ class Swap:
         """A new hidden folder, marked as in use until `stack` closes."""
         with locked(folder):  # Nobody may take it for abandoned before it is marked.
             _clear_abandoned(folder)
-            root = Path(tempfile.mkdtemp(prefix=PREFIX, dir=folder))
+            root = folder.absolute() / f"{PREFIX}{os.urandom(6).hex()}"
+            root.mkdir(0o700)
             stack.enter_context(locked(root))
         return cls(root)
 

@@ -30,7 +30,7 @@ from typing import IO, Any, NoReturn, Self
 
 import progopt
 from progopt.optimizers.errors import ProgoptError
-from progopt.optimizers.host import lean_onnx, system
+from progopt.optimizers.host import late_imports, system
 from progopt.optimizers.host.shortages import out_of_memory, shortage
 
 _HEADER_BYTES = 8
@@ -179,7 +179,7 @@ def _serve() -> NoReturn:
     global _answers
     gc.disable()  # It would only slow the reading of graphs. It runs while the parent is busy instead.
     system.hide_crash_dialogs()
-    lean_onnx.defer_package_init()
+    late_imports.defer(late_imports.FOR_EVERY_PROCESS)
     threading.stack_size(_STACK_BYTES)
     requests, _answers = os.fdopen(system.take_stream(0), "rb"), os.fdopen(system.take_stream(1), "wb")
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()

@@ -95,7 +95,7 @@ def gathered(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
             ordered = wanted[order]
             # Neighbours are read together, in windows of bounded size.
             windows = ordered // max(1, _WINDOW_BYTES * wanted.size // out.nbytes)
-            cuts = np.flatnonzero(np.diff(windows) | (np.diff(ordered) > 1 + _GAP_BYTES // stride)) + 1
+            cuts = (np.diff(windows) | (np.diff(ordered) > 1 + _GAP_BYTES // stride)).nonzero()[0] + 1
             for start, stop in itertools.pairwise([0, *cuts.tolist(), wanted.size]):
                 first, last = int(ordered[start]), int(ordered[stop - 1])
                 rows = tensor.read((*before, slice(first, last + 1), *after))

@@ -14,7 +14,7 @@ import progopt
 from progopt.optimizers import limits
 from progopt.optimizers.ir import ArrayTensor, lazy, spill
 from progopt.optimizers.onnx.folding import pieces, runtime
-from progopt.optimizers.onnx.folding.kernels import KERNELS, ROUNDED
+from progopt.optimizers.onnx.folding.kernels import KERNELS
 from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
 from tests.onnx.harness import assert_valid, load, op_types, optimize, parse, session
 
@@ -26,6 +26,8 @@ INTEGERS = [
 ]
 BOOLS = [np.array([True, False])]
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+IMAGE = np.random.default_rng(0).standard_normal((2, 3, 7, 5), np.float32)
+NONE = np.float32([])
 
 
 def ints(*numbers):
@@ -42,7 +44,22 @@ def each(op_types, operands):
 
 CASTS = [(f"Cast<to={to}>", [data]) for data in FLOATS + INTEGERS + BOOLS for to in (1, 9, 11)]
 CASTS += [(f"Cast<to={to}>", [data]) for data in (*INTEGERS, np.float32([0, 1.9, 2.5, 100])) for to in (2, 3, 6, 7, 10)]
+HALVED = [IMAGE, NONE, NONE, ints(2, 3, 4, 3)]
+RESIZES = [
+    (f'Resize<mode="{mode}"{more}>', operands)
+    for mode in ("linear", "cubic")
+    for more in ("", ', coordinate_transformation_mode="pytorch_half_pixel"', ", cubic_coeff_a=-0.5")
+    for operands in (
+        HALVED,
+        [IMAGE, NONE, NONE, ints(2, 3, 7, 23)],
+        [IMAGE[..., :1], NONE, NONE, ints(2, 3, 2, 2)],
+        [IMAGE, NONE, np.float32([1, 1, 0.625, 2.25])],
+        [IMAGE, NONE, np.float32([1, 1, 1.125, 2])],
+    )
+]
 KERNEL_CASES = [
+    *RESIZES,
+    *each("Shape Shape<start=-2> Shape<start=1,end=-1> Shape<start=-9,end=9> Shape<start=2,end=1>", [[CUBE]]),
     *each("Add Sub Mul Min Max Equal Less LessOrEqual Greater GreaterOrEqual", map(all_pairs, FLOATS + INTEGERS)),
     *each("Div", [*map(all_pairs, FLOATS), *(all_pairs(data[1:]) for data in INTEGERS)]),
     *each("Pow", map(all_pairs, FLOATS)),
@@ -109,7 +126,9 @@ def test_kernel_agrees_with_onnxruntime(op, operands, monkeypatch):
     monkeypatch.setattr(limits, "GROWTH_BYTES", 1 << 20)
     model = model_of(op, operands)
     [want], got = session(model).run(None, {}), folded(model)
-    if op in ROUNDED:
+    if op.startswith("Resize"):
+        np.testing.assert_allclose(got, want, atol=3e-6, strict=True)
+    elif op in ("Pow", "Exp", "Log", "Sin", "Cos", "Tanh"):
         np.testing.assert_allclose(got, want, rtol=max(4 * np.finfo(want.dtype).eps, 1e-12), strict=True)
     else:
         np.testing.assert_array_equal(got, want, strict=True)
@@ -123,11 +142,31 @@ def test_kernel_agrees_with_onnxruntime(op, operands, monkeypatch):
         ("Cast<to=8>", [ints(12, -3)]),
         ("Cast<to=6>", [np.float32([1e20, np.nan])]),
         ("NonZero", [ints(0, 3, 0, 1)]),
+        ("Resize", HALVED),
+        ('Resize<mode="linear", antialias=1>', HALVED),
+        ('Resize<mode="cubic", exclude_outside=1>', HALVED),
+        ('Resize<mode="linear", coordinate_transformation_mode="asymmetric">', HALVED),
+        ('Resize<mode="linear", axes=[0,1,3,2]>', HALVED),
+        ('Resize<mode="linear">', [CUBE, NONE, NONE, ints(2, 2, 2)]),
+        ('Resize<mode="linear">', [IMAGE, NONE, NONE, ints(2, 2, 4, 5)]),
+        ('Resize<mode="linear">', [IMAGE, NONE, np.float32([1, 1, 1.125, 1.125])]),
+        ('Resize<mode="linear">', [(IMAGE * 9).astype(np.int32), *HALVED[1:]]),
+        ('Resize<mode="cubic">', [np.where(IMAGE > 1, np.inf, IMAGE), *HALVED[1:]]),
+        ('Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">', [*HALVED[:3], ints(2, 3, 1, 2)]),
     ],
 )
 def test_other_ops_fold_in_onnxruntime(op, operands):
     model = model_of(op, operands)
     np.testing.assert_array_equal(folded(model), session(model).run(None, {})[0], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("base", "exponent", "folds"), [(1369, 0.5, True), (1370, 0.5, False), (1369.5, 0.5, False), (1369, 0.25, False)]
+)
+def test_only_an_exact_root_needs_no_runtime_where_rounding_matters(base, exponent, folds, monkeypatch):
+    monkeypatch.setattr(RuntimeFolder, "run", lambda *_: None)
+    model = parse(f"g () => (y) <float b = {{{base}}}, float e = {{{exponent}}}> {{ r = Pow(b, e) y = Floor(r) }}", 19)
+    assert folded(model) == (37 if folds else None)
 
 
 @pytest.mark.parametrize(("op", "operands"), FAILING_CASES.values(), ids=list(FAILING_CASES))

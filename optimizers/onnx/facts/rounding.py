@@ -194,7 +194,7 @@ def _numbers(value: Value) -> Array | None:
 def _amplified(op: Op) -> Value | None:
     """What a large factor multiplies. Terms may have cancelled in it, and the factor brings their error to light."""
     if (name := _FACTOR_NAMES.get(op.kind)) in op.attrs:
-        return None if may_carry(np.append(op.attrs[name], 0), FLOAT32) else op.inputs[0]
+        return None if may_carry(np.hstack([op.attrs[name], 0]), FLOAT32) else op.inputs[0]
     if op.kind not in ("Mul", "Div"):
         return None
     value, factor = op.inputs[::-1] if op.kind == "Mul" and op.inputs[0].constant else op.inputs

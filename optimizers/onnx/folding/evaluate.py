@@ -10,7 +10,7 @@ from progopt.optimizers.ir import ABSENT, Op, Tensor, Value
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.ir.spill import spilled
 from progopt.optimizers.onnx.folding import pieces
-from progopt.optimizers.onnx.folding.kernels import KERNELS, ROUNDED
+from progopt.optimizers.onnx.folding.kernels import KERNELS, may_differ_in_last_place
 from progopt.optimizers.onnx.model.op_sets import CALL, QUANTIZATION_PAIR
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.rewriter import Rewriter
@@ -56,7 +56,9 @@ def _from_table(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tens
     operands = [data[value] for value in op.inputs if value is not ABSENT]
     if kernel is None or shape is None or math.prod(filter(None, shape)) > limits.TENSOR_BYTES:
         return None
-    if any(tensor.dtype.hasobject for tensor in operands) or (op.kind in ROUNDED and not rw.may_round(op)):
+    if any(tensor.dtype.hasobject for tensor in operands):
+        return None
+    if not rw.may_round(op) and may_differ_in_last_place(op, operands):
         return None
     result = kernel(op, operands, shape)
     results = [] if result is None else [result] if isinstance(result, Tensor) else result

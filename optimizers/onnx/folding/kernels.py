@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -14,6 +15,7 @@ from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, lazy
 from progopt.optimizers.ir.dims import static
 from progopt.optimizers.ir.files import FileTensor
 from progopt.optimizers.ir.spill import spilled
+from progopt.optimizers.onnx.folding.resize import resized
 from progopt.optimizers.onnx.model import operands
 from progopt.optimizers.onnx.model.types import FLOAT16, FLOAT64, is_float, is_integer
 
@@ -44,7 +46,7 @@ _EXACT: dict[str, Callable[..., Array]] = {
     "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
 }
 # Libraries round these differently in the last place.
-ROUNDED: dict[str, Callable[..., Array]] = {
+_TRANSCENDENTAL: dict[str, Callable[..., Array]] = {
     "Pow": np.power,
     "Exp": np.exp,
     "Log": np.log,
@@ -54,13 +56,20 @@ ROUNDED: dict[str, Callable[..., Array]] = {
 }
 
 
+def may_differ_in_last_place(op: Op, data: Sequence[Tensor]) -> bool:
+    """Whether the kernel and a runtime may round the op differently. All agree on the root of a square number."""
+    if op.kind == "Pow" and data[0].size == 1 and data[1].item() == 0.5 and 1 <= data[0].item() < 1 << 24:
+        return math.isqrt(int(data[0].item())) ** 2 != data[0].item()
+    return op.kind in _TRANSCENDENTAL or op.kind == "Resize"
+
+
 def _elementwise(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
     dtype = op.output.dtype
     if dtype is None or not all(tensor.dtype.char in "?bBhHiIlLqQefd" for tensor in data):
         return None
-    if op.kind in ROUNDED and not all(is_float(tensor.dtype) for tensor in data):
+    if op.kind in _TRANSCENDENTAL and not all(is_float(tensor.dtype) for tensor in data):
         return None
-    return lazy.elementwise(_EXACT.get(op.kind) or ROUNDED[op.kind], dtype, *data)
+    return lazy.elementwise(_EXACT.get(op.kind) or _TRANSCENDENTAL[op.kind], dtype, *data)
 
 
 def _divide(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | None:
@@ -150,6 +159,10 @@ def _range(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor | N
     return spilled(ArrayTensor((start.item() + step.item() * np.arange(shape[0])).astype(start.dtype)))
 
 
+def _shape(op: Op, data: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor:
+    return ArrayTensor(np.array(data[0].shape[op.attrs.get("start") : op.attrs.get("end")], np.int64))
+
+
 def _all(tensor: Tensor, holds: Callable[[Array], Array]) -> bool:
     """Whether it is known to hold for every element. A recipe can be of any size, so a large one is not searched."""
     if tensor.nbytes > limits.FOLD_BYTES and not isinstance(tensor, FileTensor):
@@ -158,7 +171,7 @@ def _all(tensor: Tensor, holds: Callable[[Array], Array]) -> bool:
 
 
 KERNELS: dict[str, Kernel] = {
-    **dict.fromkeys([*_EXACT, *ROUNDED], _elementwise),
+    **dict.fromkeys([*_EXACT, *_TRANSCENDENTAL], _elementwise),
     **dict.fromkeys(
         ["Reshape", "Flatten", "Squeeze", "Unsqueeze"], lambda op, data, shape: lazy.reshaped(data[0], shape)
     ),
@@ -169,6 +182,8 @@ KERNELS: dict[str, Kernel] = {
     "Expand": _expand,
     "Gather": _gather,
     "Range": _range,
+    "Resize": resized,
+    "Shape": _shape,
     "Slice": _slice,
     "Split": _split,
     "Transpose": _transpose,

@@ -1,0 +1,112 @@
+"""Spares a process of our own the modules that its libraries import and an export seldom uses.
+
+Importing one of them only puts it in place. Its code runs when something asks for a name that it lacks, so nothing is
+missing, only late. Together they take longer than optimizing a small model.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from progopt.optimizers.host import system
+
+Opening: TypeAlias = Callable[[ModuleType], bool]  # Gives a module its first names. False if the rest cannot wait.
+
+_NEWEST_NUMPY = (2, 4)  # Of those whose `__init__` was read.
+
+
+def _nothing(module: ModuleType) -> bool:
+    return True
+
+
+def _messages_of_onnx(onnx: ModuleType) -> bool:
+    """The rest is text formats, an archive reader and its own metadata."""
+    if system.PACKAGE_INIT_FINDS_LIBRARIES:
+        return False
+    _adopt(onnx, "onnx.onnx_pb")
+    parts = ("_mapping", "checker", "defs", "external_data_helper", "helper", "numpy_helper", "shape_inference")
+    defer(modules := dict.fromkeys([f"onnx.{part}" for part in parts], _nothing))
+    for name in modules:  # Asking the package for one of them would run it.
+        importlib.import_module(name)
+    return True
+
+
+def _core_of_numpy(numpy: ModuleType) -> bool:
+    """The first half of its `__init__`. The rest is linear algebra, polynomials, files and the like."""
+    version = importlib.import_module("numpy.version").version
+    if system.PACKAGE_INIT_FINDS_LIBRARIES or tuple(map(int, version.split(".")[:2])) > _NEWEST_NUMPY:
+        return False
+    defer(dict.fromkeys(["numpy._core._add_newdocs", "numpy._core._add_newdocs_scalars", "numpy.lib"], _nothing))
+    _adopt(numpy, "numpy._globals")
+    importlib.import_module("numpy._distributor_init")
+    for source in ("numpy._core", "numpy.lib._stride_tricks_impl", "numpy.lib._function_base_impl"):
+        _adopt(numpy, source)
+    return True
+
+
+def _adopt(package: ModuleType, source: str) -> None:
+    names = vars(importlib.import_module(source))
+    public = names.get("__all__") or [name for name in names if not name.startswith("_")]
+    vars(package).update({name: names[name] for name in public})
+
+
+FOR_EVERY_PROCESS: Mapping[str, Opening] = {
+    "onnx": _messages_of_onnx,
+    "google.protobuf.internal.python_message": _nothing,
+    **dict.fromkeys(["bz2", "lzma", "pickle"], _nothing),
+}
+# A runtime needs all of numpy, and may enter it by any submodule.
+WITHOUT_A_RUNTIME: Mapping[str, Opening] = {**FOR_EVERY_PROCESS, "numpy": _core_of_numpy, "numpy.typing": _nothing}
+
+
+def defer(modules: Mapping[str, Opening]) -> None:
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    _FINDER.modules.update(modules)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self.modules: dict[str, Opening] = {}
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in self.modules else None
+        if spec and type(spec.loader) is SourceFileLoader:
+            spec.loader = _Loader(name, spec.loader.path, self.modules[name])
+            return spec
+        return None
+
+
+_FINDER = _Finder()
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, opening: Opening) -> None:
+        super().__init__(name, path)
+        self._opening = opening
+
+    def exec_module(self, module: ModuleType) -> None:
+        run, lock, has_begun = super().exec_module, threading.RLock(), False
+
+        def find(name: str) -> Any:
+            nonlocal has_begun
+            with lock:  # Another thread waits for the whole module.
+                if not has_begun:
+                    has_begun = True
+                    run(module)
+                    if vars(module).get("__getattr__") is find:
+                        del vars(module)["__getattr__"]
+                elif vars(module).get("__getattr__") is find:  # The module's own code is asking.
+                    raise AttributeError(f"module {self.name!r} has no attribute {name!r}")
+            return getattr(module, name)
+
+        if self._opening(module):
+            vars(module)["__getattr__"] = find
+        else:
+            run(module)
