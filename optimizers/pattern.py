@@ -23,7 +23,7 @@ _COMMUTATIVE = frozenset(["Add", "Mul", "And", "Or", "Xor", "Min", "Max", "Equal
 
 
 def maker_kind(value: Value) -> str:
-    if value.data is not None and value.constant is not None:
+    if value.data is not None and not (value.is_input or value.is_mutable):
         return CONSTANT
     return value.writers[0].kind if value.writers else ""
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from progopt.optimizers.ir import Array, DType, Tensor, Value, lazy
+from progopt.optimizers.ir.tensor import SMALL_BYTES, peak_of
 
 MOST_ELEMENTS = 1 << 18  # Of a scale or a shift.
 ONE, ZERO = np.ones(()), np.zeros(())
@@ -34,15 +35,15 @@ class Affine(NamedTuple):
 
     @property
     def scales(self) -> bool:
-        return bool(np.count_nonzero(self.scale != 1))
+        return bool(np.count_nonzero(self.scale != 1)) if self.scale.ndim else float(self.scale) != 1
 
     @property
     def shifts(self) -> bool:
-        return bool(np.count_nonzero(self.shift))
+        return peak_of(self.shift) != 0
 
     @property
     def is_finite(self) -> bool:
-        return math.isfinite(_peak(self.scale)) and math.isfinite(_peak(self.shift))
+        return math.isfinite(peak_of(self.scale)) and math.isfinite(peak_of(self.shift))
 
     def then(self, outer: Affine) -> Affine | None:
         """This and then `outer` as one, unless that takes larger constants or loses digits."""
@@ -55,7 +56,7 @@ class Affine(NamedTuple):
         carried = self.shift * outer.scale
         shift = joined_shift(carried, outer.shift, dtype)
         # Adding a number and taking it away again is a way to round, and must stay.
-        if shift is None or _peak(shift) * 2**_CANCELLED_BITS < _peak(carried):
+        if shift is None or peak_of(shift) * 2**_CANCELLED_BITS < peak_of(carried):
             return None
         return Affine(self.x, np.asarray(self.scale * outer.scale), shift)
 
@@ -70,7 +71,7 @@ def normalizing(x: Value, mean: Array, variance: Array, epsilon: float, gain: Ar
 def joined_shift(carried: Array, added: Array, dtype: DType | None, *, by_layer: bool = False) -> Array | None:
     """One constant for a shift that was carried forward and one that is added there, if both keep their digits."""
     # Among a layer's many channels, some shift is tiny by chance.
-    small, large = (_peak(added), _peak(carried)) if by_layer else (np.abs(added), np.abs(carried))
+    small, large = (peak_of(added), peak_of(carried)) if by_layer else (np.abs(added), np.abs(carried))
     is_absorbed = np.count_nonzero((small > 0) & (small * 2**_KEPT_BITS < large))
     return None if is_absorbed or not may_carry(carried, dtype, by_layer=by_layer) else np.asarray(carried + added)
 
@@ -78,7 +79,7 @@ def joined_shift(carried: Array, added: Array, dtype: DType | None, *, by_layer:
 def may_carry(term: Array | float, dtype: DType | None, *, by_layer: bool = False) -> bool:
     """Whether a term this large may cancel against the data only after both were rounded."""
     limit = _CARRIED_IN_FLOAT16 if _is_half(dtype) else _CARRIED_IN_FLOAT32
-    return _peak(term) <= limit * (_LAYER_SLACK if by_layer else 1)
+    return peak_of(term) <= limit * (_LAYER_SLACK if by_layer else 1)
 
 
 def may_scale_shift(shift: Tensor, factor: Array) -> bool:
@@ -98,23 +99,24 @@ def with_scaled_results(weight: Tensor, factor: Array) -> Tensor | None:
 def _takes_differences(weight: Tensor) -> bool:
     """Whether it holds only whole numbers, of both signs."""
     low = high = 0.0
-    for box in weight.boxes(_PROBE_BYTES):
-        if (np.trunc(piece := weight.read(box)) != piece).any():
+    for piece in [weight.array()] if weight.nbytes <= SMALL_BYTES else map(weight.read, weight.boxes(_PROBE_BYTES)):
+        if np.count_nonzero(np.trunc(piece) != piece):
             return False
         low, high = min(low, piece.min(initial=0)), max(high, piece.max(initial=0))
     return bool(low < 0 < high)
 
 
 def _is_power_of_two(factor: Array) -> bool:
-    return bool((np.abs(np.frexp(factor)[0]) == 0.5).all())
+    return not np.count_nonzero(np.abs(np.frexp(factor)[0]) != 0.5)
 
 
 def is_moderate(scale: Array, dtype: DType | None) -> bool:
     """Whether scaling earlier or later than the source does leaves values far from overflow and underflow."""
     limit = 2.0**6 if _is_half(dtype) else 2.0**24
-    most = _peak(scale)
-    least = np.abs(scale[scale != 0]).min(initial=np.inf) if scale.ndim else most
-    return bool(1 / limit <= least <= most <= limit)
+    if not scale.ndim:
+        return 1 / limit <= abs(float(scale)) <= limit
+    sizes = np.abs(scale[scale != 0])
+    return bool(sizes.size and 1 / limit <= sizes[sizes.argmin()] and sizes[sizes.argmax()] <= limit)
 
 
 def response(weight: Tensor, shift: Array, axis: int) -> Array | None:
@@ -129,10 +131,6 @@ def response(weight: Tensor, shift: Array, axis: int) -> Array | None:
             squares[box[axis]] += np.square(terms).sum(others)
     # The terms are rounded one by one, so they count even where their sum is small.
     return sums if may_carry(np.maximum(np.abs(sums), np.sqrt(squares)), weight.dtype, by_layer=True) else None
-
-
-def _peak(numbers: Array | float) -> float:
-    return float(np.abs(numbers).max()) if getattr(numbers, "ndim", 0) else abs(float(numbers))
 
 
 def _is_half(dtype: DType | None) -> bool:

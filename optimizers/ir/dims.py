@@ -73,7 +73,7 @@ class Sym:
         return "+".join(term(*item) for item in sorted(self.terms.items(), reverse=True)).replace("+-", "-")
 
     def __add__(self, other: Dim) -> Dim:
-        if other == 0:
+        if not other:
             return self
         terms = dict(self.terms)
         for monomial, factor in terms_of(other).items():
@@ -100,7 +100,7 @@ class Sym:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return 0 if self == other else self + -other
+        return self + -other if isinstance(other, int) or self != other else 0
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -120,7 +120,8 @@ def terms_of(dim: Dim) -> dict[Monomial, int]:
 
 
 def polynomial(terms: dict[Monomial, int]) -> Dim:
-    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    if not all(terms.values()):
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
     if not any(terms):
         return terms.get((), 0)
     return Sym(terms) if len(terms) <= _MOST_TERMS and max(map(abs, terms.values())) < 1 << 62 else unknown_number()

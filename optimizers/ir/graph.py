@@ -69,7 +69,7 @@ class Value:
     @property
     def users(self) -> list[Op]:
         """The ops that read it. A block's `exit` stands for the reader of its outputs."""
-        return list(dict.fromkeys(op for op, _ in self.uses))
+        return list({op: None for op, _ in self.uses})
 
     @property
     def only_user(self) -> Op | None:
@@ -268,7 +268,9 @@ class Block:
         """Add a new op, by default at the end."""
         op.is_alive = True
         self._link(op, before or self.exit)
-        op.set_inputs(op.inputs)
+        for index, value in enumerate(op.inputs):
+            if value is not ABSENT:
+                value.uses[op, index] = None
         for value in op.outputs:
             if value is not ABSENT:
                 value.writers.append(op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,15 +11,16 @@ import numpy as np
 
 from progopt.optimizers import limits
 from progopt.optimizers.ir.files import FileTensor
-from progopt.optimizers.ir.tensor import SMALL_BYTES, Array, ArrayTensor, Box, DType, FlatTensor, Tensor
+from progopt.optimizers.ir.tensor import SMALL_BYTES, Array, ArrayTensor, Box, DType, FlatTensor, Tensor, peak_of
 
 _WINDOW_BYTES = 4 << 20
 _GAP_BYTES = 1 << 16  # Reading over a gap this small is cheaper than a second read.
+_broadcast_shape = functools.lru_cache(np.broadcast_shapes)
 
 
 def elementwise(function: Callable[..., Array], dtype: DType, *operands: Tensor) -> Tensor:
     """`function` of the broadcast operands, as `dtype`."""
-    shape = np.broadcast_shapes(*[operand.shape for operand in operands])
+    shape = _broadcast_shape(*[operand.shape for operand in operands])
 
     def compute(arrays: list[Array]) -> Array:
         with np.errstate(all="ignore"):
@@ -121,7 +123,7 @@ def scaled(weight: Tensor, factor: Array) -> Tensor | None:
     with np.errstate(all="ignore"):
         factors = factor.astype(np.promote_types(weight.dtype, np.float32))
     sizes = np.abs(factor[factor != 0])  # A factor of 0 is exact.
-    if weight.depth >= limits.RECIPE_DEPTH or not np.isfinite(factors).all() or np.count_nonzero(factors) < sizes.size:
+    if weight.depth >= limits.RECIPE_DEPTH or not peak_of(factors) < math.inf or np.count_nonzero(factors) < sizes.size:
         return None
     product = elementwise(np.multiply, weight.dtype, weight, ArrayTensor(factors))
     largest = product.peak if factor.size > 1 else weight.peak * abs(factor.item())
@@ -131,7 +133,7 @@ def scaled(weight: Tensor, factor: Array) -> Tensor | None:
     if not largest < float(info.max):  # Also true of NaN.
         return None
     # An underflow errs by at most the smallest subnormal, which must be far below the weight's own rounding.
-    smallest = largest * float(sizes.min() / sizes.max()) if info.bits > 16 else largest
+    smallest = largest * float(sizes[sizes.argmin()] / sizes[sizes.argmax()]) if info.bits > 16 else largest
     return product if smallest > float(info.smallest_normal) * 64 else None
 
 

@@ -106,7 +106,7 @@ class Tensor(ABC):
         if self.size == 1:
             return float(abs(self.item()))
         if self.nbytes <= SMALL_BYTES:
-            return float(np.abs(self.array()).max(initial=0))
+            return peak_of(self.array()) if self.size else 0.0
         ends = [(piece.max(initial=0), piece.min(initial=0)) for piece in self.pieces()]
         return float(np.abs(ends).max(initial=0))
 
@@ -170,7 +170,9 @@ class FlatTensor(Tensor):
 
     def read(self, box: Box) -> Array:
         out = np.empty([part.stop - part.start for part in box], self.dtype)
-        if out.size:
+        if 0 < out.size == self.size:
+            self.read_flat(0, out)
+        elif out.size:
             strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(box))]
             self._gather(sum(part.start * stride for part, stride in zip(box, strides, strict=True)), strides, out)
         return out
@@ -195,6 +197,14 @@ class FlatTensor(Tensor):
         else:
             for index, row in enumerate(out):
                 self._gather(start + index * strides[0], strides[1:], row)
+
+
+def peak_of(numbers: Array | float) -> float:
+    """The largest magnitude, or NaN if there is one."""
+    if not getattr(numbers, "ndim", 0):
+        return abs(float(numbers))
+    sizes = np.abs(numbers)
+    return float(sizes.item(sizes.argmax()))  # On few numbers, `max` takes three times as long.
 
 
 def as_bytes(array: Array) -> npt.NDArray[np.uint8]:

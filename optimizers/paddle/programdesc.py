@@ -30,7 +30,7 @@ _TRAINING_ROLES = 1 | 2 | 16  # Backward, optimizer and learning-rate schedule.
 class Declaration:
     """A variable's entry in the table of its block."""
 
-    proto: Any = None
+    encoded: bytes | None = None
     position: float = math.inf
     kind: int = dtypes.DENSE
     is_fed: bool = False

@@ -56,7 +56,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 def sensitivity(program: Program) -> Sensitivity:
-    ops = list(program.walk())
+    ops = [op for op in program.walk() if op.inputs or op.blocks]  # In PIR, each weight has an op.
     steps = [value for op in ops for value in _stepped_operands(op)]
     magnified = [value for op in ops if _magnifies_without_a_tie(op) for value in op.inputs]
     divisors = [value for op in ops if plain_name(op) in _POLES for value in _stepped_operands(op)]

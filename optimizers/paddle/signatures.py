@@ -172,7 +172,7 @@ def position(op: Op, role: str) -> int | None:
     signature = SIGNATURES[op.type]
     if signature.is_pir:
         index = signature.roles.index(role)
-        return index if op.optional(index) else None
+        return index if index < len(op.inputs) and op.inputs[index] is not ABSENT else None
     index = 0
     for name, count in op.input_slots:
         if name == role:
@@ -213,7 +213,7 @@ def shape_kind(op: Op) -> str:
     signature = SIGNATURES.get(op.type)
     if signature is None or op.blocks or not op.outputs or op.output is ABSENT or not _has_operands(op, signature):
         return ""
-    for name, default in signature.defaults.items():
+    for name, default in signature.defaults.items() if op.attrs else ():
         if (value := attribute(op, name)) is not default and not _is_like(value, default):
             return ""
     return signature.kind if signature.is_pir or _has_known_slots(op, signature) else ""
@@ -227,8 +227,9 @@ def is_training(op: Op, kind: str) -> bool:
 
 
 def _has_operands(op: Op, signature: Signature) -> bool:
-    if signature.is_pir and len(op.inputs) > len(signature.roles):
-        return False
+    if signature.is_pir:
+        count = signature.required
+        return count <= len(op.inputs) <= len(signature.roles) and ABSENT not in op.inputs[:count]
     return ABSENT not in [operand(op, role) for role in signature.roles[: signature.required]]
 
 

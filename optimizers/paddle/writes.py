@@ -18,7 +18,7 @@ class Writes:
         self._last: dict[Value, float] = dict.fromkeys(pinned, math.inf)
         self._storage: dict[Value, Value] = {}
         for op in reversed(ops):  # The latest write claims a storage first.
-            if effects.overwrites_operands(op):
+            if not op.kind and effects.overwrites_operands(op):
                 for value in op.inputs:
                     self._claim(value, self._times[op] if "." in op.type else math.inf)
         for block in program.blocks:

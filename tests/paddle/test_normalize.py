@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import progopt
+from progopt.exporter.formats.paddle.schema import ProgramDesc
 from progopt.optimizers.ir import ArrayTensor
 from tests.paddle.support import (
     FIXTURES,
@@ -115,7 +116,9 @@ def test_damaged_weights_are_repaired(case, tmp_path):
     weights = {note.subject: note.after for note in notes(program, "repaired-weight")}
     shapes = [(8,), (4, 8), (3,), (8, 3)]
     block = progopt.load(tmp_path).blocks[0]
-    declared = [variable.name for variable in block.record.vars]
+    declared = [
+        variable.name for variable in ProgramDesc.FromString(block.program.files[0].read_bytes()).blocks[0].vars
+    ]
     for name, shape in zip(sorted(weights), shapes, strict=True):
         value = block.vars[name]
         assert (value.shape, value.dtype, value.persistable, declared.count(name)) == (shape, np.float32, True, 1)

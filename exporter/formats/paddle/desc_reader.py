@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from progopt.exporter.formats.paddle import desc_attributes
 from progopt.exporter.formats.paddle.checks import check_depth, check_op_count, check_shape, damaged
-from progopt.exporter.formats.paddle.schema import ATTRIBUTE_FIELDS, ProgramDesc
+from progopt.exporter.formats.paddle.schema import ATTRIBUTE_FIELDS, OpDesc, ProgramShell, VarDesc
 from progopt.exporter.formats.paddle.storage import read_bytes
 from progopt.optimizers.ir import ABSENT, Block, Op, Program, Value
 from progopt.optimizers.paddle import dtypes
@@ -23,20 +23,20 @@ ATTRIBUTE_SLOT = "@"  # Starts the name of a slot that holds the variables which
 
 
 class OpSource(NamedTuple):
-    proto: Any
+    encoded: bytes
     attrs: dict[str, Any]  # As read. An attribute that still has this value is not encoded again.
 
 
 def read_program(path: Path) -> tuple[Program, ProgramDescDialect]:
     try:
-        proto = ProgramDesc.FromString(read_bytes(path))
+        proto = ProgramShell.FromString(read_bytes(path))
+        if not proto.blocks:
+            raise damaged(path, "it holds no block")
+        check_op_count(path, sum(len(block.ops) for block in proto.blocks))
+        dialect = ProgramDescDialect(proto)
+        return _Reader(path, Program(dialect, "programdesc")).read(proto), dialect
     except DecodeError as error:
         raise damaged(path, "it is truncated, or is not a Paddle program") from error
-    if not proto.blocks:
-        raise damaged(path, "it holds no block")
-    check_op_count(path, sum(len(block.ops) for block in proto.blocks))
-    dialect = ProgramDescDialect(proto)
-    return _Reader(path, Program(dialect, "programdesc")).read(proto), dialect
 
 
 class _Reader:
@@ -55,6 +55,8 @@ class _Reader:
             if index not in self.entered:  # Pruning can leave a block that no op holds.
                 self.program.roots += [block] if index else []
                 self._read_ops(index, 0)
+        for record in proto.blocks:
+            del record.vars[:], record.ops[:]  # Each value and op has its own now.
         return self.program
 
     def _open_block(self, index: int, record: Any) -> None:
@@ -71,11 +73,12 @@ class _Reader:
         self.blocks.append(block)
         self.scopes.append(scope)
 
-    def _declare(self, block: Block, position: int, proto: Any) -> None:
-        value = Value(self._text(proto.name))
-        kind, tensor = proto.type.kind, proto.type.dense.tensor
+    def _declare(self, block: Block, position: int, encoded: bytes) -> None:
+        proto = VarDesc.FromString(encoded)
+        value, declared = Value(self._text(proto.name)), proto.type
+        kind, tensor = declared.kind, declared.dense.tensor
         value.persistable = proto.persistable
-        value.record = declaration = Declaration(proto, position, kind, proto.need_check_feed)
+        value.record = declaration = Declaration(encoded, position, kind, proto.need_check_feed)
         if kind == dtypes.DENSE:
             value.dtype, value.shape = dtypes.from_code(tensor.dtype), self.shared(tuple(tensor.dims[:]))
             check_shape(self.path, value)
@@ -93,11 +96,12 @@ class _Reader:
         check_depth(self.path, depth)
         self.entered.add(index)
         block = self.blocks[index]
-        for proto in block.record.ops:
-            block.insert(self._read_op(proto, index, depth))
+        for encoded in block.record.ops:
+            block.insert(self._read_op(encoded, index, depth))
         return block
 
-    def _read_op(self, proto: Any, index: int, depth: int) -> Op:
+    def _read_op(self, encoded: bytes, index: int, depth: int) -> Op:
+        proto = OpDesc.FromString(encoded)
         op = Op(self.shared(self._text(proto.type)))
         inputs, outputs = self._slots(proto.inputs), self._slots(proto.outputs)
         for attr in proto.attrs[:]:
@@ -117,7 +121,7 @@ class _Reader:
         op.output_slots = self.shared(tuple([(slot, len(names)) for slot, names in outputs.items()]))
         op.inputs = [self._variable(name, index) for names in inputs.values() for name in names]
         op.outputs = [self._variable(name, index) for names in outputs.values() for name in names]
-        op.record = OpSource(proto, dict(op.attrs))
+        op.record = OpSource(encoded, dict(op.attrs))
         return op
 
     def _slots(self, protos: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from progopt.exporter.formats.paddle import desc_attributes
 from progopt.exporter.formats.paddle.desc_reader import ATTRIBUTE_SLOT, NO_VARIABLE
-from progopt.exporter.formats.paddle.schema import ATTRIBUTE_FIELDS, ProgramDesc
+from progopt.exporter.formats.paddle.schema import ATTRIBUTE_FIELDS, OpDesc, ProgramShell, VarDesc
 from progopt.optimizers.ir import Block, Op, Program, Value
 from progopt.optimizers.ir.graph import Slots
 from progopt.optimizers.paddle import dtypes
@@ -18,34 +18,28 @@ from progopt.optimizers.paddle.programdesc import RUNNING_STATISTICS, Declaratio
 
 def encode(program: Program) -> bytes:
     assert isinstance(program.dialect, ProgramDescDialect)
-    proto = ProgramDesc.FromString(_without(program.dialect.proto, "blocks"))
+    shell = ProgramShell.FromString(program.dialect.proto.SerializeToString())
     blocks = sorted(program.blocks, key=lambda block: block.record.idx)
     numbers = {block.record.idx: number for number, block in enumerate(blocks)}
+    del shell.blocks[:]
     for block in blocks:
-        _write_block(proto.blocks.add(), block, numbers)
-    return bytes(proto.SerializeToString())
+        _write_block(shell.blocks.add(), block, numbers)
+    return bytes(shell.SerializeToString())
 
 
-def _without(record: Any, *fields: str) -> bytes:
-    """By way of a copy of its own, since a message never gives back the memory of what it has held."""
-    copy = type(record)()
-    copy.CopyFrom(record)
-    for field in fields:
-        copy.ClearField(field)
-    return bytes(copy.SerializePartialToString())
-
-
-def _write_block(proto: Any, block: Block, numbers: dict[int, int]) -> None:
-    proto.MergeFromString(_without(block.record, "vars", "ops"))
-    proto.idx = numbers[proto.idx]
-    if proto.idx:
-        proto.parent_idx = numbers.get(proto.parent_idx, 0)
-    if proto.forward_block_idx > 0:
-        proto.forward_block_idx = numbers.get(proto.forward_block_idx, -1)
+def _write_block(shell: Any, block: Block, numbers: dict[int, int]) -> None:
+    shell.CopyFrom(block.record)
+    shell.idx = numbers[shell.idx]
+    if shell.idx:
+        shell.parent_idx = numbers.get(shell.parent_idx, 0)
+    if shell.forward_block_idx > 0:
+        shell.forward_block_idx = numbers.get(shell.forward_block_idx, -1)
     for declaration, value in sorted(_declarations(block), key=lambda pair: pair[0].position):
-        _write_variable(proto.vars.add(), declaration, value)
+        _write_variable(proto := VarDesc(), declaration, value)
+        shell.vars.append(proto.SerializeToString())
     for op in block.ops:
-        _write_op(proto.ops.add(), op, numbers)
+        _write_op(proto := OpDesc(), op, numbers)
+        shell.ops.append(proto.SerializeToString())
 
 
 def _declarations(block: Block) -> Iterator[tuple[Declaration, Value]]:
@@ -57,10 +51,10 @@ def _declarations(block: Block) -> Iterator[tuple[Declaration, Value]]:
 
 
 def _write_variable(proto: Any, declaration: Declaration, value: Value) -> None:
-    if declaration.proto is None:
+    if declaration.encoded is None:
         proto.type.kind = declaration.kind
     else:
-        proto.CopyFrom(declaration.proto)
+        proto.MergeFromString(declaration.encoded)
     proto.name = value.name
     if value.record not in (None, declaration):
         return
@@ -71,13 +65,13 @@ def _write_variable(proto: Any, declaration: Declaration, value: Value) -> None:
     tensor = proto.type.dense.tensor
     if value.dtype is not None and value.shape is not None:
         code = dtypes.to_code(value.dtype)
-        if declaration.proto is None or (tensor.dtype, tuple(tensor.dims)) != (code, value.shape):
+        if declaration.encoded is None or (tensor.dtype, tuple(tensor.dims[:])) != (code, value.shape):
             tensor.dtype, tensor.dims[:] = code, value.shape
 
 
 def _write_op(proto: Any, op: Op, numbers: dict[int, int]) -> None:
     if op.record:
-        proto.CopyFrom(op.record.proto)
+        proto.MergeFromString(op.record.encoded)
     proto.type = op.type
     inputs, outputs = _names(op.input_slots, op.inputs), _names(op.output_slots, op.outputs)
     for result, operand in RUNNING_STATISTICS.items():
@@ -85,7 +79,7 @@ def _write_op(proto: Any, op: Op, numbers: dict[int, int]) -> None:
             outputs[result] = inputs[operand]
     _write_attributes(proto, op, inputs, numbers)
     for slots, names in ((proto.inputs, inputs), (proto.outputs, outputs)):
-        for slot in slots:
+        for slot in slots[:]:
             slot.variables[:] = names.pop(slot.name, ())
         for name, variables in names.items():
             slots.add(name=name, variables=variables)

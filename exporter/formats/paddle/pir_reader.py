@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import marshal
 from collections import ChainMap
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,16 +21,18 @@ _KEYS_OF_LEAVES = frozenset(["#", "D", "AT", "N"])
 
 
 class OpSource(NamedTuple):
+    """Ops that differ only in their values share one."""
+
     node: Json
     attrs: dict[str, Any]  # As read. An attribute that still has this value is not encoded again.
 
 
 def read_program(path: Path) -> tuple[Program, PirDialect]:
-    alike: dict[str, Json] = {}
+    alike: dict[bytes, Json] = {}
 
     def shared(node: Json) -> Json:
         """Most types and attributes are like an earlier one, and nothing changes them."""
-        return alike.setdefault(repr(node), node) if node.keys() <= _KEYS_OF_LEAVES else node
+        return alike.setdefault(_spelling(node), node) if node.keys() <= _KEYS_OF_LEAVES else node
 
     try:
         document = json.loads(read_bytes(path), object_hook=shared)
@@ -58,6 +61,8 @@ class _Reader:
         self.named: dict[str, Value] = {}
         self.op_count = 0
         self.types: dict[int, tuple[DType | None, Shape]] = {}
+        self.sources: dict[bytes, OpSource] = {}
+        self.results: dict[tuple[int | str, ...], Json] = {}
 
     def read_block(self, block: Block, node: Json, scope: ChainMap[int, Value]) -> Block:
         check_depth(self.path, len(scope.maps) - 1)
@@ -66,20 +71,22 @@ class _Reader:
         block.record = node
         for argument in _typed(node["args"], list):
             block.add_input(self._define(block, argument["#"], argument, scope))
-        for op_node in _typed(node["ops"], list):
-            block.insert(self._read_op(block, op_node, scope))
+        pending = _typed(node["ops"], list)
+        pending.reverse()
+        while pending:  # The IR takes over the memory of each node.
+            block.insert(self._read_op(block, pending.pop(), scope))
         return block
 
     def _read_op(self, block: Block, node: Json, scope: ChainMap[int, Value]) -> Op:
-        op = Op(_typed(node["#"], str))
-        if op.type == PARAMETER:
-            name, results = _typed(node["A"], list)[3], [node["O"]]
+        if _typed(node["#"], str) == PARAMETER:
+            name, operands, results = _typed(node["A"], list)[3], [], [node["O"]]
+            node["A"] = [*node["A"][:3], None, *node["A"][4:]]
         else:
-            for entry in _typed(node["A"], list):
-                if entry["N"] != pir_attributes.SCOPE:
-                    op.attrs[_typed(entry["N"], str)] = pir_attributes.decode(entry["AT"])
-            op.inputs = [self._operand(op, operand["%"], scope) for operand in node["I"]]
-            name, results = op.attrs.get("name"), node["O"]
+            name, operands, results = None, node["I"], node["O"]
+        source = self._source(node)
+        op = Op(source.node["#"], (), (), dict(source.attrs))
+        op.record, name = source, op.attrs.get("name", name)
+        op.inputs = [self._operand(op, operand["%"], scope) for operand in operands]
         for region in node.get("regions", ()):
             op.adopt(*(self.read_block(Block(self.program), body, scope.new_child()) for body in region["blocks"]))
         op.outputs = [self._define(block, result["%"], result, scope) for result in results]
@@ -87,10 +94,19 @@ class _Reader:
             (value,) = op.outputs
             value.persistable = _is_stored(op, node)
             self._name(value, _typed(name, str))
-        if "I" in node:
-            node["I"] = None  # The writer fills it again.
-        op.record = OpSource(node, dict(op.attrs))
         return op
+
+    def _source(self, node: Json) -> OpSource:
+        node["O"] = None  # The writer fills these again.
+        if "I" in node:
+            node["I"] = None
+        key = b"" if "regions" in node else _spelling(node)
+        if not key or key not in self.sources:
+            entries = () if node["#"] == PARAMETER else _typed(node["A"], list)
+            named = (entry for entry in entries if entry["N"] != pir_attributes.SCOPE)
+            attrs = {_typed(entry["N"], str): pir_attributes.decode(entry["AT"]) for entry in named}
+            self.sources[key] = OpSource(node, attrs)
+        return self.sources[key]
 
     def _operand(self, op: Op, number: int, scope: ChainMap[int, Value]) -> Value:
         if number == 0:
@@ -106,7 +122,9 @@ class _Reader:
         self.ids.add(number)
         self.dialect.last_id = max(self.dialect.last_id, number)
         value = scope[number] = Value(f"%{number}")
-        value.record = Result(number, node)
+        # The writer sets the number again, so results of one type can share a node.
+        alike = self.results.setdefault((id(node["TT"]), *node), node) if len(node) == 2 else node
+        value.record = Result(number, alike)
         if known := self.types.get(id(node["TT"])):
             value.dtype, value.shape = known
         elif node["TT"]["#"] == DENSE:
@@ -124,6 +142,11 @@ class _Reader:
         else:
             value.block.rename(value, name)
             self.named[name] = value
+
+
+def _spelling(node: Json) -> bytes:
+    """Equal only for nodes that are written alike. To `==`, 1 is true and 0.0 is -0.0."""
+    return marshal.dumps(node, 2)
 
 
 def _is_stored(source: Op, node: Json) -> bool:

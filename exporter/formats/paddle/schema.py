@@ -30,6 +30,12 @@ _MESSAGES = {
     ],
     "Scalar": [(1, "type", "int32"), (2, "b", "bool"), (3, "i", "int64"), (4, "r", "double"), (5, "c", "Complex")],
     "Complex": [(1, "real", "double"), (2, "imaginary", "double")],
+    # A program and a block with their variables and ops left as bytes, which take a tenth of the memory.
+    "ProgramShell": [(1, "blocks", "BlockShell*"), (3, "op_compatible_map", "bytes"), (4, "version", "Version")],
+    "BlockShell": [
+        (1, "idx", "int32"), (2, "parent_idx", "int32"), (3, "vars", "bytes*"), (4, "ops", "bytes*"),
+        (5, "forward_block_idx", "int32"),
+    ],
 }  # fmt: skip
 
 # The field that holds an attribute's value, by the number of its type.
@@ -60,5 +66,5 @@ def _build() -> dict[str, Any]:
 
 
 _CLASSES = _build()
-ProgramDesc = _CLASSES["ProgramDesc"]
-TensorDesc = _CLASSES["TensorDesc"]
+ProgramDesc, ProgramShell = _CLASSES["ProgramDesc"], _CLASSES["ProgramShell"]
+VarDesc, TensorDesc, OpDesc = _CLASSES["VarDesc"], _CLASSES["TensorDesc"], _CLASSES["OpDesc"]

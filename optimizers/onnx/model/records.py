@@ -38,7 +38,7 @@ def decode_plain(attribute: AttributeProto) -> Any:
         case AttributeProto.INT:
             return attribute.i
         case AttributeProto.INTS:
-            return tuple(attribute.ints)
+            return tuple(attribute.ints[:])
         case AttributeProto.FLOAT:
             return attribute.f
         case AttributeProto.FLOATS:

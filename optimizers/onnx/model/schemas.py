@@ -57,8 +57,10 @@ def _wrong_count(op: Op, expected: Signature) -> str | None:
         return f"it cannot take {len(op.inputs)} inputs"
     if len(op.outputs) not in expected.outputs:
         return f"it cannot have {len(op.outputs)} outputs"
-    missing = [name for name in expected.required_attributes if name not in op.attrs]
-    return f"it lacks the attribute '{missing[0]}'" if missing else None
+    for name in expected.required_attributes:
+        if name not in op.attrs:
+            return f"it lacks the attribute '{name}'"
+    return None
 
 
 def fault_of(op: Op, opset: int) -> str | None:
@@ -101,11 +103,12 @@ def is_understood(op: Op, expected: Signature) -> bool:
             "Export the model again, or check the tool that last changed its ops or its opset.",
         )
     if op.attrs and op.record:
-        for attribute in op.record.node.attribute:
-            if attribute.name in op.attrs and expected.attribute_types.get(attribute.name) != attribute.type:
+        for attribute in op.record.node.attribute[:]:
+            if (name := attribute.name) in op.attrs and expected.attribute_types.get(name) != attribute.type:
                 return False
-        if any(isinstance(value, AttributeProto) and value.ref_attr_name for value in op.attrs.values()):
-            return False
+        for value in op.attrs.values():
+            if isinstance(value, AttributeProto) and value.ref_attr_name:
+                return False
     if ABSENT in op.inputs:
         last = len(expected.schema.inputs) - 1
         if any(

@@ -21,7 +21,7 @@ family = Family("normalize", "onnx", Phase.NORMALIZE)
 
 _MOST_NAMED_OPS = 8
 _STACK_TRACE_KEY = "pkg.torch.onnx.stack_trace"
-_TORCHSCRIPT_FRAME = re.compile(r"\.py\(\d+\): \S|File \"[^\"]+\", line \d+")
+_TORCHSCRIPT_FRAME = r"\.py\(\d+\): \S|File \"[^\"]+\", line \d+"
 
 
 @family.whole_pass()
@@ -136,7 +136,7 @@ def _strip_stack_trace(node: NodeProto) -> bool:
     entries = [entry for entry in node.metadata_props[:] if entry.key == _STACK_TRACE_KEY]
     for entry in entries:
         node.metadata_props.remove(entry)
-    if _TORCHSCRIPT_FRAME.search(str(node.doc_string)):  # Where TorchScript's exporter puts it.
+    if node.doc_string and re.search(_TORCHSCRIPT_FRAME, str(node.doc_string)):  # Where TorchScript's exporter puts it.
         node.ClearField("doc_string")
         return True
     return bool(entries)

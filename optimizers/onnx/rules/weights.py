@@ -1,5 +1,6 @@
 """Tied weights, stored once."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Hashable
 
@@ -22,6 +23,7 @@ _WORTH_AN_OP_BYTES = 1 << 15
 _COMPARED_BYTES = 12_000_000  # Not a power of two, or the rows of a piece would compete for the same cache lines.
 _MOST_CANDIDATES = 4
 _EMPTY_RESHAPE_OPSET = 14  # Before it, Reshape cannot give back a batch of empty sequences.
+_keys: weakref.WeakKeyDictionary[Tensor, Hashable] = weakref.WeakKeyDictionary()
 
 
 def is_tied_transpose(op: Op) -> bool:
@@ -38,8 +40,8 @@ def share_transposed_weights(rw: Rewriter) -> int:
     alike: dict[Hashable, list[Value]] = defaultdict(list)
     for block in rw.program.blocks:
         for value in block.vars.values():
-            if value.uses and value.constant and _is_large_matrix(value.constant):
-                alike[_same_when_transposed(value.constant)].append(value)
+            if value.data and _is_large_matrix(value.data) and value.uses and value.constant:
+                alike[_same_when_transposed(value.data)].append(value)
     shared = 0
     for values in alike.values():
         originals = values[:_MOST_CANDIDATES]
@@ -56,9 +58,11 @@ def _is_large_matrix(tensor: Tensor) -> bool:
 
 def _same_when_transposed(matrix: Tensor) -> Hashable:
     """Its type, its two sizes and a few elements of its diagonal."""
-    short, long = sorted(matrix.shape)
-    places = [slice(index, index + 1) for index in (0, short // 2, short - 1)]
-    return matrix.dtype, short, long, *(matrix.read((place, place)).tobytes() for place in places)
+    if matrix not in _keys:
+        short, long = sorted(matrix.shape)
+        places = [slice(index, index + 1) for index in (0, short // 2, short - 1)]
+        _keys[matrix] = matrix.dtype, short, long, *(matrix.read((place, place)).tobytes() for place in places)
+    return _keys[matrix]
 
 
 def _tie(copy: Value, original: Value, rw: Rewriter) -> bool:

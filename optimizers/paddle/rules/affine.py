@@ -23,11 +23,12 @@ from progopt.optimizers.rewriter import Rewriter
 family = PaddleFamily("affine")
 ELEMENTWISE = ("add", "subtract", "multiply", "divide")
 AFFINE_KINDS = (*ELEMENTWISE, "scale", "dropout", "batch_norm", "affine_channel")
+_FLOAT32 = np.dtype(np.float32)
 
 
 def affine(op: Op, rw: Rewriter) -> Affine | None:
     """What a float32 op computes, if it is affine and a rule may replace it."""
-    if op.kind not in AFFINE_KINDS or op.output.dtype != np.float32:
+    if op.kind not in AFFINE_KINDS or op.output.dtype != _FLOAT32:
         return None
     if not paddle_dialect(rw).is_editable(op) or any(result.uses for result in op.outputs[1:]) or is_shim(op, rw):
         return None
@@ -35,7 +36,8 @@ def affine(op: Op, rw: Rewriter) -> Affine | None:
         found = _elementwise(op) if op.kind in ELEMENTWISE else _scalar(op) or _per_channel(op)
     if found is None or found.x.is_mutable or found.x.dtype != op.output.dtype:
         return None
-    return found if found.is_finite and found.scale.all() and is_moderate(found.scale, found.x.dtype) else None
+    is_invertible = found.scale is ONE or (found.scale.all() and is_moderate(found.scale, found.x.dtype))
+    return found if is_invertible and found.is_finite else None
 
 
 def inner_affine(value: Value, reader: Op, rw: Rewriter) -> Affine | None:
@@ -46,7 +48,7 @@ def inner_affine(value: Value, reader: Op, rw: Rewriter) -> Affine | None:
 
 def _floats(value: Value) -> Array | None:
     tensor = constants.constant(value)
-    if tensor is None or tensor.dtype != np.float32 or not 0 < tensor.size <= MOST_ELEMENTS:
+    if tensor is None or tensor.dtype != _FLOAT32 or not 0 < tensor.size <= MOST_ELEMENTS:
         return None
     return tensor.array().astype(np.float64)
 

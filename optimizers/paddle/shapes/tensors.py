@@ -26,6 +26,8 @@ def aligned(op: Op, dims: Dims, rank: int) -> Dims | None:
 
 
 def broadcast(x: Dims, y: Dims) -> Dims:
+    if x[len(x) - len(y) :] == y:
+        return x
     rank = max(len(x), len(y))
     result = []
     for first, second in zip((1,) * (rank - len(x)) + x, (1,) * (rank - len(y)) + y, strict=True):
@@ -39,7 +41,8 @@ def broadcast(x: Dims, y: Dims) -> Dims:
 def _elementwise(op: Op, x: Dims) -> Dims | None:
     if (y := operand(op, "Y").dims) is None:
         return None
-    first, second = (aligned(op, dims, max(len(x), len(y))) for dims in (x, y))
+    rank = max(len(x), len(y))
+    first, second = aligned(op, x, rank), aligned(op, y, rank)
     return None if first is None or second is None else broadcast(first, second)
 
 
