@@ -20,6 +20,8 @@ _PIR_NAMES = {"0": "builtin", "1": "pd_op", "2": "cf", "p": "parameter"}  # What
 
 @dataclass(frozen=True)
 class Gate:
+    """One limit, and whether the result met it."""
+
     name: str
     passed: bool
     value: float

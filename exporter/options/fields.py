@@ -9,6 +9,8 @@ from pathlib import Path
 
 @dataclass(frozen=True, eq=False, repr=False)  # Those methods would cost a millisecond of each start.
 class Options:
+    """With their defaults."""
+
     verify: bool | None = None  # None: where a runtime can run the source.
     sample: Sequence[Path] = ()
     atol: float | None = None

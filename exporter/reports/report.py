@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RuleUse:
+    """What one rule did in a run."""
+
     name: str
     family: str
     equation: str

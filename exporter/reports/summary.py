@@ -32,6 +32,8 @@ class Port:
 
 @dataclass(frozen=True)
 class StoredFile:
+    """One of a model's files."""
+
     name: str
     bytes: int
     sha256: str | None = None  # Only when a report is asked for, since it costs a pass over the weights.
@@ -39,6 +41,8 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Summary:
+    """One model, as it is stored."""
+
     path: str
     format: str
     description: str

@@ -25,6 +25,8 @@ class RuntimeCheck:
 
 @dataclass
 class Verification:
+    """The verdict on a result, and its evidence."""
+
     status: Status
     runtime: str = ""
     reason: str = ""  # Why nothing was verified, or the mismatch.

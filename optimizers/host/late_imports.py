@@ -7,6 +7,7 @@ missing, only late. Together they take longer than optimizing a small model.
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -47,6 +48,8 @@ def _core_of_numpy(numpy: ModuleType) -> bool:
     importlib.import_module("numpy._distributor_init")
     for source in ("numpy._core", "numpy.lib._stride_tricks_impl", "numpy.lib._function_base_impl"):
         _adopt(numpy, source)
+    if "NUMPY_MADVISE_HUGEPAGE" not in os.environ:  # As the rest would: large arrays then cost fewer page faults.
+        importlib.import_module("numpy._core.multiarray")._set_madvise_hugepage(True)
     return True
 
 

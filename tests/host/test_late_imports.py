@@ -1,17 +1,69 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
-SCRIPT = """
+import pytest
+
+START = """
 import sys
-from progopt.optimizers.host.lean_onnx import defer_package_init
-defer_package_init()
+from progopt.optimizers.host import late_imports
+late_imports.defer(late_imports.WITHOUT_A_RUNTIME)
+"""
+IS_WINDOWS = sys.platform == "win32"
+SAMPLE = Path(__file__).parents[2] / "samples" / "classifier.onnx"
+
+
+def printed(script, **settings):
+    return subprocess.check_output([sys.executable, "-c", START + script], text=True, **settings).split()
+
+
+def test_the_rest_of_onnx_loads_when_it_is_asked_for():
+    script = """
 from onnx import ModelProto, defs, helper, numpy_helper, shape_inference
 print("onnx.compose" in sys.modules)
 import onnx
 print(onnx.load_from_string(b"") == ModelProto(), bool(onnx.__version__), hasattr(onnx, "nothing"))
 """
+    assert printed(script) == [str(IS_WINDOWS), "True", "True", "False"]
 
 
-def test_the_rest_of_onnx_loads_when_it_is_asked_for():
-    answers = subprocess.check_output([sys.executable, "-c", SCRIPT], text=True)
-    assert answers.split() == [str(sys.platform == "win32"), "True", "True", "False"]
+def test_the_rest_of_numpy_loads_when_it_is_asked_for_and_changes_no_name():
+    script = """
+import numpy as np
+early = {name: item for name, item in vars(np).items() if not name.startswith("__")}
+print(np.broadcast_to(np.diff([1, 3]), 2).sum(), "numpy.linalg" in sys.modules)
+print(np.linalg.det(np.eye(2)), np.ma.masked_less([1, 2], 2).sum(), np.unique([2, 2]).size, hasattr(np, "nothing"))
+print(all(getattr(np, name) is item for name, item in early.items()))
+"""
+    assert printed(script) == ["4", str(IS_WINDOWS), "1.0", "2", "1", "False", "True"]
+
+
+@pytest.mark.parametrize("module", ["numpy.random", "numpy.lib.format", "numpy.ma", "ml_dtypes", "onnxruntime"])
+def test_another_module_may_be_first_to_need_numpy(module):
+    assert printed(f"import {module}, numpy; print(numpy.linalg.norm([3, 4]))") == ["5.0"]
+
+
+def test_a_newer_numpy_is_imported_whole():
+    assert printed("late_imports._NEWEST_NUMPY = 1, 0\nimport numpy; print('numpy.linalg' in sys.modules)") == ["True"]
+
+
+def test_threads_wait_for_the_whole_module(tmp_path):
+    (tmp_path / "slow.py").write_text("import time\nprint('ran')\ntime.sleep(0.1)\nANSWER = 1\n")
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+late_imports.defer({"slow": lambda _: True})
+import slow
+print("imported")
+print(sum(ThreadPoolExecutor(4).map(lambda _: slow.ANSWER, range(4))))
+"""
+    assert printed(script, cwd=tmp_path) == ["imported", "ran", "4"]
+
+
+@pytest.mark.skipif(IS_WINDOWS, reason="there, numpy and onnx are imported whole")
+def test_a_plain_export_leaves_the_slow_modules_out(tmp_path):
+    command = [sys.executable, "-m", "progopt", "export", SAMPLE, "-o", tmp_path / "out.onnx", "--no-verify"]
+    log = subprocess.run(command, env=os.environ | {"PYTHONVERBOSE": "1"}, capture_output=True, text=True, check=True)
+    loaded = {line.split("'")[1] for line in log.stderr.splitlines() if line.startswith("import '")}
+    assert "numpy._core" in loaded
+    assert not loaded & {"numpy.linalg", "ml_dtypes", "onnx.onnx_cpp2py_export", "onnx.compose", "rich"}

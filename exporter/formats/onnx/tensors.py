@@ -20,15 +20,25 @@ from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import Array, ArrayTensor, DType, Tensor
 from progopt.optimizers.ir.declared import type_text
 from progopt.optimizers.ir.files import FileTensor, SourceFile
-from progopt.optimizers.onnx.model.types import DTYPES, FLOAT32, FLOAT64, PACKED_BITS
+from progopt.optimizers.onnx.model.types import CODES, DTYPES, FLOAT32, FLOAT64, PACKED_BITS
 
 EXTERNAL = TensorProto.EXTERNAL
 
 _Kind = TypeVar("_Kind", bound=Message)
-_WHOLE_TYPES = DTYPES.keys() - PACKED_BITS.keys()
+_WHOLE_TYPES = CODES - PACKED_BITS.keys()
 _BYTE = np.dtype(np.uint8)
 _DAMAGED = "The file is damaged. Copy or export the model again."
 _PACKED_FIELDS: dict[str, DType] = {"float_data": FLOAT32, "double_data": FLOAT64}
+_FIELDS_OF_FLOATS: dict[int, str] = {
+    **dict.fromkeys([TensorProto.FLOAT, TensorProto.COMPLEX64], "float_data"),
+    **dict.fromkeys([TensorProto.DOUBLE, TensorProto.COMPLEX128], "double_data"),
+}
+# Where the numbers stand as they are. Other types are packed into one of these fields.
+_OWN_FIELDS: dict[int, str] = {
+    TensorProto.FLOAT: "float_data",
+    TensorProto.INT32: "int32_data",
+    TensorProto.INT64: "int64_data",
+}
 
 
 def is_readable(proto: TensorProto) -> bool:
@@ -132,12 +142,15 @@ class TensorReader:
         return FileTensor(file, offset, dtype, shape if is_plain else (length,))
 
     def _from_typed_field(self, proto: TensorProto, name: str, dtype: DType) -> Array:
-        stored = len(getattr(proto, helper.tensor_dtype_to_field(proto.data_type)))
+        own_field = _OWN_FIELDS.get(proto.data_type)
+        stored = len(getattr(proto, own_field or helper.tensor_dtype_to_field(proto.data_type)))
         needed = math.prod(proto.dims) * (2 if dtype.kind == "c" else 1)
         if stored != needed:
             raise self._error(proto, name, f"It needs {needed:,} elements, but the file holds {stored:,}.", _DAMAGED)
         if dtype.hasobject:  # As bytes, since they need not be UTF-8.
             return np.array(list(proto.string_data), object).reshape(proto.dims)
+        if own_field:
+            return np.array(getattr(proto, own_field)[:], dtype).reshape(proto.dims[:])
         return numpy_helper.to_array(proto)
 
     def _external_range(self, proto: TensorProto, name: str, needed: int | None) -> tuple[SourceFile, int, int]:
@@ -194,10 +207,9 @@ def external_location(proto: TensorProto) -> str:
 
 def inline_data(proto: TensorProto) -> tuple[str, bytes]:
     """The field that holds raw data or may hold a token, and its bytes."""
-    if proto.data_type in DTYPES and not proto.HasField("raw_data"):
-        field = helper.tensor_dtype_to_field(proto.data_type)
+    if (field := _FIELDS_OF_FLOATS.get(proto.data_type)) and not proto.HasField("raw_data"):
         numbers = getattr(proto, field)
-        if field in _PACKED_FIELDS and len(numbers) * _PACKED_FIELDS[field].itemsize == wire.TOKEN_BYTES:
+        if len(numbers) * _PACKED_FIELDS[field].itemsize == wire.TOKEN_BYTES:
             return field, np.array(numbers, _PACKED_FIELDS[field]).tobytes()
     return "raw_data", proto.raw_data
 

@@ -77,7 +77,7 @@ def cut(file: SourceFile) -> tuple[bytes, list[tuple[int, int]]]:
         nonlocal kept_bytes
         if kept_bytes <= safe_bytes < (kept_bytes := kept_bytes + end - start):
             _check_op_count(file)
-        return file.read(start, end - start)
+        return source.held(start, end) or file.read(start, end - start)
 
     def copy(kind: str, start: int, end: int, depth: int) -> bytes:
         if depth > limits.NESTING_DEPTH:
@@ -142,6 +142,8 @@ def splice(model: bytes, tensors: Sequence[Tensor]) -> list[bytes | Tensor]:
 
 
 def _varint(number: int) -> bytes:
+    if number < 0x80:
+        return bytes([number])
     digits = bytearray()
     while number > 0x7F:
         digits.append(number & 0x7F | 0x80)
@@ -172,6 +174,11 @@ class _Source:
                 raise TruncatedError(position) if self._file and end == self._file.size else WireError
             if length >= least:
                 yield key >> 3, length_at, body, position
+
+    def held(self, start: int, end: int) -> bytes:
+        """The range, if the window has all of it."""
+        start, end = start - self._base, end - self._base
+        return self._window[start:end] if start >= 0 and end <= len(self._window) else b""
 
     def may_hold(self, pattern: re.Pattern[bytes], start: int, end: int) -> bool:
         start, end = start - self._base, end - self._base

@@ -62,7 +62,7 @@ def convert_opset(program: Program, opset: int) -> None:
 
 def ops_beyond(program: Program, opset: int) -> frozenset[str] | None:
     dialect = onnx_dialect(program)
-    if not schemas.OLDEST_OPSET <= opset < dialect.opset <= schemas.NEWEST_OPSET:
+    if not schemas.OLDEST_OPSET <= opset < dialect.opset <= defs.onnx_opset_version():
         return None
     dialect.analyze(program)
     if all(_converts(op, dialect.opset, opset) for op in program.walk() if op.kind == op.type and "::" not in op.type):
@@ -97,7 +97,7 @@ def _set_ir_version(program: Program, version: int, message: str) -> None:
 
 
 def _check_range(source: int, opset: int) -> None:
-    newest = schemas.NEWEST_OPSET
+    newest = defs.onnx_opset_version()
     if source > newest:
         raise UsageError(f"cannot convert from opset {source}: the newest known is {newest}", "Upgrade onnx.")
     if opset > max(source, _SETTLED_OPSET):

@@ -59,7 +59,7 @@ _TRANSCENDENTAL: dict[str, Callable[..., Array]] = {
 def may_differ_in_last_place(op: Op, data: Sequence[Tensor]) -> bool:
     """Whether the kernel and a runtime may round the op differently. All agree on the root of a square number."""
     if op.kind == "Pow" and data[0].size == 1 and data[1].item() == 0.5 and 1 <= data[0].item() < 1 << 24:
-        return math.isqrt(int(data[0].item())) ** 2 != data[0].item()
+        return bool(math.isqrt(int(data[0].item())) ** 2 != data[0].item())
     return op.kind in _TRANSCENDENTAL or op.kind == "Resize"
 
 

@@ -56,10 +56,14 @@ def encode_plain(name: str, value: Any) -> AttributeProto:
         attribute.CopyFrom(value)
         attribute.name = name
         return attribute
-    if isinstance(value, str):
-        value = value.encode(errors="surrogateescape")
-    is_empty = isinstance(value, tuple | list) and not value
-    return helper.make_attribute(name, value, attr_type=AttributeProto.INTS if is_empty else None)
+    # Rules write little else than these, so most runs need not load `helper`.
+    if type(value) is int:
+        return AttributeProto(name=name, type=AttributeProto.INT, i=value)
+    if type(value) is float:
+        return AttributeProto(name=name, type=AttributeProto.FLOAT, f=value)
+    if isinstance(value, tuple | list) and all(type(item) is int for item in value):
+        return AttributeProto(name=name, type=AttributeProto.INTS, ints=value)
+    return helper.make_attribute(name, value.encode(errors="surrogateescape") if isinstance(value, str) else value)
 
 
 def constant_data(attrs: dict[str, Any]) -> Tensor | None:

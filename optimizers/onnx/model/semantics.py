@@ -135,7 +135,7 @@ class OnnxSemantics(Dialect):
         if "::" in op_type:  # The target knows those.
             return True
         expected = self.signature(op_type)
-        return expected is not None and not expected.schema.deprecated
+        return expected is not None and not expected.is_deprecated
 
     def fault_of(self, op: Op) -> str | None:
         return schemas.fault_of(op, self.opset) if "::" not in op.type and self.signature(op.type) else None

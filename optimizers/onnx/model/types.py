@@ -2,13 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
 from progopt.optimizers.ir import DType, Shape
 
-DTYPES: dict[int, DType] = {code: helper.tensor_dtype_to_np_dtype(code) for code in helper.get_all_tensor_dtypes()}
-_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_NATIVE_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 complex64 complex128".split()  # noqa: SIM905
+_NATIVE: dict[int, DType] = {
+    **{TensorProto.DataType.Value(name.upper()): np.dtype(name) for name in _NATIVE_NAMES},
+    TensorProto.FLOAT: np.dtype(np.float32),
+    TensorProto.DOUBLE: np.dtype(np.float64),
+    TensorProto.STRING: np.dtype(object),
+}
+_NATIVE_CODES = {dtype: code for code, dtype in _NATIVE.items()}
+CODES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
+
+
+class _Dtypes(Mapping[int, DType]):
+    """By code. Those that numpy lacks come from a library, which most runs need not load."""
+
+    def __getitem__(self, code: int) -> DType:
+        return helper.tensor_dtype_to_np_dtype(code) if code not in _NATIVE and code in CODES else _NATIVE[code]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(CODES)
+
+    def __len__(self) -> int:
+        return len(CODES)
+
+
+DTYPES = _Dtypes()
 # Types with several elements in a byte, such as INT4 and FLOAT6E2M3.
 PACKED_BITS = {
     code: bits
@@ -22,7 +47,7 @@ FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype
 
 
 def code_of(dtype: DType) -> int:
-    return _CODES[dtype]
+    return _NATIVE_CODES.get(dtype) or helper.np_dtype_to_tensor_dtype(dtype)
 
 
 def is_float(dtype: DType | None) -> bool:

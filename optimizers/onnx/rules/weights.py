@@ -20,7 +20,8 @@ from progopt.optimizers.targets import Form
 family = Family("weights", "onnx")
 
 _WORTH_AN_OP_BYTES = 1 << 15
-_COMPARED_BYTES = 12_000_000  # Not a power of two, or the rows of a piece would compete for the same cache lines.
+_COMPARED_BYTES = 20_000_000  # Not a power of two, or the rows of a piece would compete for the same cache lines.
+_CACHED_BYTES = 750_000
 _MOST_CANDIDATES = 4
 _EMPTY_RESHAPE_OPSET = 14  # Before it, Reshape cannot give back a batch of empty sequences.
 _keys: weakref.WeakKeyDictionary[Tensor, Hashable] = weakref.WeakKeyDictionary()
@@ -112,9 +113,18 @@ def _is_transpose(first: Tensor, second: Tensor) -> bool:
     differing: list[Box] = []
 
     def compare(box: Box) -> parallel.Job:
-        if not differing and not np.array_equal(tall.read(box).view(bits), wide.read(box[::-1]).view(bits).T):
-            differing.append(box)
-        yield
+        if differing:
+            return
+        rows, mirrored = box[0], wide.read(box[::-1]).view(bits).T
+        step = max(1, _CACHED_BYTES * len(mirrored) // mirrored.nbytes)
+        for start in range(0, len(mirrored), step):
+            strip = mirrored[start : start + step]
+            if not np.array_equal(
+                tall.read((slice(first := rows.start + start, first + len(strip)), box[1])).view(bits), strip
+            ):
+                differing.append(box)
+                return
+            yield
 
     parallel.run_jobs([compare((slice(0, min(wide.shape[0], 8)),) * 2)])  # A corner settles most pairs.
     parallel.run_jobs(map(compare, tall.boxes(_COMPARED_BYTES)))

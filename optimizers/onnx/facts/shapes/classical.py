@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from progopt.optimizers.ir import Op
 from progopt.optimizers.ir.dims import product, unknown_size
 from progopt.optimizers.onnx.facts.shapes.inference import Fact, infers
-from progopt.optimizers.onnx.model.types import DTYPES, FLOAT32, INT64
+from progopt.optimizers.onnx.model.types import FLOAT32, INT64
 
 if TYPE_CHECKING:
     from progopt.optimizers.onnx.facts.shapes.analysis import Analysis
 
-_STRING = next(dtype for dtype in DTYPES.values() if dtype.hasobject)
+_STRING = np.dtype(object)
 
 
 @infers("ai.onnx.ml::Scaler", "ai.onnx.ml::Normalizer")
