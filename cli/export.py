@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,14 +72,9 @@ def export(source: str, destination: str | None, config: str | None, **options: 
         run.is_output_positional = is_positional
         pipeline.export(run, given, find_config() if config is None else Path(config))
 
-    with ExitStack() as stack:
-        if given.get("verify", True) and given.keys().isdisjoint(["check", "all", "quantize"]):
-            from progopt.exporter.verify.verifier import head_start
+    from progopt.cli.results import run_and_print
 
-            stack.enter_context(head_start())
-        from progopt.cli.results import run_and_print
-
-        run_and_print("export", source, work)
+    run_and_print("export", source, work)
 
 
 def _check_destination(destination: str, given: dict[str, object]) -> None:

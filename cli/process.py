@@ -10,7 +10,7 @@ import io
 import os
 import sys
 import threading
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from types import FrameType
 
@@ -18,6 +18,7 @@ from progopt.optimizers.host import late_imports, system
 
 _REUSED_BYTES = 31 << 20
 _RETRY_SECONDS = 0.01
+_NO_EARLY_VERIFIER = ("--no-verify", "--check", "--all", "--quantize", "--help", "-h")
 
 
 def run(command: str) -> None:
@@ -35,7 +36,8 @@ def run(command: str) -> None:
             system.on_native_exit(lambda: os._exit(fail(MemoryError())))
     try:
         module, _, name = command.partition(":")
-        getattr(importlib.import_module(module), name)(prog_name="progopt")
+        with _verifier_under_way():
+            getattr(importlib.import_module(module), name)(prog_name="progopt")
     except SystemExit as ending:
         exit_codes.append(int(ending.code or 0))
     except (Exception, KeyboardInterrupt) as failure:
@@ -60,6 +62,15 @@ def fail(failure: BaseException) -> int:
 def ignore_interrupts() -> None:
     """From here on, the exit code is settled."""
     system.ignore_stops(_interrupt)
+
+
+def _verifier_under_way() -> AbstractContextManager[None]:
+    """Its start takes longer than most exports, so it does not wait for click. A wrong guess only costs some time."""
+    if sys.argv[1:2] != ["export"] or any(word.partition("=")[0] in _NO_EARLY_VERIFIER for word in sys.argv):
+        return nullcontext()
+    from progopt.exporter.verify.head_start import head_start
+
+    return head_start()
 
 
 def _tune() -> None:

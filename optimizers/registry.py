@@ -173,6 +173,13 @@ def steps(dialect: str | None = None, *, for_targets: bool = True) -> list[Step]
     return sorted(found, key=lambda step: rank.get(step.function.__module__, len(rank)))
 
 
+def normalizations(dialect: str) -> list[Step]:
+    """The dialect's own, which are its first family. No other is loaded for them."""
+    package = f"progopt.optimizers.{_PACKAGES[dialect]}"
+    importlib.import_module(f"{package}.{importlib.import_module(package).FAMILIES[0]}")
+    return [step for step in _STEPS.values() if step.dialect == dialect and step.phase is Phase.NORMALIZE]
+
+
 def check_names(names: Collection[str]) -> None:
     """Refuse a name that no dialect has. One config may serve models of several formats."""
     known = [name for step in steps() for name in (step.name, step.family)] if names else []

@@ -140,7 +140,7 @@ class Reference:
     def _read(self, options: Options) -> tuple[Program, bool]:
         """The source as the result should behave, and whether that differs from its files."""
         program = formats.load(self.source)
-        repairs = [step for step in registry.steps(program.dialect.name, for_targets=False) if step.name == REPAIR_STEP]
+        repairs = [step for step in registry.normalizations(program.dialect.name) if step.name == REPAIR_STEP]
         repairs = [step for step in repairs if not {step.name, step.family} & set(options.skip)]
         adapt(program, replace(options, dim={}, input_shape={}, batch=None))
         changes = sum(driver.run_once(program, step, Settings(), History()) for step in repairs)

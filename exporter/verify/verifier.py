@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
 
 from progopt.exporter.options.fields import Options
+from progopt.exporter.verify.head_start import CHECKER, ENVIRONMENT
 from progopt.exporter.verify.verdict import Verification
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ProgoptError
-from progopt.optimizers.host.child import Child, ChildDied, ChildRaised, started_early
+from progopt.optimizers.host.child import Child, ChildDied, ChildRaised
 
 REPAIR_STEP = "repair-weights"
-_CHECKER = f"{__package__}.child:Checker"
 _PADDLE = "Paddle"
 RUNTIME_NAMES = {"onnx": "onnxruntime", "programdesc": _PADDLE, "pir": _PADDLE}  # By format.
 _OPTIONAL_STEPS = ("try_edges", "try_optimized")  # If the source dies in one, a new child does without it.
-_CHILD_ENVIRONMENT = {
-    # Large tensors go back to the system when they are freed, and come in huge pages: less memory, fewer faults.
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=4194304:glibc.malloc.trim_threshold=33554432:glibc.malloc.hugetlb=1",
-}
-
-
-def head_start() -> AbstractContextManager[None]:
-    """For a caller that has its own imports still to do, and will then want a `Verifier`."""
-    return started_early(_CHECKER, _CHILD_ENVIRONMENT)
 
 
 class RuntimeCrash(ProgoptError):
@@ -104,7 +94,7 @@ class Verifier:
 
     def _start(self) -> Child:
         arguments = self._source, self._options, limits.VERIFY_SECONDS, limits.VERIFY_BYTES
-        self._child = Child(_CHECKER, *arguments, environment=_CHILD_ENVIRONMENT)
+        self._child = Child(CHECKER, *arguments, environment=ENVIRONMENT)
         return self._child
 
     def _stop(self) -> None:

@@ -61,8 +61,8 @@ def _adopt(package: ModuleType, source: str) -> None:
 
 FOR_EVERY_PROCESS: Mapping[str, Opening] = {
     "onnx": _messages_of_onnx,
-    "google.protobuf.internal.python_message": _nothing,
-    **dict.fromkeys(["bz2", "lzma", "pickle"], _nothing),
+    **dict.fromkeys(["google.protobuf.internal.python_message", "google.protobuf.descriptor_pb2"], _nothing),
+    **dict.fromkeys(["bz2", "calendar", "lzma", "pickle", "pkgutil", "tempfile", "traceback"], _nothing),
 }
 # A runtime needs all of numpy, and may enter it by any submodule.
 WITHOUT_A_RUNTIME: Mapping[str, Opening] = {**FOR_EVERY_PROCESS, "numpy": _core_of_numpy, "numpy.typing": _nothing}

@@ -36,7 +36,7 @@ _FIELDS_OF_FLOATS: dict[int, str] = {
 # Where the numbers stand as they are. Other types are packed into one of these fields.
 _OWN_FIELDS: dict[int, str] = {
     TensorProto.FLOAT: "float_data",
-    TensorProto.INT32: "int32_data",
+    **dict.fromkeys([TensorProto.INT8, TensorProto.UINT8, TensorProto.INT32], "int32_data"),
     TensorProto.INT64: "int64_data",
 }
 
@@ -150,7 +150,7 @@ class TensorReader:
         if dtype.hasobject:  # As bytes, since they need not be UTF-8.
             return np.array(list(proto.string_data), object).reshape(proto.dims)
         if own_field:
-            return np.array(getattr(proto, own_field)[:], dtype).reshape(proto.dims[:])
+            return np.array(getattr(proto, own_field)[:]).astype(dtype).reshape(proto.dims[:])
         return numpy_helper.to_array(proto)
 
     def _external_range(self, proto: TensorProto, name: str, needed: int | None) -> tuple[SourceFile, int, int]:

@@ -16,8 +16,6 @@ from progopt.optimizers.onnx.model.types import declared_type, type_proto
 # For other ops only the type is taken: their rules in onnx and in the runtimes may disagree at the edges.
 TRUSTED_SHAPES = frozenset(
     [
-        "QuantizeLinear",
-        "DequantizeLinear",
         "QLinearConv",
         "QLinearMatMul",
         "DepthToSpace",

@@ -23,7 +23,7 @@ from progopt.optimizers.onnx.facts.shapes.inference import (
 from progopt.optimizers.onnx.model import operands
 from progopt.optimizers.onnx.model.op_sets import REDUCTIONS
 from progopt.optimizers.onnx.model.operands import as_content, elements, rank
-from progopt.optimizers.onnx.model.types import FLOAT32, INT32, INT64, UINT8
+from progopt.optimizers.onnx.model.types import DTYPES, FLOAT32, INT32, INT64, UINT8
 
 if TYPE_CHECKING:
     from progopt.optimizers.onnx.facts.shapes.analysis import Analysis
@@ -224,6 +224,18 @@ def recurrent(op: Op, analysis: Analysis) -> list[Fact]:
     steps, batch, _ = x.dims or (unknown_size(), unknown_size(), 0)
     state = (2 if op.attrs.get("direction") == "bidirectional" else 1, batch, op.attrs["hidden_size"])
     return [Fact(x.dtype, (steps, *state)), Fact(x.dtype, state), Fact(x.dtype, state)]
+
+
+@infers("QuantizeLinear")
+def quantize(op: Op, analysis: Analysis) -> Fact:
+    zero, code = op.optional(2), op.attrs.get("output_dtype")
+    return Fact(zero.dtype if zero else DTYPES.get(code) if code else UINT8, op.inputs[0].dims)
+
+
+@infers("DequantizeLinear")
+def dequantize(op: Op, analysis: Analysis) -> Fact:
+    code = op.attrs.get("output_dtype")
+    return Fact(DTYPES.get(code) if code else op.inputs[1].dtype, op.inputs[0].dims)
 
 
 @infers("DynamicQuantizeLinear")
