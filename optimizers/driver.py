@@ -113,6 +113,8 @@ class _Driver:
         began = perf_counter()
         (program.dialect.reanalyze if self.changes else program.dialect.analyze)(program)
         self.rw.sensitivity = program.dialect.sensitivity(program)
+        if not self.changes:
+            program.dialect.anticipate(self.rw)
         self.history.tallies["(analysis)"].seconds += perf_counter() - began
 
     def _run_passes(self, passes: list[Step]) -> None:

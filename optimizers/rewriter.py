@@ -384,9 +384,9 @@ class Rewriter:
                     self.revisit(next(iter(value.uses))[0])
             elif value.writers:
                 op = value.writers[0]
-                is_unread = len(value.writers) == 1 and not any(result.uses for result in op.outputs)
-                if is_unread and self.dialect.is_pure(op):
-                    pending += op.reads() + op.outputs
+                has_readers = len(op.outputs) > 1 and any(result.uses for result in op.outputs)
+                if len(value.writers) == 1 and not has_readers and self.dialect.is_pure(op):
+                    pending += (op.reads() if op.blocks else op.inputs) + op.outputs
                     op.block.remove_op(op)
             elif (
                 value is not ABSENT and value.block.vars.get(value.name) is value and not self.dialect.is_needed(value)

@@ -34,7 +34,8 @@ def write_new(path: Path, file: OutputFile, progress: Callable[[int], object]) -
             assert target.tell() == start + stretch.size  # A gap would pass for zeros.
 
     with path.open("xb") as empty:
-        system.reserve_space(empty.fileno(), file.size)
+        if file.size > _STRETCH_BYTES:
+            system.reserve_space(empty.fileno(), file.size)
     parallel.run_jobs(write(start, stretch) for start, stretch in _stretches(file))
 
 

@@ -59,10 +59,11 @@ def _adopt(package: ModuleType, source: str) -> None:
     vars(package).update({name: names[name] for name in public})
 
 
+_OF_THE_STANDARD_LIBRARY = "bz2 calendar ctypes linecache lzma pickle pkgutil tempfile tokenize traceback".split()  # noqa: SIM905
 FOR_EVERY_PROCESS: Mapping[str, Opening] = {
     "onnx": _messages_of_onnx,
     **dict.fromkeys(["google.protobuf.internal.python_message", "google.protobuf.descriptor_pb2"], _nothing),
-    **dict.fromkeys(["bz2", "calendar", "lzma", "pickle", "pkgutil", "tempfile", "traceback"], _nothing),
+    **dict.fromkeys(_OF_THE_STANDARD_LIBRARY, _nothing),
 }
 # A runtime needs all of numpy, and may enter it by any submodule.
 WITHOUT_A_RUNTIME: Mapping[str, Opening] = {**FOR_EVERY_PROCESS, "numpy": _core_of_numpy, "numpy.typing": _nothing}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from progopt.optimizers.ir.rows import Batching
     from progopt.optimizers.ir.tensor import Tensor
     from progopt.optimizers.registry import Step
-    from progopt.optimizers.rewriter import Settings
+    from progopt.optimizers.rewriter import Rewriter, Settings
     from progopt.optimizers.targets import Target
     from progopt.optimizers.targets.gap import Gap
 
@@ -97,6 +97,9 @@ class Dialect:
     def reanalyze(self, program: Program) -> None:
         """As `analyze`, when only rules have edited the program since that."""
         self.analyze(program)
+
+    def anticipate(self, rw: Rewriter) -> None:
+        """Before the first rule: start on a spare core what the rules would otherwise wait for."""
 
     def annotate(self, op: Op) -> None:
         """Work out the facts of an op that a rule has just made."""

@@ -75,8 +75,8 @@ class Sym:
     def __add__(self, other: Dim) -> Dim:
         if not other:
             return self
-        terms = dict(self.terms)
-        for monomial, factor in terms_of(other).items():
+        terms = self.terms.copy()
+        for monomial, factor in other.terms.items() if isinstance(other, Sym) else [((), other)]:
             terms[monomial] = terms.get(monomial, 0) + factor
         return polynomial(terms)
 

@@ -15,7 +15,7 @@ from progopt.optimizers.onnx.match.forms import FORM_OF
 from progopt.optimizers.onnx.model.semantics import OnnxSemantics
 from progopt.optimizers.onnx.model.tidy import tidy
 from progopt.optimizers.registry import Step
-from progopt.optimizers.rewriter import Settings
+from progopt.optimizers.rewriter import Rewriter, Settings
 from progopt.optimizers.targets import Target
 from progopt.optimizers.targets.gap import Gap
 
@@ -38,6 +38,11 @@ class OnnxDialect(OnnxSemantics):
         self.sort()
         self.analysis = Analysis(program, self, self.analysis)
         self.analysis.run()
+
+    def anticipate(self, rw: Rewriter) -> None:
+        from progopt.optimizers.onnx.folding.evaluate import start_runtime_if_needed
+
+        start_runtime_if_needed(rw)
 
     def annotate(self, op: Op) -> None:
         if self.analysis:

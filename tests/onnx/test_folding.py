@@ -16,6 +16,7 @@ from progopt.optimizers.ir import ArrayTensor, lazy, spill
 from progopt.optimizers.onnx.folding import pieces, runtime
 from progopt.optimizers.onnx.folding.kernels import KERNELS
 from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
+from progopt.optimizers.rewriter import Rewriter, Settings
 from tests.onnx.harness import assert_valid, load, op_types, optimize, parse, session
 
 EDGES = [0, -0.0, 1, -1, 2.5, -3.5, 7, 1e-5, 300, np.inf, -np.inf, np.nan]
@@ -178,6 +179,15 @@ def test_op_stays(op, operands):
 def test_op_past_a_limit_stays(limit, value, monkeypatch):
     monkeypatch.setattr(limits, limit, value)
     assert folded(model_of("Softmax", [CUBE])) is None
+
+
+@pytest.mark.parametrize(("op", "starts"), [("Softmax", True), ("Neg", False), ("RandomUniformLike", False)])
+def test_runtime_starts_before_the_rules_only_where_a_fold_needs_it(op, starts):
+    program = load(model_of(op, [CUBE]))
+    program.dialect.analyze(program)
+    program.dialect.anticipate(Rewriter(program, Settings()))
+    assert bool(program.dialect.folder) == starts
+    program.dialect.close()
 
 
 def test_output_that_no_constant_can_hold_stays():

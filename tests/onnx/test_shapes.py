@@ -163,3 +163,18 @@ def test_an_op_that_cannot_run_is_named(reason, inputs, constants, ops):
     op, said = program.dialect.analysis.failure
     assert op is program.main.ops[-1]
     assert reason in said
+
+
+@pytest.mark.parametrize(
+    ("ops", "dtypes"),
+    [
+        ("q = QuantizeLinear(x, s)  y = DequantizeLinear(q, s)", "uint8 float32"),
+        ("q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, h, z)", "int8 float16"),
+        ("q = QuantizeLinear<output_dtype=5>(x, s)  y = DequantizeLinear<output_dtype=10>(q, h)", "int16 float16"),
+    ],
+)
+def test_types_of_quantized_values(ops, dtypes):
+    model = parse(f"g (float[N,4] x) => (y) <float s = {{0.5}}, float16 h = {{14336}}, int8 z = {{1}}> {{ {ops} }}", 23)
+    program = assert_inferred_as_run(model)
+    assert [op.output.dtype.name for op in program.main.ops] == dtypes.split()
+    assert program.main.outputs[0].dims == program.main.inputs[0].dims

@@ -166,6 +166,9 @@ class _Source:
                 length, body = (
                     (head[1], position + 2) if head[1] < 0x80 else (head[1] - 0x80 | head[2] << 7, position + 3)
                 )
+            elif len(head) == 3 and head[0] & 0x87 == 0 and head[0] > 7 and head[1] & head[2] < 0x80:
+                key, length_at = head[0], position + 1  # A small number, such as a tensor's type or size.
+                length, body = 0, position + (2 if head[1] < 0x80 else 3)
             else:
                 key, length_at = self._varint(position)
                 length, body = self._extent(key, length_at)

@@ -51,6 +51,7 @@ _CONTINUOUS = frozenset([
     "ConcatFromSequence", "Optional", "OptionalGetElement", "OptionalHasElement", "If", "Loop", "Scan", CALL,
     "ai.onnx.ml::Scaler", "ai.onnx.ml::LinearRegressor", "ai.onnx.ml::ArrayFeatureExtractor",
 ]) - {"Cast"}  # fmt: skip
+_ONLY_MOVE = frozenset([*MOVES, "Constant", "Concat", "Shape"])  # Most of a graph, and nothing here concerns them.
 _CONTINUOUS_IN_DATA = ("Resize", "Upsample", "RoiAlign", "MaxRoiPool")  # Their other operands pick elements.
 _WITH_INDICES = ("MaxPool", "TopK")
 _SUMS = ("Add", "Sub", "Sum")
@@ -63,10 +64,11 @@ _CLEAR_OF_ZERO = 2.0**-10  # A root, logarithm or quotient of a number this larg
 
 
 def sensitivity(program: Program) -> Sensitivity:
-    ops = list(program.walk())
-    steps = [value for op in ops if acts_as(op) not in _CONTINUOUS for value in stepped_operands(op)]
+    every_op = list(program.walk())
+    ops = [op for op in every_op if op.kind not in _ONLY_MOVE]
+    steps = [value for op in ops for value in stepped_operands(op)]
     steps += filter(None, map(_amplified, ops))
-    handovers = handovers_of(program, ops)
+    handovers = handovers_of(program, every_op)
     magnifiers = [op for op in ops if magnifies_without_a_tie(op, handovers)]
     magnified = [value for op in magnifiers for value in (op.outputs if op.kind in _SUMS else op.inputs)]
     divisors = [op.inputs[op.kind == "Div"] for op in ops if op.kind in ("Div", "Reciprocal", "Pow") and _has_pole(op)]

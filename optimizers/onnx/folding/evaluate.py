@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from progopt.optimizers import limits
 from progopt.optimizers.ir import ABSENT, Op, Tensor, Value
@@ -14,6 +16,9 @@ from progopt.optimizers.onnx.folding.kernels import KERNELS, may_differ_in_last_
 from progopt.optimizers.onnx.model.op_sets import CALL, QUANTIZATION_PAIR
 from progopt.optimizers.onnx.model.semantics import onnx_dialect
 from progopt.optimizers.rewriter import Rewriter
+
+if TYPE_CHECKING:
+    from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
 
 _MOST_RECIPE_STEPS = 12  # A recipe that is read twice at each step doubles its cost each time.
 _NOT_FOLDED = QUANTIZATION_PAIR | {"Constant", "Identity", CALL}
@@ -51,16 +56,18 @@ def _is_as_inferred(value: Value, tensor: Tensor) -> bool:
     return (value.dtype is None or value.dtype == tensor.dtype) and static(value.dims) in (None, tensor.shape)
 
 
+def _has_kernel(op: Op, operands: Sequence[Tensor], rw: Rewriter) -> bool:
+    if op.kind not in KERNELS or any(tensor.dtype.hasobject for tensor in operands):
+        return False
+    return rw.may_round(op) or not may_differ_in_last_place(op, operands)
+
+
 def _from_table(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tensor | None] | None:
-    kernel, shape = KERNELS.get(op.kind), static(op.output.dims)
+    shape = static(op.output.dims)
     operands = [data[value] for value in op.inputs if value is not ABSENT]
-    if kernel is None or shape is None or math.prod(filter(None, shape)) > limits.TENSOR_BYTES:
+    if not _has_kernel(op, operands, rw) or shape is None or math.prod(filter(None, shape)) > limits.TENSOR_BYTES:
         return None
-    if any(tensor.dtype.hasobject for tensor in operands):
-        return None
-    if not rw.may_round(op) and may_differ_in_last_place(op, operands):
-        return None
-    result = kernel(op, operands, shape)
+    result = KERNELS[op.kind](op, operands, shape)
     results = [] if result is None else [result] if isinstance(result, Tensor) else result
     reads_often = op.kind == "Gather" and operands[0].depth  # It would run that recipe for each run of indices.
     if sum(tensor.depth for tensor in operands) <= _MOST_RECIPE_STEPS and not reads_often:
@@ -69,20 +76,42 @@ def _from_table(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tens
 
 
 def _from_runtime(op: Op, data: Mapping[Value, Tensor], rw: Rewriter) -> list[Tensor | None] | None:
-    from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
-
     operands = {value: data[value] for value in op.inputs if value is not ABSENT}
     is_cut = pieces.is_worth_cutting(op, operands)
     if any(
         (planned_bytes(value) or 0) > (most_result_bytes(rw) if is_cut else limits.FOLD_BYTES) for value in op.outputs
     ):
         return None
-    dialect = onnx_dialect(rw)
-    folder: RuntimeFolder = dialect.folder or RuntimeFolder(dialect.opsets, most_result_bytes(rw))
-    dialect.folder = folder
+    folder = _folder(rw)
     if is_cut:
         return [pieces.in_pieces(op, operands, folder.run)]
     return [tensor and spilled(tensor) for tensor in folder.run(op, operands) or ()]
+
+
+def start_runtime_if_needed(rw: Rewriter) -> None:
+    """Where an op on constants plainly has no kernel. The runtime takes longer to start than most rules to run."""
+    for op in rw.program.main.ops:
+        if (
+            op.inputs
+            and op.inputs[0].data
+            and op.kind
+            and op.output.uses
+            and all(value.constant for value in op.inputs)
+        ):
+            operands = [value.data for value in op.inputs if value.data]
+            if op.output.content is None and not _has_kernel(op, operands, rw) and is_foldable(op, rw):
+                with suppress(OSError, MemoryError):  # The fold itself would meet the same, and deal with it.
+                    _folder(rw).start()
+                return
+
+
+def _folder(rw: Rewriter) -> RuntimeFolder:
+    from progopt.optimizers.onnx.folding.runtime import RuntimeFolder
+
+    dialect = onnx_dialect(rw)
+    folder: RuntimeFolder = dialect.folder or RuntimeFolder(dialect.opsets, most_result_bytes(rw))
+    dialect.folder = folder
+    return folder
 
 
 def most_result_bytes(rw: Rewriter) -> float:

@@ -40,6 +40,10 @@ class RuntimeFolder:
             return None
         return [results.get(f"y{index}") for index in range(len(op.outputs))] if results else None
 
+    def start(self) -> Child:
+        self._child = self._child or Child(f"{__package__}.worker:Evaluator", PIECE_BYTES)
+        return self._child
+
     def close(self) -> None:
         if self._child:
             self._child.close()
@@ -75,8 +79,7 @@ class RuntimeFolder:
     def _ask(self, method: str, *arguments: object) -> Any:
         began = time.monotonic()
         try:
-            self._child = self._child or Child(f"{__package__}.worker:Evaluator", PIECE_BYTES)
-            return self._child.call(method, *arguments, seconds=self._seconds_left)
+            return self.start().call(method, *arguments, seconds=self._seconds_left)
         finally:
             self._seconds_left -= time.monotonic() - began
 
