@@ -251,5 +251,12 @@ def _temporary_folder() -> str:
 
 def _import_path() -> str:
     """This process's own, without the working folder: files that came with a model must not be imported."""
-    here, home = Path.cwd(), Path(progopt.__file__).parent.parent
-    return os.pathsep.join(entry for entry in sys.path if Path(entry).resolve() != here or Path(entry) == home)
+    home = Path(progopt.__file__).parent.parent
+    return os.pathsep.join(entry for entry in sys.path if not _is_working_folder(entry) or Path(entry) == home)
+
+
+def _is_working_folder(entry: str) -> bool:
+    try:
+        return Path(entry).samefile(".")  # It has no path once it is deleted.
+    except OSError:
+        return False

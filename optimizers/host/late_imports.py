@@ -65,7 +65,7 @@ FOR_EVERY_PROCESS: Mapping[str, Opening] = {
     **dict.fromkeys(["google.protobuf.internal.python_message", "google.protobuf.descriptor_pb2"], _nothing),
     **dict.fromkeys(_OF_THE_STANDARD_LIBRARY, _nothing),
 }
-# A runtime needs all of numpy, and may enter it by any submodule.
+# A runtime would load the rest of numpy at once, and its libraries may build on the docstrings.
 WITHOUT_A_RUNTIME: Mapping[str, Opening] = {**FOR_EVERY_PROCESS, "numpy": _core_of_numpy, "numpy.typing": _nothing}
 
 

@@ -185,3 +185,11 @@ def test_an_unknown_flag_spares_the_baseline():
     Path("r.json").write_text("baseline")
     run("export", write_model(WASTEFUL), "--baseline=r.json", "--report=r.json", "--nonsense", exit_code=2)
     assert Path("r.json").read_text() == "baseline"
+
+
+def test_a_working_folder_that_was_deleted(tmp_path):
+    (tmp_path / "gone").mkdir()
+    sample = Path(__file__).parents[2] / "samples" / "classifier.onnx"
+    script = 'rmdir ../gone && exec "$0" -m progopt export "$1" -o "$2" --verify'
+    command = ["sh", "-c", script, sys.executable, sample, tmp_path / "out.onnx"]
+    assert subprocess.run(command, cwd=tmp_path / "gone", check=False).returncode == 0

@@ -113,18 +113,14 @@ def _is_transpose(first: Tensor, second: Tensor) -> bool:
     differing: list[Box] = []
 
     def compare(box: Box) -> parallel.Job:
-        if differing:
-            return
-        rows, mirrored = box[0], wide.read(box[::-1]).view(bits).T
-        step = max(1, _CACHED_BYTES * len(mirrored) // mirrored.nbytes)
-        for start in range(0, len(mirrored), step):
-            strip = mirrored[start : start + step]
-            if not np.array_equal(
-                tall.read((slice(first := rows.start + start, first + len(strip)), box[1])).view(bits), strip
-            ):
-                differing.append(box)
-                return
-            yield
+        if not differing:
+            mirrored = wide.read(box[::-1]).view(bits).T
+            step = max(1, _CACHED_BYTES * len(mirrored) // mirrored.nbytes)
+            for start in range(0, len(mirrored), step):
+                strip, top = mirrored[start : start + step], box[0].start + start
+                if not np.array_equal(tall.read((slice(top, top + len(strip)), box[1])).view(bits), strip):
+                    differing.append(box)
+        yield
 
     parallel.run_jobs([compare((slice(0, min(wide.shape[0], 8)),) * 2)])  # A corner settles most pairs.
     parallel.run_jobs(map(compare, tall.boxes(_COMPARED_BYTES)))

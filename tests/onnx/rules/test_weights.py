@@ -5,6 +5,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from progopt.optimizers import targets
+from progopt.optimizers.ir import ArrayTensor
+from progopt.optimizers.onnx.rules import weights as weight_rules
 from progopt.optimizers.rewriter import Settings
 from tests.onnx.harness import KEEPS, check_rule, optimize, parse
 from tests.onnx.tables import Row
@@ -106,3 +108,14 @@ def test_of_two_weights_of_products_one_stays():
     model.graph.initializer.extend(map(numpy_helper.from_array, [WIDE, WIDE.T], "ab"))
     result = check_rule("share-transposed-weights", model, "MatMul Gemm", settings=Settings(target=targets.PORTABLE))
     assert [weight.name for weight in result.graph.initializer] == ["a"]
+
+
+@pytest.mark.parametrize("place", [None, (0, 0), (9, 1), (17, 10), (36, 10)], ids=str)
+def test_every_piece_and_strip_of_a_pair_is_compared(place, monkeypatch):
+    monkeypatch.setattr(weight_rules, "_COMPARED_BYTES", 400)
+    monkeypatch.setattr(weight_rules, "_CACHED_BYTES", 100)
+    tall = np.arange(37 * 11, dtype=np.float32).reshape(37, 11)
+    wide = tall.T.copy()
+    if place:
+        tall[place] = -1
+    assert weight_rules._is_transpose(ArrayTensor(tall), ArrayTensor(wide)) == (place is None)
