@@ -19,7 +19,8 @@ from progopt.optimizers.host import system
 
 Opening: TypeAlias = Callable[[ModuleType], bool]  # Gives a module its first names. False if the rest cannot wait.
 
-_NEWEST_NUMPY = (2, 4)  # Of those whose `__init__` was read.
+# The releases whose core is known to work without the rest of `__init__`. Up to 2.3, that sets up `finfo`.
+_SEPARABLE_NUMPY: tuple[str, ...] = ("2.4.",)
 
 
 def _nothing(module: ModuleType) -> bool:
@@ -41,7 +42,7 @@ def _messages_of_onnx(onnx: ModuleType) -> bool:
 def _core_of_numpy(numpy: ModuleType) -> bool:
     """The first half of its `__init__`. The rest is linear algebra, polynomials, files and the like."""
     version = importlib.import_module("numpy.version").version
-    if system.PACKAGE_INIT_FINDS_LIBRARIES or tuple(map(int, version.split(".")[:2])) > _NEWEST_NUMPY:
+    if system.PACKAGE_INIT_FINDS_LIBRARIES or not version.startswith(_SEPARABLE_NUMPY):
         return False
     defer(dict.fromkeys(["numpy._core._add_newdocs", "numpy._core._add_newdocs_scalars", "numpy.lib"], _nothing))
     _adopt(numpy, "numpy._globals")

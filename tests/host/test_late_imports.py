@@ -3,7 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from progopt.optimizers.host import late_imports
 
 START = """
 import sys
@@ -11,6 +14,7 @@ from progopt.optimizers.host import late_imports
 late_imports.defer(late_imports.WITHOUT_A_RUNTIME)
 """
 IS_WINDOWS = sys.platform == "win32"
+NUMPY_LOADS_WHOLE = IS_WINDOWS or not np.__version__.startswith(late_imports._SEPARABLE_NUMPY)
 SAMPLE = Path(__file__).parents[2] / "samples" / "classifier.onnx"
 
 
@@ -36,7 +40,16 @@ print(np.broadcast_to(np.diff([1, 3]), 2).sum(), "numpy.linalg" in sys.modules)
 print(np.linalg.det(np.eye(2)), np.ma.masked_less([1, 2], 2).sum(), np.unique([2, 2]).size, hasattr(np, "nothing"))
 print(all(getattr(np, name) is item for name, item in early.items()))
 """
-    assert printed(script) == ["4", str(IS_WINDOWS), "1.0", "2", "1", "False", "True"]
+    assert printed(script) == ["4", str(NUMPY_LOADS_WHOLE), "1.0", "2", "1", "False", "True"]
+
+
+def test_the_limits_of_floats_need_no_more_of_numpy():
+    script = """
+import warnings, numpy as np
+warnings.simplefilter("error")
+print(np.finfo(np.float16).max == 65504, np.finfo(np.float32).eps == 2**-23, np.finfo(np.float64).nmant)
+"""
+    assert printed(script) == ["True", "True", "52"]
 
 
 @pytest.mark.parametrize("module", ["numpy.random", "numpy.lib.format", "numpy.ma", "ml_dtypes", "onnxruntime"])
@@ -44,8 +57,8 @@ def test_another_module_may_be_first_to_need_numpy(module):
     assert printed(f"import {module}, numpy; print(numpy.linalg.norm([3, 4]))") == ["5.0"]
 
 
-def test_a_newer_numpy_is_imported_whole():
-    assert printed("late_imports._NEWEST_NUMPY = 1, 0\nimport numpy; print('numpy.linalg' in sys.modules)") == ["True"]
+def test_an_unknown_numpy_is_imported_whole():
+    assert printed("late_imports._SEPARABLE_NUMPY = ()\nimport numpy; print('numpy.linalg' in sys.modules)") == ["True"]
 
 
 def test_threads_wait_for_the_whole_module(tmp_path):
@@ -60,7 +73,7 @@ print(sum(ThreadPoolExecutor(4).map(lambda _: slow.ANSWER, range(4))))
     assert printed(script, cwd=tmp_path) == ["imported", "ran", "4"]
 
 
-@pytest.mark.skipif(IS_WINDOWS, reason="there, numpy and onnx are imported whole")
+@pytest.mark.skipif(NUMPY_LOADS_WHOLE, reason="this numpy is imported whole")
 def test_a_plain_export_leaves_the_slow_modules_out(tmp_path):
     command = [sys.executable, "-m", "progopt", "export", SAMPLE, "-o", tmp_path / "out.onnx", "--no-verify"]
     log = subprocess.run(command, env=os.environ | {"PYTHONVERBOSE": "1"}, capture_output=True, text=True, check=True)
