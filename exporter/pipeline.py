@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from progopt.exporter import formats, gates
-from progopt.exporter.attempts import SKIP_ADVICE, for_the_gates, is_built_in, reread
+from progopt.exporter.attempts import SKIP_ADVICE, Result, for_the_gates, is_built_in, reread
 from progopt.exporter.failures import GateError, InternalError, MismatchError, UnverifiedError
 from progopt.exporter.formats.base import Layout, OutputFile
 from progopt.exporter.options.fields import Options
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from progopt.exporter.verify.verifier import Verifier
 
 _OUR_FAULT = "This is a bug in progopt; please report it."
-_OPS_WORTH_A_COLLECTION = 20_000  # They take about 100 MB.
+_NAMES_WORTH_FREEING = 30_000  # Their graph takes about 100 MB.
 _MOST_SKIPPED_RULES = 8  # Each costs a search, and by then the fault lies elsewhere.
 
 
@@ -78,7 +78,7 @@ def _export(run: Run, baseline: Baseline | None) -> None:
         )
         run.report_files.keep_off([target.path])
         report.before = run.summarize(program)
-        files, history = for_the_gates(run, program, target.layout, baseline)[1:]
+        files, history = _without_graph(for_the_gates(run, program, target.layout, baseline), target)
         del program
         if run.lossy and options.verify is not False:  # Only now is it known which inputs were set aside.
             verifier = stack.enter_context(run.verifier())
@@ -96,7 +96,7 @@ def _export(run: Run, baseline: Baseline | None) -> None:
                 break
             report.skipped_rules.append(faulty)
             run.options = replace(run.options, skip=(*run.options.skip, faulty))
-            files, history = for_the_gates(run, reread(run), target.layout, baseline)[1:]
+            files, history = _without_graph(for_the_gates(run, reread(run), target.layout, baseline), target)
         report.warnings += [_skip_warning(run, rule) for rule in report.skipped_rules]
         if options.bench or options.max_latency is not None:
             from progopt.exporter.bench.stage import time_export
@@ -110,11 +110,19 @@ def _export(run: Run, baseline: Baseline | None) -> None:
         run.conclude()  # Within the staging, which takes the model back if a report cannot be written.
 
 
+def _without_graph(result: Result, target: Destination) -> tuple[list[OutputFile], History]:
+    """A large graph goes before its written copy is read."""
+    if target.occupant:
+        target.occupant.let_go_of_program()
+    if len(result.program.names) > _NAMES_WORTH_FREEING:
+        result.program.dismantle()
+        gc.collect()  # The command turns the collector off, and earlier attempts have left graphs too.
+    return result.files, result.history
+
+
 def _read_back(run: Run, draft: Path, target: Destination) -> Summary:
     """The report and the gates go by the written file, not by what was meant to be written."""
     with run.stage("summarize"):
-        if run.report.before and run.report.before.ops > _OPS_WORTH_A_COLLECTION:
-            gc.collect()  # The command turns the collector off. This frees the graph before its copy is read.
         try:
             written = formats.load(draft)
         except ModelError as error:

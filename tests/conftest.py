@@ -21,3 +21,9 @@ def _fail_if_paddle_is_missed(report):
     if os.environ.get("CI") and "paddle" in reason.lower() and not importlib.util.find_spec("paddle"):
         report.outcome, report.longrepr = "failed", f"CI must run every test of Paddle. {reason}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def every_graph_is_freed(monkeypatch):
+    """As only large ones are, so that any later use of a result's graph fails a test."""
+    monkeypatch.setattr("progopt.exporter.pipeline._NAMES_WORTH_FREEING", 0)

@@ -28,15 +28,19 @@ class Occupant:
         self._path, self._options = path, options
         source = program.files[0]
         is_other_model = bool(detect.sniff(path)) and not path.samefile(source)
-        self._source = _outline(program) if is_other_model and path.parent.samefile(source.parent) else None
-        self._program = program if self._source else None
+        self._interfaces = [_outline(program)] if is_other_model and path.parent.samefile(source.parent) else []
+        self._program = program if self._interfaces else None
 
     @cached_property
     def must_be_kept(self) -> bool:
         """Whether it is a model beside the source, and plainly no earlier result. Ask once the result is made."""
-        if not (self._source and self._program):
-            return False
-        return is_no_result(self._path, [self._source, _outline(self._program)], self._options)
+        self.let_go_of_program()
+        return bool(self._interfaces) and is_no_result(self._path, self._interfaces, self._options)
+
+    def let_go_of_program(self) -> None:
+        if self._program:
+            self._interfaces.append(_outline(self._program))
+            self._program = None
 
 
 def is_no_result(path: Path, interfaces: Sequence[Summary], options: Options) -> bool:

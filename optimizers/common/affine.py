@@ -50,9 +50,9 @@ class Affine(NamedTuple):
         dtype = self.x.dtype
         if not (is_moderate(self.scale, dtype) and is_moderate(outer.scale, dtype) and may_carry(self.shift, dtype)):
             return None
-        parts = (self.scale, self.shift, outer.scale, outer.shift)
-        if np.broadcast(*parts).size > max(part.size for part in parts):  # A row and a column would make a table.
-            return None
+        shapes = {part.shape for part in (self.scale, self.shift, outer.scale, outer.shift) if part.ndim}
+        if len(shapes) > 1 and math.prod(np.broadcast_shapes(*shapes)) > max(map(math.prod, shapes)):
+            return None  # A row and a column would make a table.
         carried = self.shift * outer.scale
         shift = joined_shift(carried, outer.shift, dtype)
         # Adding a number and taking it away again is a way to round, and must stay.
@@ -115,7 +115,7 @@ def is_moderate(scale: Array, dtype: DType | None) -> bool:
     limit = 2.0**6 if _is_half(dtype) else 2.0**24
     if not scale.ndim:
         return 1 / limit <= abs(float(scale)) <= limit
-    sizes = np.abs(scale[scale != 0])
+    sizes = np.abs(scale if np.count_nonzero(scale) == scale.size else scale[scale != 0]).ravel()
     return bool(sizes.size and 1 / limit <= sizes[sizes.argmin()] and sizes[sizes.argmax()] <= limit)
 
 

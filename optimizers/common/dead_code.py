@@ -12,21 +12,21 @@ family = Family("dead-code", EVERY_DIALECT)
 @family.whole_pass()
 def remove_dead_ops(rw: Rewriter) -> int:
     """Erase pure ops whose results go unread. Their variables stay."""
+    return sum(_sweep(root, rw) for root in rw.program.roots)
 
-    def sweep(block: Block) -> int:
-        erased = 0
-        for op in reversed(block.ops):  # Users first, so one sweep clears a whole dead chain.
-            if op.outputs and op.outputs[0].uses and not op.blocks:
-                continue
-            is_last = block is rw.program.main and op.next is op.previous  # A program must not be empty.
-            if not is_last and not any(result.uses for result in op.outputs) and rw.dialect.is_pure(op):
-                rw.remove_op(op)
-                erased += 1
-            elif op.blocks:
-                erased += sum(sweep(body) for body in op.blocks)
-        return erased
 
-    return sum(sweep(root) for root in rw.program.roots)
+def _sweep(block: Block, rw: Rewriter) -> int:
+    erased = 0
+    for op in reversed(block.ops):  # Users first, so one sweep clears a whole dead chain.
+        if op.outputs and op.outputs[0].uses and not op.blocks:
+            continue
+        is_last = block is rw.program.main and op.next is op.previous  # A program must not be empty.
+        if not is_last and not any(result.uses for result in op.outputs) and rw.dialect.is_pure(op):
+            rw.remove_op(op)
+            erased += 1
+        elif op.blocks:
+            erased += sum(_sweep(body, rw) for body in op.blocks)
+    return erased
 
 
 @family.whole_pass()

@@ -307,6 +307,13 @@ class Block:
             if value is not ABSENT:
                 value.writers.remove(op)
 
+    def dismantle(self) -> None:
+        for value in self.vars.values():
+            del value.uses, value.writers
+        for op in (*self._list(), self.exit):
+            del op.previous, op.next
+        vars(self).clear()
+
     def var(self, name: str) -> Value:
         if not isinstance(name, str):
             raise UsageError(f"a variable is given by its name, not by {name!r}", "Pass `value.name`.")

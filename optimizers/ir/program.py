@@ -54,6 +54,12 @@ class Program:
     def op_counts(self) -> Counter[str]:
         return Counter([op.type for op in self.walk() if op.type not in self.dialect.data_ops])
 
+    def dismantle(self) -> None:
+        """Cut its cycles, which frees it far sooner than the collector can. It is of no use afterwards."""
+        for block in self.blocks:
+            block.dismantle()
+        del self.roots, self.dialect
+
     def fresh_name(self, stem: str) -> str:
         while True:
             self._name_counts[stem] += 1

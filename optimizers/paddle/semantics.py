@@ -49,7 +49,7 @@ class PaddleSemantics(Dialect, ABC):
         self.survey_classified(program)
 
     def survey_classified(self, program: Program) -> None:
-        self.has_channels_last = any(map(predictor.works_channels_last, program.walk()))
+        self.has_channels_last = _works_channels_last(program)
         self.writes = Writes(program, self.pinned)
 
     def classify(self, op: Op) -> None:
@@ -60,7 +60,10 @@ class PaddleSemantics(Dialect, ABC):
         shapes.infer_all(program, self.inputs(program))
 
     def reanalyze(self, program: Program) -> None:
-        self.survey_classified(program)  # Rules give a kind to each op that they make.
+        if self.writes.has_mutable_operands:  # Rules give a kind to each op that they make, and overwrite nothing.
+            self.survey_classified(program)
+        else:
+            self.has_channels_last = self.has_channels_last and _works_channels_last(program)
         shapes.infer_all(program, self.inputs(program))
 
     def annotate(self, op: Op) -> None:
@@ -76,13 +79,13 @@ class PaddleSemantics(Dialect, ABC):
         return rounding.sensitivity(program)
 
     def check(self, program: Program) -> None:
+        """Reading and cutting leave the survey current."""
         if not self.fetches(program):
             raise ModelError(
                 "the program has no outputs: it has no fetch op, as is usual for a training program",
                 "Name its outputs with --outputs, and its inputs with --inputs, to cut an inference model from it.",
                 "`progopt inspect --program` lists the names.",
             )
-        self.survey(program)
         for op in program.main.ops:
             for value in op.inputs if op.kind or op.type == self.fetch_type else ():
                 if self.is_given(value) or not self.writes.is_read_before_written(value, op):
@@ -188,6 +191,10 @@ class PaddleSemantics(Dialect, ABC):
     @abstractmethod
     def build_full(self, rw: Rewriter, like: Value, shape: tuple[int, ...], number: int) -> Value:
         """A tensor of one number, with the dtype of `like`."""
+
+
+def _works_channels_last(program: Program) -> bool:
+    return any(map(predictor.works_channels_last, program.walk()))
 
 
 def _swap_identities(first: Value, second: Value) -> None:

@@ -21,11 +21,14 @@ class Writes:
             if not op.kind and effects.overwrites_operands(op):
                 for value in op.inputs:
                     self._claim(value, self._times[op] if "." in op.type else math.inf)
+        self.has_mutable_operands = False
         for block in program.blocks:
             for value in block.vars.values():
                 if value.writers and self._is_rewritten(value):
                     self._last[value] = max(self._last.get(value, 0), *(self._times[op] for op in value.writers))
                 value.is_mutable = value in self._last or bool(value.data and not value.persistable)
+                if value.is_mutable and value.uses:
+                    self.has_mutable_operands = True
 
     def _is_rewritten(self, value: Value) -> bool:
         writer = value.writers[0]

@@ -12,6 +12,7 @@ LOADERS = ("predictor", "plain predictor", "executor", "jit")
 # Where Paddle 3.3.1 fails on the source itself.
 FAILS_UNCHANGED = {
     "pd18_auc": LOADERS,
+    "pd18_while_inplace": ["jit"],  # Now and then: a copy made before the loop sees the loop's writes.
     "pd26_auc": ["jit"],
     "pd26_dtypes": LOADERS[:2],
     "pir30b2_if_jit": LOADERS,

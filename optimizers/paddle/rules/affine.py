@@ -36,7 +36,9 @@ def affine(op: Op, rw: Rewriter) -> Affine | None:
         found = _elementwise(op) if op.kind in ELEMENTWISE else _scalar(op) or _per_channel(op)
     if found is None or found.x.is_mutable or found.x.dtype != op.output.dtype:
         return None
-    is_invertible = found.scale is ONE or (found.scale.all() and is_moderate(found.scale, found.x.dtype))
+    is_invertible = found.scale is ONE or (
+        np.count_nonzero(found.scale) == found.scale.size and is_moderate(found.scale, found.x.dtype)
+    )
     return found if is_invertible and found.is_finite else None
 
 
@@ -150,6 +152,12 @@ def merge_affine_ops(op: Op, rw: Rewriter) -> Value | None:
     """(x * s) + t -> scale(x, s, t), and any two affine ops that one op can do"""
     if (outer := affine(op, rw)) is None or (inner := inner_affine(outer.x, op, rw)) is None:
         return None
+    if (
+        inner.scale is ONE
+        and outer.shift is ZERO
+        and not is_one_op(Affine(op.output, outer.scale, inner.shift), op, rw)
+    ):
+        return None  # A bias and then a gain, as most are, stay two ops.
     both = inner.then(outer)
     if both is None or not is_one_op(both, op, rw) or not pay_for(both, [op, *outer.x.writers], rw):
         return None
