@@ -13,10 +13,12 @@ START, END = "<!-- Written by `python3 -m benchmarks`, from here -->", "<!-- to 
 
 
 def machine() -> Row:
-    named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    processor = Path("/proc/cpuinfo").read_text()
+    named = re.search(r"^model name\s*: (.+)", processor, re.MULTILINE)
+    vnni = "VNNI" if "_vnni" in processor else "no VNNI"  # The peers' int8 errors depend on it.
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return {
-        "hardware": f"{len(os.sched_getaffinity(0))} cores ({named[1] if named else platform.machine()}) "
+        "hardware": f"{len(os.sched_getaffinity(0))} cores ({named[1] if named else platform.machine()}, {vnni}) "
         f"with {memory / 1e9:.0f} GB of memory",
         "software": ", ".join([f"Python {platform.python_version()}", *COMMON, *PEERS, *RUNTIMES, OPENCV_4]).replace(
             "==", " "
