@@ -8,8 +8,7 @@ import progopt
 from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import Form
 from progopt.optimizers.targets.onnxruntime import ONNXRUNTIME_GPU
-from tests.onnx.harness import KEEPS, assert_same_outputs, op_types, optimize, parse, session
-from tests.onnx.rules.test_attention import (
+from tests.onnx.attention_graphs import (
     ADDED,
     BOOLS,
     CAPPED,
@@ -26,6 +25,7 @@ from tests.onnx.rules.test_attention import (
     projected,
     repeated,
 )
+from tests.onnx.harness import KEEPS, assert_same_outputs, op_types, optimize, parse, session
 from tests.onnx.rules.test_rotary import halves, whole
 from tests.onnx.tables import Graph, Row, model_text, table
 
