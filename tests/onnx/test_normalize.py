@@ -18,7 +18,7 @@ from tests.onnx.harness import (
     parse,
     serialize,
 )
-from tests.onnx.tables import Row, table
+from tests.onnx.tables import Graph, Row, table
 
 
 def normalized(model, **settings):
@@ -176,3 +176,15 @@ def test_strip_stack_traces():
 def test_a_program_without_ops_is_refused():
     with pytest.raises(ModelError, match="program must not be empty"):
         normalized(parse("g (float[N] x) => (float[N] x) {}"))
+
+
+@pytest.mark.parametrize(
+    "ops",
+    ["k = Constant<value_float=2.0>()  y = Relu(x)", "k = ReduceMax(x)  y = Relu(x)", "k = Neg(x)  y = Neg(k)"],
+    ids=["a constant", "unread", "its reader is rewritten"],
+)
+def test_a_scale_that_an_annotation_names_stays(ops):
+    result, _ = optimize(Row("", base=Graph("float[2] x", ops=ops), annotated="k").model())
+    graph = result.graph
+    assert "k" in [weight.name for weight in graph.initializer] + [name for node in graph.node for name in node.output]
+    assert optimize(result) == (result, [])

@@ -80,6 +80,8 @@ class OnnxSemantics(Dialect):
         return f"ONNX, opset {self.opset}" if self.opset else "ONNX"
 
     def is_pure(self, op: Op) -> bool:
+        if self.needed and not self.needed.isdisjoint(op.outputs):  # An annotation would name nothing.
+            return False
         if op.blocks:
             return bool(op.kind) and all(self.is_pure(inner) for block in op.blocks for inner in block.ops)
         return bool(op.kind) and (op.kind != CALL or self._is_deterministic_call(op))
