@@ -99,6 +99,7 @@ TABLES = {
         "dynamic":           (KEEPS, ROWS, "x * shape(x)[0].astype('float32')"),
         "no parameter file": (KEEPS, [2, 4], "x[0, :2] * shape(x).astype('float32')"),
         "inexact as float":  (KEEPS, [-1, 2**25], "x * shape(x)[1].astype('float32')"),
+        "a computed index":  (KEEPS, [2, 4], "x * w(4) * shape(x)[cast(x[0, 0], 'int32')].astype('float32')"),
     },
     "merge-transposes": {
         "inverse":           (FIRES, CUBE, "tanh(x.transpose([1, 2, 0]).transpose([2, 0, 1]))"),
@@ -177,6 +178,7 @@ TABLES = {
                               f"(t := F.dropout(x, 0.25, {DOWNGRADE})) + w(1), second_result(t, 'Mask')", PIR),
         "an unknown mode":   (KEEPS, ROWS, f"{OTHER_MODE} + w(1)", DESC),
         "a norm, any rank":  (KEEPS, [-1, -1, 1], "bn(x.squeeze(0), 1) * w(1)"),
+        "no such axis":      (KEEPS, ROWS, "with_attrs(x * w(4), axis=2) * w(1)", DESC),
     },
     "fold-affine-into-producer": {
         "batch norm":        (FIRES, IMAGE, f"bn({CONV}, 4)"),
@@ -210,6 +212,7 @@ TABLES = {
         "no room":           (KEEPS, IMAGE, f"({CONV} + (v := w(4, 1, 1))) * w(1), tanh(v)", FRUGAL),
         "before a product":  (KEEPS, SQUARE, f"F.dropout({CONV}, 0.25, {DOWNGRADE}) @ w(4, 4)"),
         "of a weight":       (KEEPS, ROWS, "x + scale(scale(w(4), 2.0), 3.0)"),
+        "read in a branch":  (KEEPS, IMAGE, f"inside(lambda t={CONV}: tanh(scale(t, 2.0)))"),
     },
     "fold-affine-into-consumer": {
         "no padding":        (FIRES, IMAGE, "F.conv2d(scale(x, 2.0, 3.0), w(4, 3, 3, 3)) + w(1, 4, 1, 1)"),
@@ -234,6 +237,7 @@ TABLES = {
         "a factor follows":  (KEEPS, CUBE, "scale(x, 2.0, 3.0) @ w(6, 2) * w(1)"),
         "bias in a branch":  (KEEPS, CUBE, "inside(lambda t=scale(x, 1.0, 3.0) @ w(6, 1): scale(t, 1.0, 2.0))"),
         "two weights":       (KEEPS, ROWS, "x + w(1, 6) @ w(6, 4)"),
+        "read in a branch":  (KEEPS, CUBE, "inside(lambda t=scale(x, 1.0, 3.0) @ w(6, 1): tanh(scale(t, 1.0, 2.0)))"),
     },
     "move-factor-into-weight": {
         "one head":          (FIRES, CUBE, f"tanh(scale((h := {HEADS})[1], 0.3)) + h[0] * h[2]"),
@@ -256,6 +260,13 @@ TABLES = {
                               "scale(with_attrs((x @ w(6, 6)).transpose([2, 0, 1]), axis=[0, 0, 1]), 0.3)", DESC),
         "before a step":     (KEEPS, CUBE, "tanh(scale((h := unstack(x @ c([[1, 2]] * 6), 2))[1], 0.3)), floor(h[0])"),
         "of a weight":       (KEEPS, ROWS, "x + scale(w(4), 0.3)"),
+        "columns regrouped": (KEEPS, [-1, 2, 6],
+                              "scale(unstack((x @ w(6, 6)).reshape([0, 3, 4]).reshape([0, 2, 6]), 2)[0], 0.3)"),
+        "a very long tail":  (KEEPS, [-1, 1],
+                              "scale(unstack((x @ w(1, 300000)).reshape([0, 2, 150000]), 1)[0], 0.3)"),
+        "read in a branch":  (KEEPS, CUBE, "inside(lambda t=(x @ w(6, 6)).transpose([2, 0, 1]): tanh(scale(t, 0.3)))"),
+        "all in a branch":   (KEEPS, CUBE, "inside(lambda: scale((x @ w(6, 6)).transpose([2, 0, 1]), 0.3))", DESC),
+        "before a product":  (FIRES, SQUARE, f"scale({CONV}.reshape([0, 4, 2, 8]), 0.3) @ w(8, 4)"),
     },
 }
 # fmt: on

@@ -196,6 +196,12 @@ FOLD_SCALE_INTO_WEIGHTS_ROWS = {
     "two readers, for portable": Row(
         "MatMul Add Transpose Neg", {"y = Mul(u, s)": "y = Mul(u, s) z = Neg(y)"}, output="z", target="portable"
     ),
+    "a row of zeros": Row(
+        KEEPS,
+        "t = MatMul(x, w)  y = Mul(t, c)",
+        inputs="float[N,2] x",
+        constants="float[2,2] w = {...}, float[2] c = {0, 0}",
+    ),
 }
 
 
