@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter
 from typing import TypeAlias
@@ -67,8 +67,11 @@ class _Driver:
         self.steps = [step for step in steps if all(map(self._is_available, step.makes))]
         self.history = history
         self.changes = 0
-        self._candidates: dict[Hashable, _Candidates] = {}
-        self._by_root: dict[str, list[Step]] = {}
+        self._due: dict[tuple[str, Phase, Phase], tuple[list[Step], dict[frozenset[str], _Candidates]]] = {}
+        self._by_root: dict[str, list[Step]] = {root: [] for step in self.steps for root in ("*", *step.roots)}
+        for step in self.steps:
+            for root in self._by_root if "*" in step.roots else set(step.roots):
+                self._by_root[root].append(step)
 
     def _is_available(self, made: str) -> bool:
         """Whether the target allows an op type or a form, and the opset has that op."""
@@ -122,7 +125,7 @@ class _Driver:
         for step in passes:
             self._check_fuel()
             began = perf_counter()
-            rw.begin(step.name, rounds=step.needs_leave_to_round)
+            rw.begin(step.name, step.needs_leave_to_round)
             try:
                 changed = step.function(rw)
             except Declined:
@@ -156,15 +159,17 @@ class _Driver:
 
     def _rules_for(self, op: Op, earliest: Phase, latest: Phase) -> _Candidates:
         kind = op.kind
+        due = self._due.get((kind, earliest, latest))
+        if due is None:
+            steps = [
+                step for step in self._by_root.get(kind, self._by_root["*"]) if earliest <= step.phase <= latest
+            ]
+            due = self._due[kind, earliest, latest] = steps, {}
         operands = frozenset([maker_kind(value) for value in op.inputs if value is not ABSENT])
-        key = kind, earliest, latest, operands
-        if (found := self._candidates.get(key)) is None:
-            if kind not in self._by_root:
-                self._by_root[kind] = [step for step in self.steps if kind in step.roots or "*" in step.roots]
-            due = (rule for rule in self._by_root[kind] if earliest <= rule.phase <= latest)
-            admitted = (rule for rule in due if rule.admits is None or rule.admits(kind, operands))
+        if (found := due[1].get(operands)) is None:
+            admitted = [rule for rule in due[0] if rule.admits is None or rule.admits(kind, operands)]
             found = [(rule, rule.needs_leave_to_round, self.history.tallies[rule.name]) for rule in admitted]
-            self._candidates[key] = found
+            due[1][operands] = found
         return found
 
     def _try(self, op: Op, earliest: Phase, latest: Phase) -> None:
@@ -172,12 +177,13 @@ class _Driver:
         rw.queued.discard(op)
         if not (op.is_alive and op.kind):
             return
-        self._check_fuel()
+        if self.history.stop_after is not None:
+            self._check_fuel()
         began = perf_counter()
         for rule, rounds, tally in self._rules_for(op, earliest, latest):
-            if rounds and not rw.may_round(op):
+            if rounds and op in rw.sensitivity.to_rounding:
                 continue
-            rw.begin(rule.name, rounds=rounds, root=op)
+            rw.begin(rule.name, rounds, op)
             try:
                 if (result := rule.function(op, rw)) is not None:
                     is_replaced = rw.replace_op(op, [result] if isinstance(result, Value) else result)

@@ -6,6 +6,7 @@ that its op dies with the match. A name that stands twice must match the same th
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,11 +33,11 @@ class Pattern(ABC):
     kinds: frozenset[str] | None = None  # Of the op that makes a matching value. None means any.
 
     @abstractmethod
-    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterator[Bindings]:
+    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterable[Bindings]:
         """Each way to match `value` that agrees with `bound`. Without a `reader`, others may read it too."""
 
     def match(self, value: Value) -> Bindings | None:
-        return next(self.bind(value, None, {}), None)
+        return next(iter(self.bind(value, None, {})), None)
 
     def admits(self, kind: str, operands: frozenset[str]) -> bool:
         """Whether an op of this kind can match, given only the kinds of op that make its operands."""
@@ -82,7 +83,7 @@ class Var(Pattern):
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterator[Bindings]:
+    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterable[Bindings]:
         return _with(bound, self.name, value)
 
 
@@ -91,8 +92,8 @@ class Constant(Var):
 
     kinds = frozenset([CONSTANT])
 
-    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterator[Bindings]:
-        return iter(()) if value.constant is None else _with(bound, self.name, value)
+    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterable[Bindings]:
+        return () if value.constant is None else _with(bound, self.name, value)
 
 
 class Number(Pattern):
@@ -103,18 +104,16 @@ class Number(Pattern):
     def __init__(self, name_or_number: str | float) -> None:
         self._wanted = name_or_number
 
-    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterator[Bindings]:
+    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterable[Bindings]:
         data = value.constant
         if data is None or data.size != 1:
-            return
+            return ()
         others = (other for other in (reader.inputs if reader else ()) if other is not value)
         if data.shape and not any(len(other.dims or ()) >= len(data.shape) for other in others):
-            return
+            return ()
         if not isinstance(self._wanted, str):
-            if data.item() == self._wanted:
-                yield bound
-        elif data.dtype.kind == "f" and math.isfinite(data.item()):
-            yield from _with(bound, self._wanted, data.item())
+            return (bound,) if data.item() == self._wanted else ()
+        return _with(bound, self._wanted, data.item()) if data.dtype.kind == "f" and math.isfinite(data.item()) else ()
 
 
 class Ops:
@@ -140,16 +139,17 @@ class _Call(Pattern):
     def admits(self, kind: str, operands: frozenset[str]) -> bool:
         return kind in self.kinds and all(kinds & operands for _, kinds in self._demands)
 
-    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterator[Bindings]:
+    def bind(self, value: Value, reader: Op | None, bound: Bindings) -> Iterable[Bindings]:
         op = value.producer
         if op is None or op.kind not in self.kinds or op.outputs[0] is not value or (reader and len(value.uses) > 1):
-            return
+            return ()
         count = len(self._operands)
-        if len(op.inputs) == count or (self._is_open and len(op.inputs) > count):
-            if self._kinds_fit(op.inputs):
-                yield from self._bind_operands(op, op.inputs, 0, bound)
-            if len(op.inputs) == 2 and op.kind in _COMMUTATIVE and self._kinds_fit(swapped := op.inputs[::-1]):
-                yield from self._bind_operands(op, swapped, 0, bound)
+        if not (len(op.inputs) == count or (self._is_open and len(op.inputs) > count)):
+            return ()
+        found = self._bind_operands(op, op.inputs, 0, bound) if self._kinds_fit(op.inputs) else ()
+        if len(op.inputs) == 2 and op.kind in _COMMUTATIVE and self._kinds_fit(swapped := op.inputs[::-1]):
+            return itertools.chain(found, self._bind_operands(op, swapped, 0, bound))
+        return found
 
     def _kinds_fit(self, values: list[Value]) -> bool:
         for index, kinds in self._demands:  # noqa: SIM110 - a generator would cost more than the test.
@@ -162,12 +162,12 @@ class _Call(Pattern):
             yield bound
             return
         for more in self._operands[start].bind(values[start], op, bound):
-            yield from self._bind_operands(op, values, start + 1, more)
+            yield from self._bind_operands(op, values, start + 1, more) if start + 1 < len(self._operands) else (more,)
 
 
 class _Either(Pattern):
     def __init__(self, first: Pattern, second: Pattern) -> None:
-        self._choices = first, second
+        self._choices: tuple[Pattern, ...] = (*(first._choices if isinstance(first, _Either) else [first]), second)
         self.kinds = None if first.kinds is None or second.kinds is None else first.kinds | second.kinds
 
     def admits(self, kind: str, operands: frozenset[str]) -> bool:
@@ -194,8 +194,7 @@ class _Refined(Pattern):
                 yield from _with(found, self._name, value.producer) if self._name else (found,)
 
 
-def _with(bound: Bindings, name: str, thing: object) -> Iterator[Bindings]:
+def _with(bound: Bindings, name: str, thing: object) -> Sequence[Bindings]:
     if name not in bound:
-        yield bound | {name: thing}
-    elif bound[name] == thing:
-        yield bound
+        return (bound | {name: thing},)
+    return (bound,) if bound[name] == thing else ()

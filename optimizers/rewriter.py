@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ class Rewriter:
         self._floating: set[Value] = set()
         self._fresh: dict[Value, None] = {}
 
-    def begin(self, step: str, *, rounds: bool = False, root: Op | None = None) -> None:
+    def begin(self, step: str, rounds: bool = False, root: Op | None = None) -> None:
         """The edits from here on are this step's."""
         self.history.running, self._rounds, self.root = step, rounds, root
         self.edit_count, self._growth_before = 0, self.growth
@@ -172,16 +173,17 @@ class Rewriter:
     def replace_all(self, pairs: Sequence[tuple[Value, Value]]) -> bool:
         """Replace each old value with its new one, in order, or none."""
         sites = [old.writers[0] if old.writers else old.block.exit.next for old, _ in pairs]
-        self._require_leave_to_round(writer for old, _ in pairs for writer in old.writers)
-        waiting = len(self.queue)
-        placed = self._place([new for _, new in pairs], sites)
-        if not all(self.dialect.can_replace(old, new) for old, new in pairs) or self._adds_avoided_form(pairs, placed):
+        if self._rounds:
+            self._require_leave_to_round([writer for old, _ in pairs for writer in old.writers])
+        waiting, news = len(self.queue), [new for _, new in pairs]
+        placed = self._place(news, sites)
+        if not all(starmap(self.dialect.can_replace, pairs)) or self._adds_avoided_form(pairs, placed):
             self._discard(placed, waiting)
             return False
         self.log_edit()
         holder = Op("")  # Keeps the new values alive while others are replaced.
         holder.block = sites[0].block
-        holder.set_inputs(new for _, new in pairs)
+        holder.set_inputs(news)
         for index, (old, _) in enumerate(pairs):
             new = holder.inputs[index]
             if not index or (old.uses and old is not new and self.dialect.can_replace(old, new)):
@@ -312,7 +314,8 @@ class Rewriter:
 
     def log_edit(self, *changed: Op) -> None:
         """Every edit passes here first. Call it yourself only for a part of the file that the IR does not hold."""
-        self._require_leave_to_round(changed)
+        if changed:
+            self._require_leave_to_round(changed)
         if not self.edit_count:
             self.history.edits.append(self.history.running)
         self.edit_count += 1
@@ -327,22 +330,29 @@ class Rewriter:
         """Put the floating part of each value in front of its site, and return what was placed."""
         if self._floating.isdisjoint(values):
             return []
-        needs: dict[Op, list[tuple[Value, Op]]] = defaultdict(list)
-        for value, site, outer in zip(values, sites, within_one_block(sites, self.root), strict=True):
-            needs[outer].append((value, site))
         placed: list[Value] = []
-        for before in in_program_order(needs):
-            for value, site in needs[before]:
-                pending = [value]
-                while pending:
-                    operands = [each for op in pending[-1].writers for each in op.inputs if each in self._floating]
-                    if pending[-1] not in self._floating:
-                        pending.pop()
-                    elif operands:
-                        pending += operands[::-1]
-                    else:
-                        placed += self._insert(pending.pop(), before, site)
+        if len(sites) == 1 and (self.root is None or self.root.block is sites[0].block):
+            placed += self._place_before(values[0], sites[0], sites[0])
+        else:
+            needs: dict[Op, list[tuple[Value, Op]]] = defaultdict(list)
+            for value, site, outer in zip(values, sites, within_one_block(sites, self.root), strict=True):
+                needs[outer].append((value, site))
+            for before in in_program_order(needs):
+                for value, site in needs[before]:
+                    placed += self._place_before(value, before, site)
         self._fresh.update(dict.fromkeys(placed))
+        return placed
+
+    def _place_before(self, value: Value, before: Op, site: Op) -> list[Value]:
+        """Operands first."""
+        pending, placed, floating = [value], [], self._floating
+        while pending:
+            if (last := pending[-1]) not in floating:
+                pending.pop()
+            elif last.writers and not floating.isdisjoint(operands := last.writers[0].inputs):
+                pending += operands[::-1]
+            else:
+                placed += self._insert(pending.pop(), before, site)
         return placed
 
     def _insert(self, value: Value, before: Op, site: Op) -> list[Value]:

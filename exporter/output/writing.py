@@ -15,6 +15,7 @@ from progopt.optimizers.ir import ArrayTensor
 from progopt.optimizers.ir.files import FileTensor
 
 _STRETCH_BYTES = 8 << 20
+_WORTH_RESERVING_BYTES = 32 << 20  # On less, loading the means to reserve space takes longer than it saves.
 _BYTE = np.dtype(np.uint8)
 
 
@@ -34,7 +35,7 @@ def write_new(path: Path, file: OutputFile, progress: Callable[[int], object]) -
             assert target.tell() == start + stretch.size  # A gap would pass for zeros.
 
     with path.open("xb") as empty:
-        if file.size > _STRETCH_BYTES:
+        if file.size > _WORTH_RESERVING_BYTES:
             system.reserve_space(empty.fileno(), file.size)
     parallel.run_jobs(write(start, stretch) for start, stretch in _stretches(file))
 

@@ -39,11 +39,12 @@ class Affine(NamedTuple):
 
     @property
     def shifts(self) -> bool:
-        return peak_of(self.shift) != 0
+        return self.shift is not ZERO and peak_of(self.shift) != 0
 
     @property
     def is_finite(self) -> bool:
-        return math.isfinite(peak_of(self.scale)) and math.isfinite(peak_of(self.shift))
+        _, scale, shift = self
+        return (scale is ONE or math.isfinite(peak_of(scale))) and (shift is ZERO or math.isfinite(peak_of(shift)))
 
     def then(self, outer: Affine) -> Affine | None:
         """This and then `outer` as one, unless that takes larger constants or loses digits."""
@@ -53,6 +54,8 @@ class Affine(NamedTuple):
         shapes = {part.shape for part in (self.scale, self.shift, outer.scale, outer.shift) if part.ndim}
         if len(shapes) > 1 and math.prod(np.broadcast_shapes(*shapes)) > max(map(math.prod, shapes)):
             return None  # A row and a column would make a table.
+        if self.shift is ZERO:  # Nothing is carried.
+            return Affine(self.x, np.asarray(self.scale * outer.scale), np.asarray(0 * outer.scale + outer.shift))
         carried = self.shift * outer.scale
         shift = joined_shift(carried, outer.shift, dtype)
         # Adding a number and taking it away again is a way to round, and must stay.
@@ -78,8 +81,11 @@ def joined_shift(carried: Array, added: Array, dtype: DType | None, *, by_layer:
 
 def may_carry(term: Array | float, dtype: DType | None, *, by_layer: bool = False) -> bool:
     """Whether a term this large may cancel against the data only after both were rounded."""
-    limit = _CARRIED_IN_FLOAT16 if _is_half(dtype) else _CARRIED_IN_FLOAT32
-    return peak_of(term) <= limit * (_LAYER_SLACK if by_layer else 1)
+    return peak_of(term) <= largest_carried(dtype) * (_LAYER_SLACK if by_layer else 1)
+
+
+def largest_carried(dtype: DType | None) -> int:
+    return _CARRIED_IN_FLOAT16 if _is_half(dtype) else _CARRIED_IN_FLOAT32
 
 
 def may_scale_shift(shift: Tensor, factor: Array) -> bool:
@@ -98,6 +104,8 @@ def with_scaled_results(weight: Tensor, factor: Array) -> Tensor | None:
 
 def _takes_differences(weight: Tensor) -> bool:
     """Whether it holds only whole numbers, of both signs."""
+    if weight.size and weight.head().item(0) % 1 > 0:
+        return False
     low = high = 0.0
     for piece in [weight.array()] if weight.nbytes <= SMALL_BYTES else map(weight.read, weight.boxes(_PROBE_BYTES)):
         if np.count_nonzero(np.trunc(piece) != piece):
@@ -107,6 +115,8 @@ def _takes_differences(weight: Tensor) -> bool:
 
 
 def _is_power_of_two(factor: Array) -> bool:
+    if not factor.size or abs(math.frexp(factor.item(0))[0]) != 0.5:  # The first nearly always tells.
+        return not factor.size
     return not np.count_nonzero(np.abs(np.frexp(factor)[0]) != 0.5)
 
 

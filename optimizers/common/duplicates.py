@@ -25,9 +25,10 @@ def share_equal_weights(rw: Rewriter) -> int:
 
 def _share_weights(block: Block, seen: MutableMapping[Hashable, Value], rw: Rewriter) -> int:
     """`seen` holds the constants that can be read at this point."""
-    shared = sum(_share_weight(value, seen, rw) for value in list(block.vars.values()) if not value.writers)
+    stored = [value for value in block.vars.values() if not value.writers]
+    shared, data_ops = sum([_share_weight(value, seen, rw) for value in stored]), rw.dialect.data_ops
     for op in block.ops:
-        if op.type in rw.dialect.data_ops:
+        if op.type in data_ops:
             for value in op.outputs:
                 shared += _share_weight(value, seen, rw)
         for body in op.blocks:
@@ -41,10 +42,11 @@ def _share_weight(value: Value, seen: MutableMapping[Hashable, Value], rw: Rewri
         return False
     if (first := seen.setdefault(tensor.fingerprint(), value)) is value:
         return False
-    if not rw.target.allows(Form.SHARED_QUANTIZATION) and any(op.type in rw.dialect.quantizers for op, _ in value.uses):
-        return False
+    for op, _ in value.uses:
+        if op.type in rw.dialect.quantizers and not rw.target.allows(Form.SHARED_QUANTIZATION):
+            return False
     assert first.data
-    if not first.data.same_bits(tensor):
+    if tensor.nbytes > SMALL_BYTES and not first.data.same_bits(tensor):  # A fingerprint holds all of a small one.
         first = seen.setdefault(_digest(tensor), value)  # Not pair by pair: many can begin alike.
     return rw.replace(value, first)
 

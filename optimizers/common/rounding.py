@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from progopt.optimizers.ir import Op, Tensor, Value
+from progopt.optimizers.ir import Array, Op, Tensor, Value
 
 Handovers = Mapping[Value, list[Value]]  # Where values come from, at the edges of blocks.
 
@@ -72,6 +72,12 @@ def _is_varied(weight: Tensor) -> bool:
     sizes = sample[(sample > 0) & (sample < np.inf)]
     if sizes.size * 3 <= sample.size:
         return False
-    scaled = np.stack([sizes * 1000, sizes * 256, 1 / sizes])
-    is_short = ((np.abs(scaled - np.round(scaled)) <= scaled * 2.0**-22) & (scaled < 2**16)).any(0) | (sizes % 1 == 0)
-    return len(set(sizes[~is_short].tolist())) >= max(_FEWEST_DISTINCT, min(sizes.size / 2, _ENOUGH_DISTINCT))
+    enough = max(_FEWEST_DISTINCT, min(sizes.size / 2, _ENOUGH_DISTINCT))
+    return any(_count_long_numbers(part) >= enough for part in (sizes[: 2 * _ENOUGH_DISTINCT], sizes))
+
+
+def _count_long_numbers(sizes: Array) -> int:
+    """The distinct ones."""
+    scaled = np.array([sizes * 1000, sizes * 256, 1 / sizes])
+    is_short = ((np.abs(scaled - np.rint(scaled)) <= scaled * 2.0**-22) & (scaled < 2**16)).any(0) | (sizes % 1 == 0)
+    return len(set(sizes[~is_short].tolist()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -17,8 +18,11 @@ def is_dim_name(dim: object) -> bool:
 
 
 def dtype_name(dtype: DType | str | None) -> str | None:
-    if dtype is None or isinstance(dtype, str):
-        return dtype
+    return dtype if dtype is None or isinstance(dtype, str) else _name_of(dtype)
+
+
+@functools.cache  # numpy spells it anew each time.
+def _name_of(dtype: DType) -> str:
     return "string" if dtype.kind in "OUS" else dtype.name
 
 

@@ -16,6 +16,7 @@ _MOST_TERMS = 24
 _MOST_FACTORS = 8
 _DEEPEST_NESTING = 8
 _LARGEST_BOUND = 1 << 63
+_LARGEST_FACTOR = 1 << 62
 
 Dim: TypeAlias = "int | Sym"
 Dims: TypeAlias = "tuple[Dim, ...]"
@@ -58,13 +59,14 @@ class Sym:
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        self._hash = 0  # Most are steps of a computation, and are never asked.
 
     def __hash__(self) -> int:
+        self._hash = self._hash or hash(frozenset(self.terms.items()))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Sym) and self._hash == other._hash and self.terms == other.terms)
+        return self is other or (isinstance(other, Sym) and self.terms == other.terms)
 
     def __repr__(self) -> str:
         def term(monomial: Monomial, factor: int) -> str:
@@ -76,7 +78,7 @@ class Sym:
         if not other:
             return self
         terms = self.terms.copy()
-        for monomial, factor in other.terms.items() if isinstance(other, Sym) else [((), other)]:
+        for monomial, factor in other.terms.items() if isinstance(other, Sym) else (((), other),):
             terms[monomial] = terms.get(monomial, 0) + factor
         return polynomial(terms)
 
@@ -120,11 +122,14 @@ def terms_of(dim: Dim) -> dict[Monomial, int]:
 
 
 def polynomial(terms: dict[Monomial, int]) -> Dim:
-    if not all(terms.values()):
+    if 0 in terms.values():
         terms = {monomial: factor for monomial, factor in terms.items() if factor}
     if not any(terms):
         return terms.get((), 0)
-    return Sym(terms) if len(terms) <= _MOST_TERMS and max(map(abs, terms.values())) < 1 << 62 else unknown_number()
+    for factor in terms.values():
+        if abs(factor) >= _LARGEST_FACTOR:
+            return unknown_number()
+    return Sym(terms) if len(terms) <= _MOST_TERMS else unknown_number()
 
 
 def atoms_of(dim: Dim) -> list[Atom]:
@@ -174,9 +179,11 @@ def static(dims: Iterable[Dim] | None) -> tuple[int, ...] | None:
     """The dims as numbers, if they all are."""
     if dims is None:
         return None
-    given = tuple(dims)
-    numbers = tuple([dim for dim in given if isinstance(dim, int)])
-    return numbers if len(numbers) == len(given) else None
+    given: tuple[Any, ...] = tuple(dims)
+    for dim in given:
+        if not isinstance(dim, int):
+            return None
+    return given
 
 
 def bounds(dim: Dim) -> tuple[float, float]:
@@ -185,11 +192,17 @@ def bounds(dim: Dim) -> tuple[float, float]:
     low: float = 0
     high: float = 0
     for monomial, factor in dim.terms.items():
-        ends: list[float] = [factor, factor]
-        for atom in monomial:
-            corners = [end * limit if end and limit else 0 for end in ends for limit in (atom.low, atom.high)]
-            ends = [min(corners), max(corners)]
-        low, high = low + ends[0], high + ends[1]
+        least: float = factor
+        most: float = factor
+        if len(monomial) == 1:
+            least, most = factor * monomial[0].low, factor * monomial[0].high
+            least, most = (least, most) if factor > 0 else (most, least)
+        else:
+            for atom in monomial:
+                ends = (atom.low, atom.high)
+                corners = [end * limit if end and limit else 0 for end in (least, most) for limit in ends]
+                least, most = min(corners), max(corners)
+        low, high = low + least, high + most
     return low, high
 
 
@@ -221,8 +234,10 @@ def substitute(dim: Dim, atom: Atom, value: Dim) -> Dim:
 def at_least(dim: Dim, bound: Dim, effort: int = 3) -> bool:
     """Whether `dim >= bound` is proved."""
     gap = dim - bound
+    if isinstance(gap, int):
+        return gap >= 0
     low, high = bounds(gap)
-    if low >= 0 or high < 0 or not effort or isinstance(gap, int):
+    if low >= 0 or high < 0 or not effort:
         return low >= 0
     atoms = atoms_of(gap)
     if 1 < max(map(len, gap.terms)) <= 3 and all(atom.low >= 0 for atom in atoms):
@@ -302,6 +317,8 @@ def floor_divide(dim: Dim, divisor: int) -> Dim:
     """For a positive divisor."""
     if isinstance(dim, int):
         return dim // divisor
+    if divisor == 1:
+        return dim
     whole = polynomial({monomial: factor // divisor for monomial, factor in dim.terms.items()})
     rest = polynomial({monomial: factor % divisor for monomial, factor in dim.terms.items()})
     if isinstance(rest, int):

@@ -133,7 +133,7 @@ class SourceFile:
                 raise _changed(self.path)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        self.read_ranges([(offset, buffer)])
+        self.read_ranges(((offset, buffer),))
 
     def read_ranges(self, ranges: Iterable[tuple[int, memoryview]]) -> None:
         """Fill each buffer from its offset."""

@@ -15,12 +15,12 @@ from progopt.optimizers.ir.tensor import SMALL_BYTES, Array, ArrayTensor, Box, D
 
 _WINDOW_BYTES = 4 << 20
 _GAP_BYTES = 1 << 16  # Reading over a gap this small is cheaper than a second read.
-_broadcast_shape = functools.lru_cache(np.broadcast_shapes)
+broadcast_shape = functools.lru_cache(np.broadcast_shapes)
 
 
 def elementwise(function: Callable[..., Array], dtype: DType, *operands: Tensor) -> Tensor:
     """`function` of the broadcast operands, as `dtype`."""
-    shape = _broadcast_shape(*[operand.shape for operand in operands])
+    shape = broadcast_shape(*[operand.shape for operand in operands])
 
     def compute(arrays: list[Array]) -> Array:
         with np.errstate(all="ignore"):

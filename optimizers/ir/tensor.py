@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,13 +21,14 @@ SMALL_BYTES = 1 << 12
 _HEAD_BYTES = 128
 
 
-class Tensor(ABC):
+class Tensor:  # With `ABC`, each `isinstance` would take five times as long.
     """Immutable data. Its dtype and shape are known without reading it."""
 
     piece_bytes = PIECE_BYTES
     depth = 0  # How many recipes lie between this tensor and stored data.
     record: Any = None  # What the format stored beside the data.
     _fingerprint: Hashable = None
+    _first: Array | None = None
 
     def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
         self.dtype = dtype
@@ -67,9 +68,17 @@ class Tensor(ABC):
             room //= max(size, 1)
         return steps[::-1]
 
-    def _head(self) -> Array:
+    def head(self) -> Array:
         """The first few elements, which settle most questions."""
-        return self.read(tuple(slice(0, step) for step in self._steps(_HEAD_BYTES)))
+        if self.nbytes <= SMALL_BYTES:
+            return self.array()
+        if self._first is None:
+            self._first = self._run((0,) * len(self.shape), self._steps(_HEAD_BYTES))
+        return self._first
+
+    def _run(self, corner: Sequence[int], sizes: Sequence[int]) -> Array:
+        """As `read`, for a box whose elements follow each other in row-major order."""
+        return self.read(tuple(slice(start, start + size) for start, size in zip(corner, sizes, strict=True)))
 
     def pieces(self) -> Iterator[Array]:
         if self.nbytes <= SMALL_BYTES:
@@ -92,7 +101,7 @@ class Tensor(ABC):
     def _uniform(self) -> Any:
         if self.size <= 1:
             return self.item()
-        head = self.array() if self.nbytes <= SMALL_BYTES else self._head()
+        head = self.head()
         if head.item(0) != head.item(-1):
             return None
         first = head.flat[0]
@@ -124,9 +133,9 @@ class Tensor(ABC):
             return tuple(self.array().flat)
         if self.nbytes <= SMALL_BYTES:
             return self.array().tobytes()
-        middle = tuple(slice(size // 2, size // 2 + 1) for size in self.shape[:-1])
-        sample = self.read((*middle, slice(self.shape[-1] // 2, min(self.shape[-1], self.shape[-1] // 2 + 32))))
-        return self._head().tobytes() + sample.tobytes()
+        middle = [size // 2 for size in self.shape]
+        sample = self._run(middle, [*[1] * (len(middle) - 1), min(self.shape[-1] - middle[-1], 32)])
+        return self.head().tobytes() + sample.tobytes()
 
     def same_bits(self, other: Tensor) -> bool:
         if self.fingerprint() != other.fingerprint():
@@ -177,6 +186,13 @@ class FlatTensor(Tensor):
             self._gather(sum(part.start * stride for part, stride in zip(box, strides, strict=True)), strides, out)
         return out
 
+    def _run(self, corner: Sequence[int], sizes: Sequence[int]) -> Array:
+        start, out = 0, np.empty(sizes, self.dtype)
+        for index, size in zip(corner, self.shape, strict=True):
+            start = start * size + index
+        self.read_flat(start, out)
+        return out
+
     def _gather(self, start: int, strides: list[int], out: Array) -> None:
         span = 1 + sum((size - 1) * stride for size, stride in zip(out.shape, strides, strict=True))
         if span == out.size:
@@ -201,7 +217,7 @@ class FlatTensor(Tensor):
 
 def peak_of(numbers: Array | float) -> float:
     """The largest magnitude, or NaN if there is one."""
-    if not getattr(numbers, "ndim", 0):
+    if isinstance(numbers, float) or not getattr(numbers, "ndim", 0):
         return abs(float(numbers))
     sizes = np.abs(numbers)
     return float(sizes.item(sizes.argmax()))  # On few numbers, `max` takes three times as long.

@@ -134,9 +134,12 @@ def _adds_large_offset(op: Op) -> bool:
     """That rounds the other operand, and taking it away leaves the error of a far larger number."""
     if op.kind == "scale":
         return not may_carry(attribute(op, "bias"), _FLOAT32)
-    terms = [data for value in op.inputs if not is_whole(value) and (data := constants.constant(value))]
-    large = [data for data in terms if 0 < data.size <= MOST_ELEMENTS and not may_carry(data.peak, _FLOAT32)]
-    return not all(may_carry(np.abs(data.array().astype(np.float64)).min(), _FLOAT32) for data in large)
+    for value in op.inputs:
+        data = None if is_whole(value) else constants.constant(value)
+        is_large = data and 0 < data.size <= MOST_ELEMENTS and not may_carry(data.peak, _FLOAT32)
+        if data and is_large and not may_carry(np.abs(data.array().astype(np.float64)).min(), _FLOAT32):
+            return True
+    return False
 
 
 def _scalar(value: Value) -> float | None:

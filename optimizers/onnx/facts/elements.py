@@ -17,8 +17,8 @@ KEEP_UNIFORM = frozenset([*MOVES, "Split", "Neg", "Exp", "Cast", "Not"])
 
 def uniform(value: Value, reach: int = _LOOK_BACK) -> Any:
     """The number that every element has, or None. Its shape need not be known."""
-    if value.constant is not None:
-        return value.constant.uniform()
+    if (data := value.constant) is not None:
+        return data.uniform()
     if not reach or (op := value.producer) is None:
         return None
     if op.kind == "ConstantOfShape":

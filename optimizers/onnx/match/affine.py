@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from progopt.optimizers.common.affine import MOST_ELEMENTS, ONE, ZERO, Affine, normalizing
 from progopt.optimizers.ir import Array, ArrayTensor, DType, Op, Tensor, Value
+from progopt.optimizers.ir.tensor import peak_of
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match.runtime_fusions import is_gelu_half
 from progopt.optimizers.onnx.model.operands import rank
@@ -24,8 +27,7 @@ def constant_as_float64(value: Value) -> Array | None:
 def affine_of(op: Op | None) -> Affine | None:
     if op is None or op.kind not in AFFINE_OPS or not is_float(op.output.dtype):
         return None
-    with np.errstate(all="ignore"):
-        found = _of_batch_norm(op) if op.kind == "BatchNormalization" else _of_arithmetic(op)
+    found = _of_batch_norm(op) if op.kind == "BatchNormalization" else _of_arithmetic(op)
     if found is None or not found.is_finite:
         return None
     return None if is_gelu_half(op) else found
@@ -40,7 +42,7 @@ def _of_arithmetic(op: Op) -> Affine | None:
         x, constant = constant, x
     if x.constant or not broadcasts_into(constant.dims, x.dims):
         return None
-    if (numbers := constant_as_float64(constant)) is None or not np.isfinite(numbers).all():
+    if (numbers := constant_as_float64(constant)) is None or not math.isfinite(peak_of(numbers)):
         return None
     match op.kind:
         case "Mul":
@@ -49,7 +51,8 @@ def _of_arithmetic(op: Op) -> Affine | None:
             return Affine(x, ONE, numbers)
         case "Sub":
             return Affine(x, -ONE, numbers) if is_reversed else Affine(x, ONE, -numbers)
-    return None if is_reversed else Affine(x, np.asarray(1 / numbers), ZERO)
+    with np.errstate(all="ignore"):
+        return None if is_reversed else Affine(x, np.asarray(1 / numbers), ZERO)
 
 
 def is_plain_batch_norm(op: Op) -> bool:
@@ -68,7 +71,8 @@ def _of_batch_norm(op: Op) -> Affine | None:
     if len(parameters) < 4 or len({numbers.size for numbers in parameters}) > 1:
         return None
     gain, bias, mean, variance = (numbers.reshape(-1, *[1] * (count - 2)) for numbers in parameters)
-    return normalizing(x, mean, variance, op.attrs.get("epsilon", 1e-5), gain, bias)
+    with np.errstate(all="ignore"):
+        return normalizing(x, mean, variance, op.attrs.get("epsilon", 1e-5), gain, bias)
 
 
 def vector_along_axis(numbers: Array, axis: int, x: Value) -> Array | None:
@@ -77,7 +81,7 @@ def vector_along_axis(numbers: Array, axis: int, x: Value) -> Array | None:
         return None
     place = axis % len(x.dims) - len(x.dims)
     fits = numbers.size == 1 or (numbers.ndim >= -place and numbers.shape[place] == numbers.size == size)
-    return np.broadcast_to(numbers.reshape(-1), size) if fits else None
+    return numbers.reshape(-1).repeat(size // numbers.size) if fits else None
 
 
 def on_filter(channels: Array, filter_: Tensor, axis: int, groups: int = 1) -> Array | None:
@@ -85,7 +89,7 @@ def on_filter(channels: Array, filter_: Tensor, axis: int, groups: int = 1) -> A
     rows, ones = filter_.shape[0], (1,) * (len(filter_.shape) - 2)
     if groups < 1 or rows % groups or channels.size != (rows if axis == 0 else filter_.shape[1] * groups):
         return None
-    if (channels == channels[0]).all():
+    if not np.count_nonzero(channels != channels[0]):
         return np.asarray(channels[0])
     if axis == 0:
         return channels.reshape(-1, 1, *ones)
@@ -105,4 +109,4 @@ def narrowed(numbers: Array, dtype: DType | None) -> Tensor | None:
     """The numbers in a model's own type, if they fit it."""
     with np.errstate(all="ignore"):
         stored = np.asarray(numbers).astype(dtype)
-    return ArrayTensor(stored) if np.isfinite(stored).all() else None
+    return ArrayTensor(stored) if np.count_nonzero(np.isfinite(stored)) == stored.size else None

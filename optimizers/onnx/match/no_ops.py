@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from progopt.optimizers.ir import DType, Op, Value
+from progopt.optimizers.ir.declared import dtype_name
 from progopt.optimizers.onnx.facts.elements import uniform
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.model.op_sets import VIEWS
@@ -47,7 +48,7 @@ def _beside_neutral(op: Op, x: Value, other: Value) -> Value | None:
 
 def _is_plain(dtype: DType | None) -> bool:
     """A Cast to a float8 type saturates, even from that type."""
-    return not str(dtype).startswith("float8")
+    return not (dtype_name(dtype) or "").startswith("float8")
 
 
 def keeps_order(op: Op) -> bool:

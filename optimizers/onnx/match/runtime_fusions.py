@@ -12,7 +12,7 @@ from progopt.optimizers.targets import Form, Target
 
 def is_gelu_half(op: Op) -> bool:
     """Whether this is the `* 0.5` of a spelled-out GELU. Runtimes fuse that pattern, so it must stay whole."""
-    if op.kind != "Mul" or not any(scalar(value) == 0.5 for value in op.inputs):
+    if op.kind != "Mul" or 0.5 not in map(scalar, op.inputs):
         return False
     nearby = [op, *(user for user in op.output.users if user.kind == "Mul")]
     for _ in range(3):

@@ -37,7 +37,7 @@ def as_content(dims: Sequence[Dim]) -> Array:
 
 def elements(value: Value | None) -> list[Dim] | None:
     known = None if value is None else content(value)
-    return None if known is None else list(known.flat)
+    return None if known is None else known.ravel().tolist()
 
 
 def ints(value: Value | None) -> tuple[int, ...] | None:
@@ -47,7 +47,7 @@ def ints(value: Value | None) -> tuple[int, ...] | None:
 
 def scalar(value: Value | None) -> Any:
     """The one element of a constant, or None."""
-    return value.constant.item() if value is not None and value.constant is not None else None
+    return data.item() if value is not None and (data := value.constant) is not None else None
 
 
 def rank(value: Value) -> int | None:
@@ -104,8 +104,8 @@ def positive_axes(axes: Sequence[int] | None, count: int | None) -> tuple[int, .
     if count is None:
         found = tuple(axes) if min(axes, default=0) >= 0 else None
     else:
-        found = tuple(axis % count for axis in axes) if all(-count <= axis < count for axis in axes) else None
-    return found if found is not None and len(set(found)) == len(found) else None
+        found = tuple([axis % count for axis in axes if -count <= axis < count])
+    return found if found is not None and len(set(found)) == len(axes) else None
 
 
 def axis_of(op: Op, count: int | None, default: int = 0) -> int | None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from progopt.optimizers.common.affine import MOST_ELEMENTS, is_moderate, may_scale_shift, with_scaled_results
-from progopt.optimizers.ir import Array, Op, Value
+from progopt.optimizers.ir import Array, Op, Value, lazy
 from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, Edit, replace_by_edits
 from progopt.optimizers.onnx.facts.shapes.inference import broadcasts_into
 from progopt.optimizers.onnx.match.affine import affine_of, vector_along_axis
@@ -90,7 +91,7 @@ def _operand(op: Op, position: int, factor: Array, reach: int) -> _Plan:
         return None
     if (op.kind in ("Add", "Sub") or position == 2) and not may_scale_shift(tensor, factor):
         return None
-    grows = np.prod(np.broadcast_shapes(tensor.shape, factor.shape)) > max(tensor.size, factor.size)
+    grows = math.prod(lazy.broadcast_shape(tensor.shape, factor.shape)) > max(tensor.size, factor.size)
     return None if grows else [_Scaling(op, position, factor)]
 
 

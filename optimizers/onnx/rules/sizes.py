@@ -52,7 +52,8 @@ def share_equal_sizes(rw: Rewriter) -> int:
             if value.content is not None:
                 seen.setdefault(_content_key(value), value)
         for op in block.ops:
-            shared += sum(share(body, seen) for body in op.blocks)
+            for body in op.blocks:
+                shared += share(body, seen)
             for value in op.outputs:
                 if value.content is not None and value.uses and static(value.content.flat) is None:
                     first = seen.get(key := _content_key(value))

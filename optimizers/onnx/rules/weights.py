@@ -2,7 +2,7 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -38,13 +38,10 @@ def is_tied_transpose(op: Op) -> bool:
 @family.whole_pass(exact=False)
 def share_transposed_weights(rw: Rewriter) -> int:
     """W and a stored copy of its transpose -> W and Transpose(W), or a Gemm that transposes it"""
-    alike: dict[Hashable, list[Value]] = defaultdict(list)
-    for block in rw.program.blocks:
-        for value in block.vars.values():
-            if value.data and _is_large_matrix(value.data) and value.uses and value.constant:
-                alike[_same_when_transposed(value.data)].append(value)
+    stored = (value for block in rw.program.blocks for value in block.vars.values() if value.data)
+    matrices = [value for value in stored if value.uses and value.constant and _is_large_matrix(value.constant)]
     shared = 0
-    for values in alike.values():
+    for values in (group for some in _alike(matrices, _corner) for group in _alike(some, _same_when_transposed)):
         originals = values[:_MOST_CANDIDATES]
         for copy in reversed(values):
             # A runtime may sum in another order when the weight is not stored as it is read.
@@ -57,11 +54,23 @@ def _is_large_matrix(tensor: Tensor) -> bool:
     return len(tensor.shape) == 2 and tensor.nbytes >= _WORTH_AN_OP_BYTES
 
 
+def _alike(matrices: list[Value], key: Callable[[Tensor], Hashable]) -> list[list[Value]]:
+    groups: dict[Hashable, list[Value]] = defaultdict(list)
+    for value in matrices:
+        groups[key(known_data(value))].append(value)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _corner(matrix: Tensor) -> Hashable:
+    """It has been read already, and tells most matrices apart."""
+    return matrix.head()[:1, :1].tobytes()
+
+
 def _same_when_transposed(matrix: Tensor) -> Hashable:
     """Its type, its two sizes and a few elements of its diagonal."""
     if matrix not in _keys:
         short, long = sorted(matrix.shape)
-        places = [slice(index, index + 1) for index in (0, short // 2, short - 1)]
+        places = [slice(index, index + 1) for index in (short // 2, short - 1)]
         _keys[matrix] = matrix.dtype, short, long, *(matrix.read((place, place)).tobytes() for place in places)
     return _keys[matrix]
 

@@ -60,8 +60,9 @@ def _fitted(array: Array, shape: tuple[int, ...] | None, x: Value) -> Array | No
     dims = x.dims or ()
     if shape is None or len(shape) > len(dims):
         return None
-    if any(size not in (1, other) for size, other in zip(reversed(shape), reversed(dims), strict=False)):
-        return None
+    for axis in range(-len(shape), 0):
+        if shape[axis] not in (1, dims[axis]):
+            return None
     return array.reshape(shape if array.size > 1 else ())
 
 

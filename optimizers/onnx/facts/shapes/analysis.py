@@ -107,7 +107,7 @@ class Analysis:
         facts: Fact | list[Fact] = _NOTHING
         reason = self.dialect.failing.get(op)
         try:
-            facts = self._facts(op)
+            facts = inference(op, self) if (inference := INFERENCES.get(op.kind)) else self._other_facts(op)
         except Impossible as error:
             reason = str(error)
         except (ValueError, IndexError, TypeError, OverflowError):  # Attributes or operands that make no sense.
@@ -118,16 +118,13 @@ class Analysis:
                 self.dialect.failing[op] = reason
             if op.kind != "If" or not reason:
                 self._infer_opaque_blocks(op)
-        if isinstance(facts, Fact):
-            facts = [facts]
+        listed = [facts] if isinstance(facts, Fact) else facts
         for index, value in enumerate(op.outputs):
             if value is not ABSENT and not value.data:
-                _assign(value, facts[index] if index < len(facts) else _NOTHING)
+                _assign(value, listed[index] if index < len(listed) else _NOTHING)
         return reason
 
-    def _facts(self, op: Op) -> Fact | list[Fact]:
-        if inference := INFERENCES.get(op.kind):
-            return inference(op, self)
+    def _other_facts(self, op: Op) -> Fact | list[Fact]:
         if op.kind == CALL:
             return self._call(op)
         if op.blocks:
@@ -137,7 +134,7 @@ class Analysis:
         elif op.kind:
             return infer_with_onnx(op, self.dialect)
         elif self._bound is not None and (bound := self._with_bound_attributes(op)):
-            return self._facts(bound)
+            return INFERENCES[bound.kind](bound, self)
         return []
 
     def _infer_opaque_blocks(self, op: Op) -> None:
@@ -238,10 +235,11 @@ def bind_attributes(attrs: dict[str, Any], given: dict[str, Any]) -> dict[str, A
 
 
 def _assign(value: Value, fact: Fact) -> None:
-    if fact.dtype is not None:
-        value.dtype = fact.dtype
-    is_sane = fact.dims is not None and len(fact.dims) <= limits.RANK
-    value.dims, value.content = (fact.dims, fact.content) if is_sane else (None, None)
+    dtype, value.dims, value.content = fact
+    if dtype is not None:
+        value.dtype = dtype
+    if value.dims is None or len(value.dims) > limits.RANK:
+        value.dims = value.content = None
 
 
 def _forget_dtypes(body: Block) -> None:

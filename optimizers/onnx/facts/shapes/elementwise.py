@@ -113,12 +113,14 @@ def pointwise(op: Op, analysis: Analysis) -> Fact:
 
 @infers(*ARITHMETIC, *PREDICATES)
 def broadcasting(op: Op, analysis: Analysis) -> Fact:
-    typed = op.inputs[:1] if op.kind == "Pow" else op.inputs
-    dtypes = [value.dtype for value in typed if value.dtype is not None]
-    if len(set(dtypes)) > 1:
-        raise Impossible(f"its inputs have the different types {dtypes[0]} and {dtypes[-1]}")
-    dtype = BOOL if op.kind in PREDICATES else dtypes[0] if dtypes else None
-    dims = broadcast(*(value.dims for value in op.inputs))
+    dtype = None
+    for value in op.inputs[:1] if op.kind == "Pow" else op.inputs:
+        if dtype is None:
+            dtype = value.dtype
+        elif value.dtype is not None and value.dtype != dtype:
+            raise Impossible(f"its inputs have the different types {dtype} and {value.dtype}")
+    dtype = BOOL if op.kind in PREDICATES else dtype
+    dims = broadcast(*[value.dims for value in op.inputs])
     return Fact(dtype, dims, _computed(op, dtype, _SYMBOLIC.get(op.kind), analysis))
 
 

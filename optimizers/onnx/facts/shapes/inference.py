@@ -66,11 +66,15 @@ def broadcast(*shapes: Dims | None) -> Dims | None:
     for shape in shapes:
         if shape is None:
             return None
-        if shape and shape != result:
+        if not result:
+            result = shape
+        elif shape and shape != result:
             longer, shorter = (result, shape) if len(result) >= len(shape) else (shape, result)
             merged = list(longer)
             for axis in range(-len(shorter), 0):
-                if (dim := broadcast_dim(longer[axis], shorter[axis])) is None:
+                if (size := shorter[axis]) is longer[axis] or size == 1:
+                    continue
+                if (dim := broadcast_dim(longer[axis], size)) is None:
                     raise Impossible(f"the shapes {show(result)} and {show(shape)} do not broadcast")
                 merged[axis] = dim
             result = tuple(merged)
@@ -83,7 +87,10 @@ def broadcasts_into(small: Dims | None, large: Dims | None) -> bool:
         return True
     if small is None or large is None or len(small) > len(large):
         return False
-    return all(broadcast_dim(dim, other) == dim for dim, other in zip(large[::-1], small[::-1], strict=False))
+    for axis in range(-len(small), 0):
+        if small[axis] != 1 and broadcast_dim(large[axis], small[axis]) != large[axis]:
+            return False
+    return True
 
 
 def agreed(first: Dim, second: Dim, what: str) -> Dim:

@@ -37,7 +37,8 @@ def matmul(op: Op, analysis: Analysis) -> Fact:
     dtype = INT32 if op.kind == "MatMulInteger" else b.dtype if a.dtype is None else a.dtype
     if not a.dims or not b.dims:
         return Fact(dtype)
-    agreed(a.dims[-1], b.dims[-2:][0], f"the inner sizes of {show(a.dims)} and {show(b.dims)}")
+    if (inner := a.dims[-1]) != (other := b.dims[-2:][0]):
+        agreed(inner, other, f"the inner sizes of {show(a.dims)} and {show(b.dims)}")
     batch = broadcast(a.dims[:-2], b.dims[:-2]) or ()
     return Fact(dtype, batch + a.dims[-2:-1] + (b.dims[-1:] if len(b.dims) > 1 else ()))
 
@@ -51,7 +52,8 @@ def gemm(op: Op, analysis: Analysis) -> Fact:
         a[:: -1 if op.attrs.get("transA") else 1],
         b[:: -1 if op.attrs.get("transB") else 1],
     )
-    agreed(inner, other, f"the inner sizes of {show(a)} and {show(b)}")
+    if inner != other:
+        agreed(inner, other, f"the inner sizes of {show(a)} and {show(b)}")
     return Fact(op.inputs[0].dtype, (rows, columns))
 
 
@@ -103,14 +105,16 @@ def conv(op: Op, analysis: Analysis) -> Fact:
     agreed(len(source), len(w.dims), "the ranks of its input and its filter")
     agreed(source[1], w.dims[1] * op.attrs.get("group", 1), "the channels of its input and its filter")
     dims = [source[0], w.dims[0]]
+    is_same = _is_same(op)
     for size, (span, stride, padding) in zip(source[2:], _geometry(op, kernel), strict=True):
-        if _is_same(op):
+        if is_same:
             dims.append(floor_divide(size + (stride - 1), stride))
             continue
-        if at_least(span - 1, size + padding):
-            raise Impossible(f"its input {show(source)} is smaller than its kernel {list(kernel)}")
-        analysis.assume(size + padding, span)
-        dims.append(floor_divide(size + (padding - span), stride) + 1)
+        if algebra.bounds(size)[0] < (least := span - padding):
+            if at_least(least - 1, size):
+                raise Impossible(f"its input {show(source)} is smaller than its kernel {list(kernel)}")
+            analysis.assume(size, least)
+        dims.append(size + (1 - least) if stride == 1 else floor_divide(size - least, stride) + 1)
     return Fact(dtype, tuple(dims))
 
 
