@@ -11,7 +11,6 @@ import os
 import sys
 import threading
 from contextlib import AbstractContextManager, nullcontext, suppress
-from pathlib import Path
 from types import FrameType
 
 from progopt.optimizers.host import late_imports, system
@@ -27,8 +26,7 @@ def run(command: str) -> None:
     sys.unraisablehook = _on_unraisable
     _tune()
     exit_codes: list[int] = []
-    main_file = Path(getattr(sys.modules["__main__"], "__file__", ""))
-    if "progopt" in (main_file.stem, main_file.parent.stem):  # Not another program that calls us.
+    if _is_own_process():
         # It runs after all later exit handlers, and skips the slow teardown. Output is flushed as it is printed.
         atexit.register(lambda: exit_codes and os._exit(exit_codes[0]))
         late_imports.defer(late_imports.WITHOUT_A_RUNTIME)
@@ -62,6 +60,12 @@ def fail(failure: BaseException) -> int:
 def ignore_interrupts() -> None:
     """From here on, the exit code is settled."""
     system.ignore_stops(_interrupt)
+
+
+def _is_own_process() -> bool:
+    """And not that of another program, which calls us. Importing pathlib here would be too early to spare any of it."""
+    parts = os.path.normpath(getattr(sys.modules["__main__"], "__file__", "")).split(os.sep)  # noqa: PTH206
+    return "progopt" in (os.path.splitext(part)[0] for part in parts[-2:])  # noqa: PTH122
 
 
 def _verifier_under_way() -> AbstractContextManager[None]:

@@ -20,7 +20,7 @@ def targets(as_json: bool) -> None:
 
     --target also takes a FILE.toml that describes any other device.
     """
-    from progopt.optimizers.targets import NAMED
+    from progopt.optimizers.targets.named import NAMED
 
     entries = list(map(_entry, NAMED.values()))
     if as_json:

@@ -90,7 +90,7 @@ def _transform(run: Run, program: Program, layout: Layout) -> Result:
 
 def _record(run: Run, program: Program, history: History) -> None:
     """The report tells of this attempt alone."""
-    report, steps = run.report, {step.name: step for step in registry.steps(program.dialect.name, for_targets=False)}
+    report, steps = run.report, {step.name: step for step in registry.loaded(program.dialect.name)}
     report.notes, report.warnings, report.rules = list(program.notes), list(program.warnings), []
     report.cost = run.lossy.costs.get(program) if run.lossy else None
     for name, tally in sorted(history.tallies.items(), key=lambda item: (-item[1].hits, item[0])):

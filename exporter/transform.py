@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from progopt.exporter.options.fields import Options
@@ -9,18 +11,17 @@ from progopt.exporter.options.names import rejoin_names
 from progopt.optimizers import driver, registry, targets
 from progopt.optimizers.common.stuck_sizes import warn_of_stuck_sizes
 from progopt.optimizers.errors import UnrunnableError, UsageError
-from progopt.optimizers.ir import Program
+from progopt.optimizers.ir import Op, Program
 from progopt.optimizers.ir.history import History
-from progopt.optimizers.ir.rows import Batching
 from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
 from progopt.optimizers.targets import FEWEST_OPS, PORTABLE, Form, Target
-from progopt.optimizers.targets.onnxruntime import ONNXRUNTIME
 from progopt.optimizers.targets.portable import RECENT_OPS
 from progopt.optimizers.targets.requirements import free_inputs, require_fixed_sizes, require_format
 
 if TYPE_CHECKING:
     from progopt.exporter.lossy.conversion import Conversion
+    from progopt.optimizers.ir.rows import Batching
 
 
 def adapt(program: Program, options: Options) -> Batching | None:
@@ -49,12 +50,13 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
     if lossy:
         target, opset = lossy.prepare(program, target, opset)
     is_named = opset is not None or target.name not in (PORTABLE.name, FEWEST_OPS.name)
-    steps = registry.select(dialect.name, skip=options.skip, only=options.only, for_targets=is_named)
+    is_available = None if is_named else partial(driver.is_available, dialect, target)
+    steps = registry.select(dialect.name, skip=options.skip, only=options.only, is_available=is_available)
     settings = Settings(options.keep_output_names, options.keep_stack_traces, target)
 
     rules = [] if options.normalize_only else [step for step in steps if Phase.NORMALIZE < step.phase < Phase.LOWER]
     # `--only` and `--normalize-only` narrow the optimization, but the result must still run.
-    unnarrowed = registry.select(dialect.name, skip=options.skip, for_targets=is_named)
+    unnarrowed = registry.select(dialect.name, skip=options.skip, is_available=is_available)
     lowerings = [step for step in unnarrowed if step.phase is Phase.LOWER]
 
     def optimize(target: Target = settings.target) -> None:
@@ -68,8 +70,7 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
     driver.require_ops(program)
     if options.inputs or options.outputs:  # By the source's own names, which normalization may change.
         _cut(program, options)
-    op_names = {name for op in program.walk() for name in (op.name, op.type)} if options.keep_float else set()
-    find_kept = dialect.follow_ops(program, rejoin_names(options.keep_float, op_names | program.names))
+    find_kept = _follow_kept_ops(program, options)
     driver.normalize(program, steps, settings, history)
     _resize(program, options)
     require_fixed_sizes(program, settings.target)
@@ -96,6 +97,13 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
         lossy.apply(program, target, find_kept, optimize)
         if is_named and history.stop_after is None and not settings.target.falls_back:
             _require_runnable(program, settings.target)
+
+
+def _follow_kept_ops(program: Program, options: Options) -> Callable[[Program], set[Op]]:
+    if not options.keep_float:
+        return lambda _: set()
+    op_names = {name for op in program.walk() for name in (op.name, op.type)}
+    return program.dialect.follow_ops(program, rejoin_names(options.keep_float, op_names | program.names))
 
 
 def _opset(program: Program, asked: int | None, target: Target) -> int | None:
@@ -131,8 +139,8 @@ def _target_of_rules(program: Program, options: Options) -> Target:
     target = targets.find(options.target)
     require_format(program, target)
     avoids = frozenset[str]() if options.only else target.avoids  # A rule that is named does run.
-    if options.opset is not None and target in (PORTABLE, FEWEST_OPS, ONNXRUNTIME):  # It asks for that opset's ops.
-        avoids -= RECENT_OPS
+    if options.opset is not None and target in (PORTABLE, FEWEST_OPS, targets.find("onnxruntime")):
+        avoids -= RECENT_OPS  # It asks for that opset's ops.
         target = target.wanting(Form.FUSED_ATTENTION)
     if options.fp16:
         target = target.wanting(Form.HALF_MASK)
@@ -147,10 +155,6 @@ def _cut(program: Program, options: Options) -> None:
 def _requested(dialect: str, options: Options) -> list[Step]:
     """The passes that run once, before the rules: those in `passes`, and the user's own that `only` names."""
     named = [step for name in options.passes for step in registry.find(dialect, name)]
-    own = [
-        step
-        for step in registry.steps(dialect, for_targets=False)
-        if step.phase is Phase.ON_REQUEST and step not in named
-    ]
-    chosen = named + [step for step in own if step.name in options.only]
+    only = [step for step in registry.steps(dialect) if step.name in options.only] if options.only else []
+    chosen = named + [step for step in only if step.phase is Phase.ON_REQUEST and step not in named]
     return [step for step in chosen if step.name not in options.skip]

@@ -6,16 +6,18 @@ import enum
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from time import perf_counter
 from typing import TypeAlias
 
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import ABSENT, Op, Program, Value
+from progopt.optimizers.ir import ABSENT, Dialect, Op, Program, Value
 from progopt.optimizers.ir.history import History, Tally
 from progopt.optimizers.pattern import maker_kind
 from progopt.optimizers.registry import EVERY_DIALECT, Phase, Step
 from progopt.optimizers.rewriter import Declined, Rewriter, Settings
+from progopt.optimizers.targets import Target
 
 _EDITS_PER_OP = 50
 
@@ -61,10 +63,16 @@ def run_once(program: Program, step: Step, settings: Settings, history: History)
     return driver.changes
 
 
+def is_available(dialect: Dialect, target: Target, made: str) -> bool:
+    """Whether the target allows an op type or a form, and the opset has that op."""
+    return target.allows(made) and (isinstance(made, enum.Enum) or dialect.has_op(made))
+
+
 class _Driver:
     def __init__(self, program: Program, steps: Sequence[Step], settings: Settings, history: History) -> None:
         self.rw = Rewriter(program, settings, history)
-        self.steps = [step for step in steps if all(map(self._is_available, step.makes))]
+        can_make = partial(is_available, program.dialect, settings.target)
+        self.steps = [step for step in steps if all(map(can_make, step.makes))]
         self.history = history
         self.changes = 0
         self._due: dict[tuple[str, Phase, Phase], tuple[list[Step], dict[frozenset[str], _Candidates]]] = {}
@@ -72,10 +80,6 @@ class _Driver:
         for step in self.steps:
             for root in self._by_root if "*" in step.roots else set(step.roots):
                 self._by_root[root].append(step)
-
-    def _is_available(self, made: str) -> bool:
-        """Whether the target allows an op type or a form, and the opset has that op."""
-        return self.rw.target.allows(made) and (isinstance(made, enum.Enum) or self.rw.dialect.has_op(made))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -161,9 +165,7 @@ class _Driver:
         kind = op.kind
         due = self._due.get((kind, earliest, latest))
         if due is None:
-            steps = [
-                step for step in self._by_root.get(kind, self._by_root["*"]) if earliest <= step.phase <= latest
-            ]
+            steps = [step for step in self._by_root.get(kind, self._by_root["*"]) if earliest <= step.phase <= latest]
             due = self._due[kind, earliest, latest] = steps, {}
         operands = frozenset([maker_kind(value) for value in op.inputs if value is not ABSENT])
         if (found := due[1].get(operands)) is None:

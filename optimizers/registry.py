@@ -158,19 +158,28 @@ class Family(NamedTuple):
         register(Step(name, self.name, self.dialect, when, function, tuple(roots), exact, made, admits))
 
 
-def steps(dialect: str | None = None, *, for_targets: bool = True) -> list[Step]:
+def steps(dialect: str | None = None, *, is_available: Callable[[str], bool] | None = None) -> list[Step]:
     """The rules and passes of one dialect, or of all, in a fixed order.
 
-    Without `for_targets`, those that only lower or only serve one runtime are not loaded, which saves start-up time.
+    A plain export passes `is_available`, for op types and forms. Families that it cannot use are then not loaded.
     """
     wanted = list(_PACKAGES) if dialect is None else [EVERY_DIALECT, dialect]
     rank: dict[str, int] = {}
     for package in dict.fromkeys(f"progopt.optimizers.{_PACKAGES[name]}" for name in wanted if name in _PACKAGES):
         listing = importlib.import_module(package)
-        for module in (*listing.FAMILIES, *getattr(listing, "FOR_TARGETS", ()) * for_targets):
-            rank[importlib.import_module(f"{package}.{module}").__name__] = len(rank)
+        for_targets = getattr(listing, "FOR_TARGETS", ())
+        needs = getattr(listing, "NEEDS", {}) | dict.fromkeys(for_targets, ())
+        for module in (*listing.FAMILIES, *for_targets):
+            rank[name := f"{package}.{module}"] = len(rank)
+            if is_available is None or module not in needs or any(map(is_available, needs[module])):
+                importlib.import_module(name)
     found = [step for step in _STEPS.values() if step.dialect in wanted]
     return sorted(found, key=lambda step: rank.get(step.function.__module__, len(rank)))
+
+
+def loaded(dialect: str) -> list[Step]:
+    """Those that have been loaded so far, the user's own among them."""
+    return [step for step in _STEPS.values() if step.dialect in (EVERY_DIALECT, dialect)]
 
 
 def normalizations(dialect: str) -> list[Step]:
@@ -189,13 +198,17 @@ def check_names(names: Collection[str]) -> None:
 
 
 def select(
-    dialect: str, *, skip: Collection[str] = (), only: Collection[str] = (), for_targets: bool = True
+    dialect: str,
+    *,
+    skip: Collection[str] = (),
+    only: Collection[str] = (),
+    is_available: Callable[[str], bool] | None = None,
 ) -> list[Step]:
     """The steps that an export runs. `only` narrows the optimizations; normalization goes only by `skip`."""
     check_names([*skip, *only])
     return [
         step
-        for step in steps(dialect, for_targets=for_targets)
+        for step in steps(dialect, is_available=is_available)
         if step.phase is not Phase.ON_REQUEST
         and not (step.name in skip or step.family in skip)
         and (not only or step.phase is Phase.NORMALIZE or step.name in only or step.family in only)

@@ -60,10 +60,14 @@ def _adopt(package: ModuleType, source: str) -> None:
     vars(package).update({name: names[name] for name in public})
 
 
-_OF_THE_STANDARD_LIBRARY = "bz2 calendar ctypes linecache lzma pickle pkgutil tempfile tokenize traceback".split()  # noqa: SIM905
+_OF_THE_STANDARD_LIBRARY = (
+    "bz2", "calendar", "ctypes", "graphlib", "ipaddress", "linecache", "lzma", "pickle", "pkgutil",
+    "tempfile", "token", "tokenize", "traceback",
+)  # fmt: skip
+_OF_PROTOBUF = ("descriptor_database", "descriptor_pb2", "internal.python_message", "text_encoding")
 FOR_EVERY_PROCESS: Mapping[str, Opening] = {
     "onnx": _messages_of_onnx,
-    **dict.fromkeys(["google.protobuf.internal.python_message", "google.protobuf.descriptor_pb2"], _nothing),
+    **dict.fromkeys([f"google.protobuf.{name}" for name in _OF_PROTOBUF], _nothing),
     **dict.fromkeys(_OF_THE_STANDARD_LIBRARY, _nothing),
 }
 # A runtime would load the rest of numpy at once, and its libraries may build on the docstrings.

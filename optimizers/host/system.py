@@ -10,8 +10,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 if sys.platform == "win32":
     import _winapi
@@ -170,7 +172,7 @@ def available_memory() -> int:
     available = psutil.virtual_memory().available
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
-            available = min(available, int(Path("/sys/fs/cgroup", name).read_text()))
+            available = min(available, int(_kernel_file(f"/sys/fs/cgroup/{name}")))
     return available
 
 
@@ -198,8 +200,13 @@ def peak_memory() -> int:
 
 def _own_figure(field: str) -> int:
     with suppress(OSError, IndexError):
-        return int(Path("/proc/self/status").read_bytes().partition(f"{field}:".encode())[2].split()[0]) << 10
+        return int(_kernel_file("/proc/self/status").partition(f"{field}:".encode())[2].split()[0]) << 10
     return 0
+
+
+def _kernel_file(path: str) -> bytes:
+    with io.FileIO(path) as file:
+        return file.readall()
 
 
 def limit_memory(ceiling: int) -> None:

@@ -1,6 +1,7 @@
 """The ONNX dialect: symbolic shapes, constant folding and the rule families."""
 
 from progopt.optimizers.onnx.lower import LOWERINGS
+from progopt.optimizers.targets import Form
 
 FAMILIES = (
     "rules.normalize",
@@ -34,6 +35,17 @@ FAMILIES = (
     "rules.rotary",
     "rules.attention",
 )
+# A plain export loads these families only if its opset and its target allow one of these op types or forms.
+NEEDS = {
+    "rules.recurrent": [Form.OMITTED_STATE],
+    "rules.convolutions": [Form.MERGED_CONVOLUTIONS],
+    "rules.rolls": [Form.GATHER_FOR_SLICE],
+    "rules.decoders": [Form.GATHERED_HEADS, Form.RESPELLED_ROTATION],
+    "rules.flatten": [Form.GEMM_FOR_MATMUL],
+    "rules.group_norm": ["GroupNormalization"],
+    "rules.rotary": ["Attention"],
+    "rules.attention": ["Attention"],
+}
 FOR_TARGETS = (
     "rules.onnxruntime.attention",
     "rules.onnxruntime.norms",

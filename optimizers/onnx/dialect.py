@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from progopt.optimizers.ir import Op, Program
 from progopt.optimizers.ir.dialect import Sensitivity
 from progopt.optimizers.ir.dims import Dim
 from progopt.optimizers.ir.history import History
-from progopt.optimizers.ir.rows import Batching
 from progopt.optimizers.onnx.facts.demands import equal_sizes
 from progopt.optimizers.onnx.facts.rounding import QUANTIZERS, sensitivity
 from progopt.optimizers.onnx.match.forms import FORM_OF
@@ -17,7 +17,10 @@ from progopt.optimizers.onnx.model.tidy import tidy
 from progopt.optimizers.registry import Step
 from progopt.optimizers.rewriter import Rewriter, Settings
 from progopt.optimizers.targets import Target
-from progopt.optimizers.targets.gap import Gap
+
+if TYPE_CHECKING:
+    from progopt.optimizers.ir.rows import Batching
+    from progopt.optimizers.targets.gap import Gap
 
 
 class OnnxDialect(OnnxSemantics):

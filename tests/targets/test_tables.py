@@ -7,6 +7,7 @@ import pytest
 from onnx import defs
 
 from progopt.optimizers import targets
+from progopt.optimizers.targets.named import NAMED
 from tests.cli.support import LEAN, PIR, run, run_json, write_model
 
 SWISH_AND_DET = "g (float[2,3,3] x) => (float[2] y) { h = HardSwish(x)  y = Det(h) }"
@@ -65,7 +66,7 @@ def test_a_target_is_for_onnx(command):
 
 
 def test_every_target_is_listed():
-    assert [entry["name"] for entry in json.loads(run("targets", "--json").stdout)] == list(targets.NAMED)
+    assert [entry["name"] for entry in json.loads(run("targets", "--json").stdout)] == list(NAMED)
     assert "onnx-tensorrt 10.15" in run("targets").stdout
 
 

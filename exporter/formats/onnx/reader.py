@@ -96,6 +96,7 @@ class _Reader:
         self.program = Program(self.dialect, "onnx")
         self.op_count = 0
         self._op_type = functools.cache(lambda domain, name: qualified(self._text(domain), self._text(name)))
+        self._attribute_name = functools.cache(self._text)  # So ops also share the text.
 
     def read(self) -> Program:
         program, model = self.program, self.model
@@ -188,7 +189,7 @@ class _Reader:
             op.name = self._text(node.name)
             op.inputs = [variables.get(name) or self._find(name, scopes, op) for name in node.input[:]]
             for attribute in (attributes := node.attribute[:]):
-                op.attrs[self._text(attribute.name)] = self._attribute(attribute, op, scopes)
+                op.attrs[self._attribute_name(attribute.name)] = self._attribute(attribute, op, scopes)
             if len(op.attrs) < len(attributes):
                 raise ModelError(f"{op.label} of {self.file_name} has two attributes of one name", _DAMAGED)
             op.record = NodeRecord(node, op.attrs.copy())

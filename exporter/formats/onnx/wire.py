@@ -143,7 +143,7 @@ def splice(model: bytes, tensors: Sequence[Tensor]) -> list[bytes | Tensor]:
 
 def _varint(number: int) -> bytes:
     if number < 0x80:
-        return bytes([number])
+        return number.to_bytes()
     digits = bytearray()
     while number > 0x7F:
         digits.append(number & 0x7F | 0x80)
@@ -160,15 +160,13 @@ class _Source:
     def fields(self, position: int, end: int, least: int) -> Iterator[tuple[int, int, int, int]]:
         """For each field of at least `least` bytes: its number, and where its length, its body and the next start."""
         while position < end:
-            head = self._window[position - self._base : position - self._base + 3] if position >= self._base else b""
-            if len(head) == 3 and head[0] & 0x87 == 2 and head[0] > 7 and head[1] & head[2] < 0x80:
-                key, length_at = head[0], position + 1  # A node, nearly always: a one-byte key and a short length.
-                length, body = (
-                    (head[1], position + 2) if head[1] < 0x80 else (head[1] - 0x80 | head[2] << 7, position + 3)
-                )
-            elif len(head) == 3 and head[0] & 0x87 == 0 and head[0] > 7 and head[1] & head[2] < 0x80:
-                key, length_at = head[0], position + 1  # A small number, such as a tensor's type or size.
-                length, body = 0, position + (2 if head[1] < 0x80 else 3)
+            window, at = self._window, position - self._base
+            key = window[at] if 0 <= at < len(window) - 2 else 0
+            # Nearly always, a one-byte key and a short number or length.
+            if key > 7 and not key & 0x85 and (low := window[at + 1]) & window[at + 2] < 0x80:
+                length_at = position + 1
+                length, body = (low, position + 2) if low < 0x80 else (low - 0x80 | window[at + 2] << 7, position + 3)
+                length = length if key & 2 else 0
             else:
                 key, length_at = self._varint(position)
                 length, body = self._extent(key, length_at)

@@ -16,7 +16,7 @@ class KeptOps:
     """Make it before the rules run, while the source's names stand. Ask it afterwards."""
 
     def __init__(self, program: Program, names: Sequence[str]) -> None:
-        ops = list(program.walk()) if names else []
+        ops = list(program.walk())
         self._names = list(names)
         self._known = dict.fromkeys(name for op in ops for name in (op.name, *_types(op), *_results(op)) if name)
         self._results = [name for op in ops if not set(_own_names(op)).isdisjoint(names) for name in _results(op)]
@@ -28,7 +28,7 @@ class KeptOps:
 
     def find(self, program: Program) -> set[Op]:
         """The ops that have one of the names or types now, and those that a named op has become part of."""
-        ops = list(program.walk()) if self._names else []
+        ops = list(program.walk())
         known = self._known | dict.fromkeys(name for op in ops for name in (*_own_names(op), *_types(op)) if name)
         for name in self._names:
             if name not in known and not defs.has(name):

@@ -55,13 +55,18 @@ def signature(op_type: str, opset: int) -> Signature | None:
     if "::" in op_type or opset not in TABLED_OPSETS:
         row = row_of(op_type, opset)
     else:
-        row = next((each for each in _table().get(op_type, ()) if each[0] <= opset), None)
+        row = next((each for each in _tabled_rows(op_type) if each[0] <= opset), None)
     return Signature(op_type, row) if row else None
 
 
+def _tabled_rows(op_type: str) -> list[Row]:
+    """Each op has a line, and only those of a model's own ops are parsed."""
+    return cast(list[Row], json.loads(_lines().get(f'"{op_type}"', "[]").removesuffix(",")))
+
+
 @functools.cache
-def _table() -> dict[str, list[Row]]:
-    return cast(dict[str, list[Row]], json.loads(TABLE.read_bytes()))
+def _lines() -> dict[str, str]:
+    return dict(line.split(":", 1) for line in TABLE.read_text("utf-8").splitlines()[1:-1])
 
 
 def row_of(op_type: str, opset: int) -> Row | None:

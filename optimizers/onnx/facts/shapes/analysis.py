@@ -20,8 +20,6 @@ from progopt.optimizers.ir import dims as algebra
 from progopt.optimizers.ir.declared import is_dim_name
 from progopt.optimizers.ir.dims import Dim, Dims, Sym
 from progopt.optimizers.onnx.facts.shapes import classical, concat, control, elementwise, layout, network  # noqa: F401  They fill INFERENCES.
-from progopt.optimizers.onnx.facts.shapes.contrib import infer_contrib
-from progopt.optimizers.onnx.facts.shapes.fallback import infer_with_onnx
 from progopt.optimizers.onnx.facts.shapes.inference import INFERENCES, Fact, Impossible, fact_of
 from progopt.optimizers.onnx.model.op_sets import CALL
 from progopt.optimizers.onnx.model.operands import content
@@ -125,6 +123,9 @@ class Analysis:
         return reason
 
     def _other_facts(self, op: Op) -> Fact | list[Fact]:
+        from progopt.optimizers.onnx.facts.shapes.contrib import infer_contrib
+        from progopt.optimizers.onnx.facts.shapes.fallback import infer_with_onnx
+
         if op.kind == CALL:
             return self._call(op)
         if op.blocks:
