@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from progopt.exporter.options.fields import Options
 from progopt.exporter.reports.baseline import Baseline
 from progopt.exporter.reports.summary import Summary, interface_changes
 from progopt.exporter.reports.text import size_text
 from progopt.optimizers.errors import closest
+from progopt.optimizers.host.records import FrozenRecord
 
 _BASELINE_GROWTH_PERCENT = 1
 _LISTED = 6
@@ -18,8 +19,7 @@ UPDATE_ADVICE = "If the change is meant, accept it as the new baseline: add --up
 _PIR_NAMES = {"0": "builtin", "1": "pd_op", "2": "cf", "p": "parameter"}  # What a PIR file's short forms stand for.
 
 
-@dataclass(frozen=True)
-class Gate:
+class Gate(FrozenRecord):
     """One limit, and whether the result met it."""
 
     name: str

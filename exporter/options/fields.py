@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from progopt.optimizers.host.records import FrozenRecord
 
-@dataclass(frozen=True, eq=False, repr=False)  # Those methods would cost a millisecond of each start.
-class Options:
+
+class Options(FrozenRecord):
     """With their defaults."""
 
     verify: bool | None = None  # None: where a runtime can run the source.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import TYPE_CHECKING, Any
 
 from progopt import __version__
@@ -13,6 +13,7 @@ from progopt.exporter.gates import Gate
 from progopt.exporter.reports.baseline import SCHEMA
 from progopt.exporter.reports.summary import Summary, interface_changes
 from progopt.exporter.verify.verdict import Verification
+from progopt.optimizers.host.records import FrozenRecord, Record
 
 if TYPE_CHECKING:
     from progopt.exporter.bench.latency import Latency
@@ -21,8 +22,7 @@ if TYPE_CHECKING:
     from progopt.optimizers.ir import Note
 
 
-@dataclass(frozen=True)
-class RuleUse:
+class RuleUse(FrozenRecord):
     """What one rule did in a run."""
 
     name: str
@@ -32,8 +32,7 @@ class RuleUse:
     seconds: float
 
 
-@dataclass
-class Report:
+class Report(Record):
     """It is filled in as the run goes, so after a failure it holds what was known by then."""
 
     command: str

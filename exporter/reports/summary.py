@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from progopt.optimizers.host.records import FrozenRecord
 from progopt.optimizers.ir.declared import dtype_name, type_text
 
 if TYPE_CHECKING:
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 Dims = Sequence[int | str | None]
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(FrozenRecord):
     """An input or an output, as the model declares it."""
 
     name: str
@@ -30,8 +30,7 @@ class Port:
         return type_text(self.dtype, self.shape)
 
 
-@dataclass(frozen=True)
-class StoredFile:
+class StoredFile(FrozenRecord):
     """One of a model's files."""
 
     name: str
@@ -39,8 +38,7 @@ class StoredFile:
     sha256: str | None = None  # Only when a report is asked for, since it costs a pass over the weights.
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(FrozenRecord):
     """One model, as it is stored."""
 
     path: str

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from progopt.optimizers.host.records import Record
 
 if TYPE_CHECKING:
     from progopt.exporter.lossy.cost import OutputCost
@@ -12,8 +14,7 @@ Status: TypeAlias = Literal["passed", "failed", "skipped", "unavailable"]
 INTERFACE_DIFFERS = "The interface differs."  # How that reason begins.
 
 
-@dataclass
-class RuntimeCheck:
+class RuntimeCheck(Record):
     """What one runtime made of the result."""
 
     name: str
@@ -23,8 +24,7 @@ class RuntimeCheck:
     largest_error: float | None = None
 
 
-@dataclass
-class Verification:
+class Verification(Record):
     """The verdict on a result, and its evidence."""
 
     status: Status

@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -25,6 +26,12 @@ _SEPARABLE_NUMPY: tuple[str, ...] = ("2.4.",)
 
 def _nothing(module: ModuleType) -> bool:
     return True
+
+
+def _system_of_platform(platform: ModuleType) -> bool:
+    """All that `uuid` asks of it, which click imports."""
+    vars(platform)["system"] = lambda: system.NAME
+    return bool(system.NAME)
 
 
 def _messages_of_onnx(onnx: ModuleType) -> bool:
@@ -67,6 +74,7 @@ _OF_THE_STANDARD_LIBRARY = (
 _OF_PROTOBUF = ("descriptor_database", "descriptor_pb2", "internal.python_message", "text_encoding")
 FOR_EVERY_PROCESS: Mapping[str, Opening] = {
     "onnx": _messages_of_onnx,
+    "platform": _system_of_platform,
     **dict.fromkeys([f"google.protobuf.{name}" for name in _OF_PROTOBUF], _nothing),
     **dict.fromkeys(_OF_THE_STANDARD_LIBRARY, _nothing),
 }
@@ -85,6 +93,12 @@ class _Finder:
         self.modules: dict[str, Opening] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if path and name.startswith("progopt."):  # Ours are plain files, so the usual search is a waste of time.
+            file = f"{path[-1]}{os.sep}{name.rpartition('.')[2]}.py"
+            if os.access(file, os.R_OK):
+                return spec_from_file_location(
+                    name, file, loader=SourceFileLoader(name, file), submodule_search_locations=None
+                )
         spec = PathFinder.find_spec(name, path) if name in self.modules else None
         if spec and type(spec.loader) is SourceFileLoader:
             spec.loader = _Loader(name, spec.loader.path, self.modules[name])

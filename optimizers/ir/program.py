@@ -5,16 +5,15 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from progopt.optimizers.host.records import FrozenRecord
 from progopt.optimizers.ir.dialect import Dialect
 from progopt.optimizers.ir.graph import Block, Op
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(FrozenRecord):
     """A change that the user is told about. `subject`, `before` and `after` are set where they apply."""
 
     kind: str

@@ -1,0 +1,34 @@
+"""Dataclasses for the modules that every run loads. `@dataclass` compiles up to six methods for each; these, one."""
+
+from dataclasses import FrozenInstanceError, dataclass
+from typing import dataclass_transform
+
+
+class _Dataclass:
+    def __init_subclass__(cls) -> None:
+        if cls.__base__ in _Dataclass.__subclasses__():  # Not a further subclass, which is its author's affair.
+            dataclass(eq=False, repr=False)(cls)
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+@dataclass_transform()
+class Record(_Dataclass):
+    """A subclass is a dataclass."""
+
+
+@dataclass_transform(frozen_default=True)
+class FrozenRecord(_Dataclass):
+    """A subclass is a dataclass whose fields are set once."""
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise FrozenInstanceError(f"cannot assign to field {name!r}")
+        vars(self)[name] = value
