@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
 from progopt.optimizers.errors import UsageError
+from progopt.optimizers.host.records import FrozenRecord, Record
 
 Origin: TypeAlias = Literal["sample", "held-out", "calibration", "generated"]
 
@@ -18,24 +19,21 @@ class NoWeightsError(UsageError):
     """The model has nothing to quantize."""
 
 
-@dataclass(frozen=True)
-class OutputCost:
+class OutputCost(FrozenRecord):
     name: str
     error: float | None  # The relative L2 error, plain or without each row's mean. None unless the output is float.
     cosine: float | None = None
     top1: float | None = None  # How often a row of scores keeps its largest, or an integer its value.
 
 
-@dataclass(frozen=True)
-class LayerCost:
+class LayerCost(FrozenRecord):
     name: str
     form: str
     reason: str = ""  # Why it is more exact than was asked for.
     share: float | None = None  # Of the squared error, if that was measured.
 
 
-@dataclass
-class Cost:
+class Cost(Record):
     mode: str  # int8, int4 or fp16.
     inputs: Origin  # What the figures were measured on.
     calibration_sets: int = 0

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from progopt.exporter.verify.inputs.ports import describe_array, kind_of
+from progopt.optimizers.host.records import FrozenRecord
 from progopt.optimizers.ir import Array, DType
 
 RTOL_BY_BYTES = {2: 5e-3, 4: 1e-4, 8: 1e-9}
@@ -25,8 +25,7 @@ _MARKER = 5e3  # From here on, a value far above all others is a marker, as for 
 _SATURATED = 1e-3
 
 
-@dataclass(frozen=True)
-class Tolerance:
+class Tolerance(FrozenRecord):
     """An element may be off by atol + rtol * its scale: its own magnitude, or that of the elements around it."""
 
     atol: float
@@ -42,8 +41,7 @@ def rtol_of(dtype: DType) -> float:
     return _BFLOAT16_RTOL if dtype.name == "bfloat16" else RTOL_BY_BYTES.get(dtype.itemsize, 0)
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(FrozenRecord):
     """Errors are shares of the tensor's scale: infinite for another shape, and 1 for each unequal integer."""
 
     largest: float = 0

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 
 from progopt.exporter.verify.inputs.ports import Port, is_fixed
 from progopt.exporter.verify.runtimes.base import Runtime
 from progopt.exporter.verify.verdict import INTERFACE_DIFFERS
+from progopt.optimizers.host.records import FrozenRecord
 from progopt.optimizers.ir import Program
 from progopt.optimizers.ir.declared import type_text
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(FrozenRecord):
     inputs: list[str]
     outputs: list[str]
 

@@ -41,6 +41,12 @@ _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENBLAS_NUM_THREADS": "1",  # numpy's threads would only cost start-up time and address space.
 }
+_START = f"""
+from {late_imports.__name__} import FOR_EVERY_PROCESS, defer
+defer(FOR_EVERY_PROCESS)
+from {__name__} import _serve
+_serve()
+"""
 
 _answers: IO[bytes] | None = None  # Set in a child only.
 _early: dict[str, tuple[subprocess.Popen[bytes], Path]] = {}  # By factory.
@@ -146,7 +152,7 @@ def started_early(factory: str, environment: Mapping[str, str] | None = None) ->
 def _start(factory: str, environment: Mapping[str, str] | None) -> tuple[subprocess.Popen[bytes], Path]:
     scratch = Path(_temporary_folder(), f"progopt-{os.urandom(8).hex()}")
     process = subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()", scratch, factory],
+        [sys.executable, "-P", "-c", _START, scratch, factory],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -179,7 +185,6 @@ def _serve() -> NoReturn:
     global _answers
     gc.disable()  # It would only slow the reading of graphs. It runs while the parent is busy instead.
     system.hide_crash_dialogs()
-    late_imports.defer(late_imports.FOR_EVERY_PROCESS)
     threading.stack_size(_STACK_BYTES)
     requests, _answers = os.fdopen(system.take_stream(0), "rb"), os.fdopen(system.take_stream(1), "wb")
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()

@@ -69,7 +69,7 @@ def _adopt(package: ModuleType, source: str) -> None:
 
 _OF_THE_STANDARD_LIBRARY = (
     "bz2", "calendar", "ctypes", "graphlib", "ipaddress", "linecache", "lzma", "pickle", "pkgutil",
-    "tempfile", "token", "tokenize", "traceback",
+    "subprocess", "tempfile", "token", "tokenize", "traceback",
 )  # fmt: skip
 _OF_PROTOBUF = ("descriptor_database", "descriptor_pb2", "internal.python_message", "text_encoding")
 FOR_EVERY_PROCESS: Mapping[str, Opening] = {

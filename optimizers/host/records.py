@@ -1,7 +1,11 @@
-"""Dataclasses for the modules that every run loads. `@dataclass` compiles up to six methods for each; these, one."""
+"""Dataclasses for the modules that most runs load. `@dataclass` compiles up to six methods for each; these, one."""
 
-from dataclasses import FrozenInstanceError, dataclass
-from typing import dataclass_transform
+from dataclasses import FrozenInstanceError, dataclass, fields
+from typing import Any, dataclass_transform
+
+
+def _values(record: Any) -> dict[str, object]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 class _Dataclass:
@@ -10,10 +14,10 @@ class _Dataclass:
             dataclass(eq=False, repr=False)(cls)
 
     def __eq__(self, other: object) -> bool:
-        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
+        return _values(self) == _values(other) if type(other) is type(self) else NotImplemented
 
     def __repr__(self) -> str:
-        return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+        return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in _values(self).items())})"
 
 
 @dataclass_transform()
@@ -26,7 +30,7 @@ class FrozenRecord(_Dataclass):
     """A subclass is a dataclass whose fields are set once."""
 
     def __hash__(self) -> int:
-        return hash(tuple(vars(self).values()))
+        return hash(tuple(_values(self).values()))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self):

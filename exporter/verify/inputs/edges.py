@@ -20,6 +20,7 @@ from progopt.exporter.verify.inputs.traits import Traits
 from progopt.exporter.verify.inputs.values import Recipe, make_feed
 from progopt.exporter.verify.runtimes.base import CannotRun, Session
 from progopt.exporter.verify.vocabulary import name_of
+from progopt.optimizers.host.records import FrozenRecord
 from progopt.optimizers.ir import Array, Program
 
 # Work is estimated from sizes alone, so that the sets follow from the model and the seed. A unit is about 1 ns.
@@ -60,8 +61,7 @@ class EdgeCase(Case):
 Fill: TypeAlias = Callable[[Port, Array], Array | None]  # From an input's ordinary elements to its own, if any.
 
 
-@dataclass(frozen=True)
-class _Trial:
+class _Trial(FrozenRecord):
     edge: Edge
     plans: Sequence[Plan]  # The first that runs is taken.
     fill: Fill | None = None

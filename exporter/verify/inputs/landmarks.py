@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from progopt.exporter.verify import vocabulary as ops
 from progopt.exporter.verify.inputs.ports import Port
 from progopt.exporter.verify.vocabulary import name_of, operand, small_array
+from progopt.optimizers.host.records import Record
 from progopt.optimizers.ir import ABSENT, Array, Block, Op, Tensor, Value
 
 LARGEST_LANDMARK = 1 << 24
@@ -42,8 +43,7 @@ class Line(NamedTuple):
 _IDENTITY = Line(np.ones(()), np.zeros(()))
 
 
-@dataclass
-class Landmarks:
+class Landmarks(Record):
     thresholds: list[Array] = field(default_factory=list)  # Where a value is 0, or equals a constant that it meets.
     steps: list[Array] = field(default_factory=list)  # Where a value is a whole number.
     constants: list[Array] = field(default_factory=list)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from progopt.exporter.verify.inputs.ports import Feed, Port, Role, describe_feed
 from progopt.exporter.verify.inputs.sizes import Plan, SizeSpace
 from progopt.exporter.verify.inputs.values import Floats, Integers, Padding, Recipe, make_feed, switch_values
 from progopt.exporter.verify.runtimes.base import CannotRun, OutOfMemory, Run, Session
+from progopt.optimizers.host.records import FrozenRecord, Record
 
 _BASIC_SETS = 2
 _MOST_TRIES = 400
@@ -24,14 +25,12 @@ _TINY_MODEL_BYTES = 1 << 20
 _LIGHT_MODEL_BYTES = 16 << 20
 
 
-@dataclass
-class Case:
+class Case(Record):
     feed: Feed
     run: Run
 
 
-@dataclass(frozen=True)
-class Bounds:
+class Bounds(FrozenRecord):
     model_bytes: int
     input_elements: int
     seconds: float

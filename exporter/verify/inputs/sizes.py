@@ -7,11 +7,11 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from progopt.exporter.verify import vocabulary as ops
 from progopt.exporter.verify.inputs.ports import Port, Role, is_fixed
+from progopt.optimizers.host.records import FrozenRecord
 from progopt.optimizers.ir import Program
 from progopt.optimizers.ir.declared import is_dim_name
 from progopt.optimizers.ir.formulas import with_sizes
@@ -26,8 +26,7 @@ _RANDOM_TRIES = 150
 _FRESH_TRIES = 6
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(FrozenRecord):
     batch: int
     sizes: Sizes
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from progopt.exporter.verify import vocabulary as ops
 from progopt.exporter.verify.inputs.ports import Port
 from progopt.exporter.verify.vocabulary import name_of, operand
+from progopt.optimizers.host.records import FrozenRecord
 from progopt.optimizers.ir import ABSENT, Block, Op, Program, Value
 
 
-@dataclass(frozen=True)
-class Traits:
+class Traits(FrozenRecord):
     op_count: int
     names: frozenset[str]  # Of its ops.
     is_tame: bool  # Layers apart, no op makes a small relative error of a large value into a large one.

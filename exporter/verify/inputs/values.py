@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from progopt.exporter.verify.inputs.ports import Feed, Port, Role
 from progopt.exporter.verify.inputs.sizes import Plan, SizeSpace
+from progopt.optimizers.host.records import FrozenRecord
 from progopt.optimizers.ir import Array
 
 _SEQUENCE_LENGTH = 3
@@ -48,8 +49,7 @@ class Padding(enum.IntEnum):
     ALL = 3
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(FrozenRecord):
     space: SizeSpace
     plan: Plan
     floats: Floats = Floats.NORMAL

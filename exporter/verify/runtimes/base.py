@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from progopt.exporter.verify.budget import Budget
 from progopt.exporter.verify.inputs.ports import Feed, Port
 from progopt.exporter.verify.probes import Probe
+from progopt.optimizers.host.records import FrozenRecord, Record
 from progopt.optimizers.ir import Array, Program, Value
 
 _LONGEST_MESSAGE = 300
@@ -29,15 +30,13 @@ class OutOfMemory(CannotRun):
     """The run would pass the memory limit."""
 
 
-@dataclass
-class Run:
+class Run(Record):
     outputs: list[Any]  # Arrays; in ONNX also lists, dicts and None.
     probes: dict[Probe, Array] = field(default_factory=dict)
     branches: set[str] = field(default_factory=set)
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(FrozenRecord):
     budget: Budget
     scratch: Path  # A folder that does not exist yet.
     seed: int

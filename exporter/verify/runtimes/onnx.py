@@ -202,7 +202,7 @@ def _register(library: Path, options: Any) -> None:
 
 
 def _is_bfloat16(data: object) -> bool:
-    return isinstance(data, np.ndarray) and data.dtype == DTYPES[TensorProto.BFLOAT16]
+    return isinstance(data, np.ndarray) and data.dtype.name == "bfloat16"
 
 
 def _ort_value(array: Array) -> Any:
