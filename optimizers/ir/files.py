@@ -132,9 +132,6 @@ class SourceFile:
                 self._close_if_idle()
                 raise _changed(self.path)
 
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        self.read_ranges(((offset, buffer),))
-
     def read_ranges(self, ranges: Iterable[tuple[int, memoryview]]) -> None:
         """Fill each buffer from its offset."""
         with self._in_use:
@@ -155,7 +152,7 @@ class SourceFile:
 
     def read(self, offset: int, length: int) -> bytes:
         buffer = bytearray(length)
-        self.read_into(offset, memoryview(buffer))
+        self.read_ranges(((offset, memoryview(buffer)),))
         return bytes(buffer)
 
     def stream(self, offset: int, length: int) -> Iterator[memoryview]:
@@ -163,7 +160,7 @@ class SourceFile:
         buffer = memoryview(bytearray(min(length, PIECE_BYTES)))
         for start in range(0, length, PIECE_BYTES):
             piece = buffer[: length - start]
-            self.read_into(offset + start, piece)
+            self.read_ranges(((offset + start, piece),))
             yield piece
         self.check_unchanged()
 
@@ -177,7 +174,7 @@ class FileTensor(FlatTensor):
         self.offset = offset
 
     def read_flat(self, start: int, out: Array) -> None:
-        self.file.read_into(self.offset + start * self.dtype.itemsize, as_bytes(out).data)
+        self.file.read_ranges(((self.offset + start * self.dtype.itemsize, as_bytes(out).data),))
         self.file.check_unchanged()
 
     def read_runs(self, start: int, stride: int, out: Array) -> None:

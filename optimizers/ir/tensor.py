@@ -29,6 +29,7 @@ class Tensor:  # With `ABC`, each `isinstance` would take five times as long.
     record: Any = None  # What the format stored beside the data.
     _fingerprint: Hashable = None
     _first: Array | None = None
+    _peak: float | None = None  # `cached_property` would give each tensor a dict, and take a lock.
 
     def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
         self.dtype = dtype
@@ -45,7 +46,7 @@ class Tensor:  # With `ABC`, each `isinstance` would take five times as long.
         """All elements at once. Check `nbytes` first, or use `pieces`."""
         if self._small is not None:
             return self._small
-        array = np.asarray(self.read(tuple(slice(0, size) for size in self.shape)), self.dtype)
+        array = np.asarray(self._run((0,) * len(self.shape), self.shape), self.dtype)
         if self.nbytes <= SMALL_BYTES:
             self._small = array
         return array
@@ -109,9 +110,14 @@ class Tensor:  # With `ABC`, each `isinstance` would take five times as long.
             return head.item(0)
         return None
 
-    @functools.cached_property
+    @property
     def peak(self) -> float:
         """The largest magnitude of its numbers, or NaN if one is."""
+        if self._peak is None:
+            self._peak = self._find_peak()
+        return self._peak
+
+    def _find_peak(self) -> float:
         if self.size == 1:
             return float(abs(self.item()))
         if self.nbytes <= SMALL_BYTES:
@@ -190,7 +196,8 @@ class FlatTensor(Tensor):
         start, out = 0, np.empty(sizes, self.dtype)
         for index, size in zip(corner, self.shape, strict=True):
             start = start * size + index
-        self.read_flat(start, out)
+        if out.size:
+            self.read_flat(start, out)
         return out
 
     def _gather(self, start: int, strides: list[int], out: Array) -> None:

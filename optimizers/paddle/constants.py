@@ -16,8 +16,8 @@ EXACT_INTEGERS = 1 << 24  # An attribute may hold the number as a float32.
 
 def constant(value: Value) -> Tensor | None:
     """A weight, or the result of an op that fills a small tensor."""
-    op = value.producer
-    if value.data or not op or op.kind != "full" or value.dtype is None or value.dtype.kind not in "iuf":
+    op = None if value.data else value.producer
+    if not op or op.kind != "full" or value.dtype is None or value.dtype.kind not in "iuf":
         return value.constant
     shape, number = attribute(op, "shape"), fill_number(op)
     if number is None or min(shape, default=1) < 1 or math.prod(shape) > _MOST_FILLED or len(shape) > 8:

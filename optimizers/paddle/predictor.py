@@ -59,11 +59,13 @@ def _only_serves(op: Op, old: Value) -> bool:
 
 def _is_shared_wrongly(value: Value, readers: list[Op]) -> bool:
     # PIR's dropout scales its operand in place, whoever else needs it.
-    if any(op.type == "1.dropout" and op.attrs.get("mode") != "upscale_in_train" for op in readers):
-        return len(set(readers)) > 1 or value.data is not None
+    for op in readers:
+        if op.type == "1.dropout" and op.attrs.get("mode") != "upscale_in_train":
+            return len(set(readers)) > 1 or value.data is not None
     # In ProgramDesc, a factor is fused into a product whose own result is an output too.
-    has_factor = any(op.kind in ("scale", "dropout") and not _is_fetched_copy(op) for op in readers)
-    return has_factor and bool(_made_by(value, *_PRODUCTS)) and any(op.type == "fetch" for op in readers)
+    if "fetch" not in [op.type for op in readers] or not _made_by(value, *_PRODUCTS):
+        return False
+    return any(op.kind in ("scale", "dropout") and not _is_fetched_copy(op) for op in readers)
 
 
 def _is_fetched_copy(op: Op) -> bool:
@@ -128,7 +130,9 @@ def _layout_sources(value: Value) -> set[str]:
     def makers(values: list[Value]) -> list[Op]:
         return [maker for each in values if _may_be_image(each) for maker in each.writers]
 
-    return {plain_name(op) for op in _walk(makers([value]), lambda op: makers(op.inputs))} & _CONVOLUTIONS
+    if not _may_be_image(value):
+        return set()
+    return {plain_name(op) for op in _walk(value.writers, lambda op: makers(op.inputs))} & _CONVOLUTIONS
 
 
 def _layout_readers(readers: list[Op]) -> list[Op]:
@@ -181,11 +185,12 @@ def _is_bias(value: Value, convolution: Op, adder: Op) -> bool:
 
 def _is_fixed(value: Value, reach: int = _MOST_STEPS) -> bool:
     """Whether it follows from weights and literals alone."""
-    op = value.producer
-    if value.data is not None or op is None:
+    if value.data is not None or not reach or (op := value.producer) is None:
         return value.data is not None
-    is_fed = plain_name(op) in ("data", "feed")
-    return bool(reach) and not is_fed and all(_is_fixed(each, reach - 1) for each in op.inputs if each.writers)
+    for each in op.inputs:
+        if each.writers and not _is_fixed(each, reach - 1):
+            return False
+    return plain_name(op) not in ("data", "feed")
 
 
 def _joins_a_convolution(value: Value, reach: int = _MOST_STEPS) -> bool:

@@ -104,7 +104,7 @@ def _magnifies_without_a_tie(op: Op) -> bool:
         case "round":
             return any(map(_is_scaled_back, op.outputs))
         case name:
-            return name in (*QUANTIZERS, "atan2", "angle")
+            return name in QUANTIZERS or name in ("atan2", "angle")
 
 
 def _made_by(value: Value, *names: str) -> Op | None:

@@ -101,11 +101,10 @@ class PaddleSemantics(Dialect, ABC):
         return value is ABSENT or value.persistable or value.data is not None or value in self.pinned
 
     def is_pure(self, op: Op) -> bool:
-        return effects.only_computes(op) and not any(
-            value.persistable or value in self.pinned or value.block is not op.block
-            for value in op.outputs
-            if value is not ABSENT
-        )
+        for value in op.outputs:
+            if value is not ABSENT and (value.persistable or value in self.pinned or value.block is not op.block):
+                return False
+        return effects.only_computes(op)
 
     def is_repeatable(self, op: Op) -> bool:
         if not effects.only_computes(op) or any(value.is_mutable for value in (*op.inputs, *op.outputs)):
@@ -117,10 +116,11 @@ class PaddleSemantics(Dialect, ABC):
 
     def is_editable(self, op: Op) -> bool:
         """Whether a rule may put a new op in its place."""
-        return not (op.output.is_mutable or op.output.persistable)
+        result = op.outputs[0]
+        return not (result.is_mutable or result.persistable)
 
     def can_replace(self, old: Value, new: Value) -> bool:
-        if not old.producer or not self.is_editable(old.producer) or not self.writes.is_final_at(new, old.producer):
+        if not (op := old.producer) or not self.is_editable(op) or not self.writes.is_final_at(new, op):
             return False
         if self._is_exposed(old) and not self._can_take_over(new, old):
             return False

@@ -153,7 +153,8 @@ SIGNATURES["1.shape64"] = SIGNATURES["1.shape"]
 
 def attribute(op: Op, name: str) -> Any:
     signature = SIGNATURES[op.type]
-    return op.attrs.get(signature.renamed.get(name, name), signature.defaults[name])
+    default = signature.defaults[name]
+    return op.attrs.get(signature.renamed.get(name, name), default) if op.attrs else default
 
 
 def spelled(op_type: str, **attrs: Any) -> dict[str, Any]:
@@ -188,8 +189,16 @@ def optional_operand(op: Op, role: str) -> Value | None:
 
 def operand(op: Op, role: str = "") -> Value:
     """A required operand, by default the first."""
-    index = position(op, role or SIGNATURES[op.type].roles[0])
-    return ABSENT if index is None else op.inputs[index]
+    signature = SIGNATURES[op.type]
+    if signature.is_pir:  # As `position` has it. No function is called more often.
+        place = signature.roles.index(role) if role else 0
+        return op.inputs[place] if place < len(op.inputs) else ABSENT
+    index, role = 0, role or signature.roles[0]
+    for name, count in op.input_slots:
+        if name == role:
+            return op.inputs[index] if count else ABSENT
+        index += count
+    return ABSENT
 
 
 def operand_list(op: Op, role: str) -> list[Value] | None:
@@ -211,7 +220,7 @@ def classify(op: Op) -> str:
 def shape_kind(op: Op) -> str:
     """The kind whose shape rule holds for the op, as it also does in training mode and with calibrated scales."""
     signature = SIGNATURES.get(op.type)
-    if signature is None or op.blocks or not op.outputs or op.output is ABSENT or not _has_operands(op, signature):
+    if signature is None or op.blocks or not op.outputs or op.outputs[0] is ABSENT or not _has_operands(op, signature):
         return ""
     for name, default in signature.defaults.items() if op.attrs else ():
         if (value := attribute(op, name)) is not default and not _is_like(value, default):
@@ -236,7 +245,7 @@ def _has_operands(op: Op, signature: Signature) -> bool:
 def _is_like(value: Any, default: Any) -> bool:
     if isinstance(default, tuple):
         return isinstance(value, tuple) and all(_is_like(item, default[0] if default else 0) for item in value)
-    return isinstance(value, int | float if isinstance(default, float) else type(default))
+    return isinstance(value, (int, float) if isinstance(default, float) else type(default))
 
 
 def _has_known_slots(op: Op, signature: Signature) -> bool:

@@ -121,7 +121,7 @@ class _Reader:
             raise damaged(self.path, f"the value %{number} is defined twice")
         self.ids.add(number)
         self.dialect.last_id = max(self.dialect.last_id, number)
-        value = scope[number] = Value(f"%{number}")
+        value = scope.maps[0][number] = Value(f"%{number}")
         # The writer sets the number again, so results of one type can share a node.
         alike = self.results.setdefault((id(node["TT"]), *node), node) if len(node) == 2 else node
         value.record = Result(number, alike)

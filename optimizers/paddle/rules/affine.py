@@ -28,12 +28,11 @@ _FLOAT32 = np.dtype(np.float32)
 
 def affine(op: Op, rw: Rewriter) -> Affine | None:
     """What a float32 op computes, if it is affine and a rule may replace it."""
-    if op.kind not in AFFINE_KINDS or op.output.dtype != _FLOAT32:
+    if op.kind not in AFFINE_KINDS or op.outputs[0].dtype != _FLOAT32:
         return None
     if not paddle_dialect(rw).is_editable(op) or any(result.uses for result in op.outputs[1:]) or is_shim(op, rw):
         return None
-    with np.errstate(all="ignore"):
-        found = _elementwise(op) if op.kind in ELEMENTWISE else _scalar(op) or _per_channel(op)
+    found = _elementwise(op) if op.kind in ELEMENTWISE else _of_other(op)
     if found is None or found.x.is_mutable or found.x.dtype != op.output.dtype:
         return None
     is_invertible = found.scale is ONE or (
@@ -77,7 +76,15 @@ def _elementwise(op: Op) -> Affine | None:
         return None
     if op.kind == "subtract":
         return Affine(x, -ONE, array) if is_swapped else Affine(x, shift=-array)
-    return Affine(x, shift=array) if op.kind == "add" else Affine(x, array if op.kind == "multiply" else 1 / array)
+    if op.kind == "divide":
+        with np.errstate(all="ignore"):
+            return Affine(x, 1 / array)
+    return Affine(x, ONE, array) if op.kind == "add" else Affine(x, array)
+
+
+def _of_other(op: Op) -> Affine | None:
+    with np.errstate(all="ignore"):
+        return _scalar(op) or _per_channel(op)
 
 
 def _scalar(op: Op) -> Affine | None:

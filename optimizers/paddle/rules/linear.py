@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,8 +41,7 @@ _SCALING_KINDS = [kind for kind in AFFINE_KINDS if kind != "add"]
 _MOST_STEPS_BACK = 6
 
 
-@dataclass(frozen=True)
-class Linear:
+class Linear(NamedTuple):
     """An op that multiplies by a weight which nothing else reads."""
 
     op: Op
@@ -120,7 +119,7 @@ def fold_affine_into_producer(op: Op, rw: Rewriter) -> Value | None:
     return None
 
 
-@family.rule(*_LINEAR_KINDS, exact=False, phase=Phase.FOLD)
+@family.rule(*_LINEAR_KINDS, reading=AFFINE_KINDS, exact=False, phase=Phase.FOLD)
 def fold_affine_into_consumer(op: Op, rw: Rewriter) -> Value | None:
     """conv(s * x + t, W) + b -> conv(x, s * W) + (b + t * sum(W)), where nothing is padded or t is 0"""
     linear = _linear(op, rw)

@@ -39,13 +39,13 @@ def infer_all(program: Program, inputs: Iterable[tuple[str, Value]]) -> dict[Op,
     for block in program.blocks:
         for value in block.vars.values():
             value.dims = value.content = None
-            if value.constant:
+            if value.data and value.constant:
                 describe_weight(value)
     fed = {value for _, value in inputs}
     for value in fed:
         if value.shape is not None and not value.is_mutable:
             value.dims = tuple(size if isinstance(size, int) and size >= 0 else unknown_size() for size in value.shape)
-    ops = [op for op in program.walk() if op.outputs and op.output not in fed and not op.output.data]
+    ops = [op for op in program.walk() if op.outputs and not (result := op.outputs[0]).data and result not in fed]
     return {op: reason for op in ops if (reason := infer(op))}
 
 
@@ -79,7 +79,10 @@ def infer(op: Op) -> str:
 
 def _is_plausible(dims: Dims) -> bool:
     """A few ops can square a size, so a short program could make numbers without bound."""
-    return len(dims) <= limits.RANK and all(0 <= size <= limits.TENSOR_BYTES for size in dims if isinstance(size, int))
+    for size in dims:
+        if isinstance(size, int) and not 0 <= size <= limits.TENSOR_BYTES:
+            return False
+    return len(dims) <= limits.RANK
 
 
 def _result_dims(op: Op) -> dict[Value, Dims | None]:
@@ -91,7 +94,7 @@ def _result_dims(op: Op) -> dict[Value, Dims | None]:
         return {} if is_list else _part_dims(op, op.outputs)
     if kind in SHAPES:
         x = _first_dims(op, kind)
-        return {op.output: None if x is None else SHAPES[kind](op, x)}
+        return {op.outputs[0]: None if x is None else SHAPES[kind](op, x)}
     if plain_name(op) in _KEEP_SHAPE or op.type == "1.fetch":
         operands, results = op.inputs, op.outputs
         if op.input_slots:

@@ -42,16 +42,17 @@ def _reshaped_content(op: Op) -> Dims | None:
 
 def _computed_content(op: Op) -> Dims | None:
     """Only of known numbers, and only where no integer type or float32 attribute would give another result."""
-    x = static(constants.elements(operand(op)))
+    if not (x := static(constants.elements(operand(op)))):
+        return None
     if op.kind == "scale":
         factor, bias = constants.number(op, "ScaleTensor", "scale"), attribute(op, "bias")
-        if not x or factor is None or factor % 1 or bias % 1:
+        if factor is None or factor % 1 or bias % 1:
             return None
         shift = bias if attribute(op, "bias_after_scale") else bias * factor
         numbers = [number * int(factor) + int(shift) for number in x]
     else:
         y = static(constants.elements(operand(op, "Y")))
-        if not x or not y or (len(x) != len(y) and 1 not in (len(x), len(y))):
+        if not y or (len(x) != len(y) and 1 not in (len(x), len(y))):
             return None
         if op.kind in ("floor_divide", "remainder") and (min(x) < 0 or min(y) <= 0):  # Releases round differently.
             return None

@@ -55,7 +55,8 @@ def _matmul(op: Op, x: Dims) -> Dims | None:
         return None
     rows, inner = x[:-3:-1] if attribute(op, "transpose_x") else x[-2:]
     depth, columns = y[:-3:-1] if attribute(op, "transpose_y") else y[-2:]
-    require_equal(inner, depth, f"the inner sizes of {show(x)} and {show(y)}")
+    if inner != depth:
+        require_equal(inner, depth, f"the inner sizes of {show(x)} and {show(y)}")
     return (*broadcast(x[:-2], y[:-2]), rows, columns)
 
 
