@@ -163,8 +163,7 @@ class _Driver:
 
     def _rules_for(self, op: Op, earliest: Phase, latest: Phase) -> _Candidates:
         kind = op.kind
-        due = self._due.get((kind, earliest, latest))
-        if due is None:
+        if (due := self._due.get((kind, earliest, latest))) is None:
             steps = [step for step in self._by_root.get(kind, self._by_root["*"]) if earliest <= step.phase <= latest]
             due = self._due[kind, earliest, latest] = steps, {}
         operands = frozenset([maker_kind(value) for value in op.inputs if value is not ABSENT])

@@ -43,7 +43,7 @@ def write_new(path: Path, file: OutputFile, progress: Callable[[int], object]) -
 def _stretches(file: OutputFile) -> Iterator[tuple[int, OutputFile]]:
     start, size, stretch = 0, 0, OutputFile(file.name, [])
     for piece in file.pieces:
-        for part in _parts(piece) if isinstance(piece, FileTensor) else [piece]:
+        for part in _parts(piece) if isinstance(piece, FileTensor) and piece.nbytes > _STRETCH_BYTES else [piece]:
             stretch.pieces.append(part)
             size += len(part) if isinstance(part, bytes) else part.nbytes
             if size >= _STRETCH_BYTES:

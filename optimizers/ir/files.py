@@ -13,6 +13,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.host import system
 from progopt.optimizers.host.shortages import shortage
@@ -157,7 +159,7 @@ class SourceFile:
 
     def stream(self, offset: int, length: int) -> Iterator[memoryview]:
         """Pieces that share one buffer: use each before asking for the next."""
-        buffer = memoryview(bytearray(min(length, PIECE_BYTES)))
+        buffer = np.empty(min(length, PIECE_BYTES), np.uint8).data
         for start in range(0, length, PIECE_BYTES):
             piece = buffer[: length - start]
             self.read_ranges(((offset + start, piece),))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ from progopt.optimizers.ir import ABSENT, Block, Op, Program, Tensor, Value
 from progopt.optimizers.ir.files import SourceFile
 from progopt.optimizers.ir.order import dependency_order
 from progopt.optimizers.onnx.dialect import OnnxDialect
-from progopt.optimizers.onnx.model.records import NodeRecord, constant_data, decode_plain, qualified
+from progopt.optimizers.onnx.model.records import AttributeTypes, NodeRecord, constant_data, decode_plain, qualified
 from progopt.optimizers.onnx.model.types import DTYPES, declared_type
 
 _DAMAGED = "The file is damaged or was edited wrongly. Export the model again."
@@ -96,7 +96,9 @@ class _Reader:
         self.program = Program(self.dialect, "onnx")
         self.op_count = 0
         self._op_type = functools.cache(lambda domain, name: qualified(self._text(domain), self._text(name)))
-        self._attribute_name = functools.cache(self._text)  # So ops also share the text.
+        self._checked_types: Callable[[AttributeTypes], AttributeTypes] = functools.cache(
+            lambda types: tuple((self._text(name), kind) for name, kind in types)  # Ops that are alike share them.
+        )
 
     def read(self) -> Program:
         program, model = self.program, self.model
@@ -188,11 +190,8 @@ class _Reader:
             op = Op(self._op_type(node.domain, node.op_type), (), outputs)
             op.name = self._text(node.name)
             op.inputs = [variables.get(name) or self._find(name, scopes, op) for name in node.input[:]]
-            for attribute in (attributes := node.attribute[:]):
-                op.attrs[self._attribute_name(attribute.name)] = self._attribute(attribute, op, scopes)
-            if len(op.attrs) < len(attributes):
-                raise ModelError(f"{op.label} of {self.file_name} has two attributes of one name", _DAMAGED)
-            op.record = NodeRecord(node, op.attrs.copy())
+            types = self._attributes(attributes, op, scopes) if (attributes := node.attribute[:]) else ()
+            op.record = NodeRecord(node, op.attrs.copy(), types)
             for value in op.reads() if op.blocks else op.inputs:
                 if not (value.writers or value.persistable or value.is_input or value is ABSENT):
                     is_sorted = False
@@ -203,8 +202,16 @@ class _Reader:
         if not is_sorted and dependency_order(block) != block.ops:
             self.dialect.unsorted.append(block)
 
-    def _attribute(self, attribute: AttributeProto, op: Op, scopes: list[Block]) -> Any:
-        if (kind := attribute.type) in _NESTED and not attribute.ref_attr_name:
+    def _attributes(self, attributes: list[AttributeProto], op: Op, scopes: list[Block]) -> AttributeTypes:
+        types = self._checked_types(tuple([(attribute.name, attribute.type) for attribute in attributes]))
+        for attribute, (name, kind) in zip(attributes, types, strict=True):
+            op.attrs[name] = self._attribute(attribute, kind, op, scopes)
+        if len(op.attrs) < len(attributes):
+            raise ModelError(f"{op.label} of {self.file_name} has two attributes of one name", _DAMAGED)
+        return types
+
+    def _attribute(self, attribute: AttributeProto, kind: int, op: Op, scopes: list[Block]) -> Any:
+        if kind in _NESTED and not attribute.ref_attr_name:
             if kind == _TENSOR:
                 return self.tensors.read(attribute.t, op.label)
             if kind == AttributeProto.TENSORS:

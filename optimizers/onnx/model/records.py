@@ -7,20 +7,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, helper
 
 from progopt.optimizers.ir import ArrayTensor, Block, Tensor, Value
 
+AttributeTypes: TypeAlias = tuple[tuple[str, int], ...]  # Each name, and the code of its type.
+
 _CONSTANT_FORMS = {"value_float": (float, np.float32), "value_int": (int, np.int64)}
+_DECODERS: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.INT: lambda attribute: attribute.i,
+    AttributeProto.INTS: lambda attribute: tuple(attribute.ints[:]),
+    AttributeProto.FLOAT: lambda attribute: attribute.f,
+    AttributeProto.FLOATS: lambda attribute: tuple(attribute.floats),
+    AttributeProto.STRING: lambda attribute: attribute.s.decode(errors="surrogateescape"),
+    AttributeProto.STRINGS: lambda attribute: tuple(attribute.strings),
+}
 
 
 class NodeRecord(NamedTuple):
     node: NodeProto
     attrs: dict[str, Any]  # As decoded, to tell which have been changed since.
+    types: AttributeTypes = ()
 
 
 def qualified(domain: str, op_type: str) -> str:
@@ -34,20 +45,8 @@ def set_op_type(node: NodeProto, op_type: str) -> None:
 
 
 def decode_plain(attribute: AttributeProto) -> Any:
-    match None if attribute.ref_attr_name else attribute.type:
-        case AttributeProto.INT:
-            return attribute.i
-        case AttributeProto.INTS:
-            return tuple(attribute.ints[:])
-        case AttributeProto.FLOAT:
-            return attribute.f
-        case AttributeProto.FLOATS:
-            return tuple(attribute.floats)
-        case AttributeProto.STRING:
-            return attribute.s.decode(errors="surrogateescape")
-        case AttributeProto.STRINGS:
-            return tuple(attribute.strings)
-    return attribute
+    decode = None if attribute.ref_attr_name else _DECODERS.get(attribute.type)
+    return decode(attribute) if decode else attribute
 
 
 def encode_plain(name: str, value: Any) -> AttributeProto:

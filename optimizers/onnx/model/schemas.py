@@ -139,8 +139,8 @@ def is_understood(op: Op, expected: Signature) -> bool:
             "Export the model again, or check the tool that last changed its ops or its opset.",
         )
     if op.attrs and op.record:
-        for attribute in op.record.node.attribute[:]:
-            if (name := attribute.name) in op.attrs and expected.attribute_types.get(name) != attribute.type:
+        for name, code in op.record.types:
+            if name in op.attrs and expected.attribute_types.get(name) != code:
                 return False
         for value in op.attrs.values():
             if isinstance(value, AttributeProto) and value.ref_attr_name:
@@ -149,4 +149,4 @@ def is_understood(op: Op, expected: Signature) -> bool:
         last = len(expected.required_inputs) - 1
         if any(value is ABSENT and expected.required_inputs[min(index, last)] for index, value in enumerate(op.inputs)):
             return op.type in ("Loop", "Resize")  # Exporters leave out what these ops' schemas call required.
-    return bool(op.outputs) and (op.output is not ABSENT or op.type in ("LSTM", "GRU", "RNN"))
+    return bool(op.outputs) and (op.outputs[0] is not ABSENT or op.type in ("LSTM", "GRU", "RNN"))
