@@ -50,13 +50,13 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
     if lossy:
         target, opset = lossy.prepare(program, target, opset)
     is_named = opset is not None or target.name not in (PORTABLE.name, FEWEST_OPS.name)
-    is_available = None if is_named else partial(driver.is_available, dialect, target)
-    steps = registry.select(dialect.name, skip=options.skip, only=options.only, is_available=is_available)
+    can_occur = None if is_named else partial(_can_occur, program, target)
+    steps = registry.select(dialect.name, skip=options.skip, only=options.only, can_occur=can_occur)
     settings = Settings(options.keep_output_names, options.keep_stack_traces, target)
 
     rules = [] if options.normalize_only else [step for step in steps if Phase.NORMALIZE < step.phase < Phase.LOWER]
     # `--only` and `--normalize-only` narrow the optimization, but the result must still run.
-    unnarrowed = registry.select(dialect.name, skip=options.skip, is_available=is_available)
+    unnarrowed = registry.select(dialect.name, skip=options.skip, can_occur=can_occur)
     lowerings = [step for step in unnarrowed if step.phase is Phase.LOWER]
 
     def optimize(target: Target = settings.target) -> None:
@@ -97,6 +97,10 @@ def transform(program: Program, options: Options, history: History, lossy: Conve
         lossy.apply(program, target, find_kept, optimize)
         if is_named and history.stop_after is None and not settings.target.falls_back:
             _require_runnable(program, settings.target)
+
+
+def _can_occur(program: Program, target: Target, need: str) -> bool:
+    return target.allows(need) if isinstance(need, Form) else program.dialect.has_op(need)
 
 
 def _follow_kept_ops(program: Program, options: Options) -> Callable[[Program], set[Op]]:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import enum
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from time import perf_counter
 from typing import TypeAlias
 
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
-from progopt.optimizers.ir import ABSENT, Dialect, Op, Program, Value
+from progopt.optimizers.ir import ABSENT, Op, Program, Value
 from progopt.optimizers.ir.history import History, Tally
 from progopt.optimizers.pattern import maker_kind
 from progopt.optimizers.registry import EVERY_DIALECT, Phase, Step
 from progopt.optimizers.rewriter import Declined, Rewriter, Settings
-from progopt.optimizers.targets import Target
 
 _EDITS_PER_OP = 50
 
@@ -63,23 +61,18 @@ def run_once(program: Program, step: Step, settings: Settings, history: History)
     return driver.changes
 
 
-def is_available(dialect: Dialect, target: Target, made: str) -> bool:
-    """Whether the target allows an op type or a form, and the opset has that op."""
-    return target.allows(made) and (isinstance(made, enum.Enum) or dialect.has_op(made))
-
-
 class _Driver:
     def __init__(self, program: Program, steps: Sequence[Step], settings: Settings, history: History) -> None:
         self.rw = Rewriter(program, settings, history)
-        can_make = partial(is_available, program.dialect, settings.target)
-        self.steps = [step for step in steps if all(map(can_make, step.makes))]
+        self.steps = [step for step in steps if all(map(self._is_available, step.makes))]
         self.history = history
         self.changes = 0
-        self._due: dict[tuple[str, Phase, Phase], tuple[list[Step], dict[frozenset[str], _Candidates]]] = {}
-        self._by_root: dict[str, list[Step]] = {root: [] for step in self.steps for root in ("*", *step.roots)}
-        for step in self.steps:
-            for root in self._by_root if "*" in step.roots else set(step.roots):
-                self._by_root[root].append(step)
+        self._candidates: dict[Hashable, _Candidates] = {}
+        self._by_root: dict[str, list[Step]] = {}
+
+    def _is_available(self, made: str) -> bool:
+        """Whether the target allows an op type or a form, and the opset has that op."""
+        return self.rw.target.allows(made) and (isinstance(made, enum.Enum) or self.rw.dialect.has_op(made))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -129,7 +122,7 @@ class _Driver:
         for step in passes:
             self._check_fuel()
             began = perf_counter()
-            rw.begin(step.name, step.needs_leave_to_round)
+            rw.begin(step.name, rounds=step.needs_leave_to_round)
             try:
                 changed = step.function(rw)
             except Declined:
@@ -163,14 +156,15 @@ class _Driver:
 
     def _rules_for(self, op: Op, earliest: Phase, latest: Phase) -> _Candidates:
         kind = op.kind
-        if (due := self._due.get((kind, earliest, latest))) is None:
-            steps = [step for step in self._by_root.get(kind, self._by_root["*"]) if earliest <= step.phase <= latest]
-            due = self._due[kind, earliest, latest] = steps, {}
         operands = frozenset([maker_kind(value) for value in op.inputs if value is not ABSENT])
-        if (found := due[1].get(operands)) is None:
-            admitted = [rule for rule in due[0] if rule.admits is None or rule.admits(kind, operands)]
+        key = kind, earliest, latest, operands
+        if (found := self._candidates.get(key)) is None:
+            if kind not in self._by_root:
+                self._by_root[kind] = [step for step in self.steps if kind in step.roots or "*" in step.roots]
+            due = (rule for rule in self._by_root[kind] if earliest <= rule.phase <= latest)
+            admitted = (rule for rule in due if rule.admits is None or rule.admits(kind, operands))
             found = [(rule, rule.needs_leave_to_round, self.history.tallies[rule.name]) for rule in admitted]
-            due[1][operands] = found
+            self._candidates[key] = found
         return found
 
     def _try(self, op: Op, earliest: Phase, latest: Phase) -> None:
@@ -182,9 +176,9 @@ class _Driver:
             self._check_fuel()
         began = perf_counter()
         for rule, rounds, tally in self._rules_for(op, earliest, latest):
-            if rounds and op in rw.sensitivity.to_rounding:
+            if rounds and not rw.may_round(op):
                 continue
-            rw.begin(rule.name, rounds, op)
+            rw.begin(rule.name, rounds=rounds, root=op)
             try:
                 if (result := rule.function(op, rw)) is not None:
                     is_replaced = rw.replace_op(op, [result] if isinstance(result, Value) else result)

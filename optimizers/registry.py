@@ -158,10 +158,10 @@ class Family(NamedTuple):
         register(Step(name, self.name, self.dialect, when, function, tuple(roots), exact, made, admits))
 
 
-def steps(dialect: str | None = None, *, is_available: Callable[[str], bool] | None = None) -> list[Step]:
+def steps(dialect: str | None = None, *, can_occur: Callable[[str], bool] | None = None) -> list[Step]:
     """The rules and passes of one dialect, or of all, in a fixed order.
 
-    A plain export passes `is_available`, for op types and forms. Families that it cannot use are then not loaded.
+    A plain export says which op types and forms `can_occur`. Families that would be idle are then not loaded.
     """
     wanted = list(_PACKAGES) if dialect is None else [EVERY_DIALECT, dialect]
     rank: dict[str, int] = {}
@@ -171,7 +171,7 @@ def steps(dialect: str | None = None, *, is_available: Callable[[str], bool] | N
         needs = getattr(listing, "NEEDS", {}) | dict.fromkeys(for_targets, ())
         for module in (*listing.FAMILIES, *for_targets):
             rank[name := f"{package}.{module}"] = len(rank)
-            if is_available is None or module not in needs or any(map(is_available, needs[module])):
+            if can_occur is None or module not in needs or any(map(can_occur, needs[module])):
                 importlib.import_module(name)
     found = [step for step in _STEPS.values() if step.dialect in wanted]
     return sorted(found, key=lambda step: rank.get(step.function.__module__, len(rank)))
@@ -202,13 +202,13 @@ def select(
     *,
     skip: Collection[str] = (),
     only: Collection[str] = (),
-    is_available: Callable[[str], bool] | None = None,
+    can_occur: Callable[[str], bool] | None = None,
 ) -> list[Step]:
     """The steps that an export runs. `only` narrows the optimizations; normalization goes only by `skip`."""
     check_names([*skip, *only])
     return [
         step
-        for step in steps(dialect, is_available=is_available)
+        for step in steps(dialect, can_occur=can_occur)
         if step.phase is not Phase.ON_REQUEST
         and not (step.name in skip or step.family in skip)
         and (not only or step.phase is Phase.NORMALIZE or step.name in only or step.family in only)

@@ -57,7 +57,7 @@ class Rewriter:
         self._floating: set[Value] = set()
         self._fresh: dict[Value, None] = {}
 
-    def begin(self, step: str, rounds: bool = False, root: Op | None = None) -> None:
+    def begin(self, step: str, *, rounds: bool = False, root: Op | None = None) -> None:
         """The edits from here on are this step's."""
         self.history.running, self._rounds, self.root = step, rounds, root
         self.edit_count, self._growth_before = 0, self.growth

@@ -93,12 +93,8 @@ class _Finder:
         self.modules: dict[str, Opening] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if path and name.startswith("progopt."):  # Ours are plain files, so the usual search is a waste of time.
-            file = f"{path[-1]}{os.sep}{name.rpartition('.')[2]}.py"
-            if os.access(file, os.R_OK):
-                return spec_from_file_location(
-                    name, file, loader=SourceFileLoader(name, file), submodule_search_locations=None
-                )
+        if path and name.startswith("progopt."):
+            return _own_module(name, path[-1])
         spec = PathFinder.find_spec(name, path) if name in self.modules else None
         if spec and type(spec.loader) is SourceFileLoader:
             spec.loader = _Loader(name, spec.loader.path, self.modules[name])
@@ -107,6 +103,14 @@ class _Finder:
 
 
 _FINDER = _Finder()
+
+
+def _own_module(name: str, folder: str) -> ModuleSpec | None:
+    """It is a plain file, or else a package. The usual search for all of them would take a thirtieth of the start."""
+    file = f"{folder}{os.sep}{name.rpartition('.')[2]}.py"
+    if not os.access(file, os.R_OK):
+        return None
+    return spec_from_file_location(name, file, loader=SourceFileLoader(name, file), submodule_search_locations=None)
 
 
 class _Loader(SourceFileLoader):

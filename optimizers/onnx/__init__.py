@@ -35,7 +35,7 @@ FAMILIES = (
     "rules.rotary",
     "rules.attention",
 )
-# A plain export loads these families only if its opset and its target allow one of these op types or forms.
+# A plain export loads these families only if its opset has the op type, or its target allows one of the forms.
 NEEDS = {
     "rules.recurrent": [Form.OMITTED_STATE],
     "rules.convolutions": [Form.MERGED_CONVOLUTIONS],
@@ -43,7 +43,7 @@ NEEDS = {
     "rules.decoders": [Form.GATHERED_HEADS, Form.RESPELLED_ROTATION],
     "rules.flatten": [Form.GEMM_FOR_MATMUL],
     "rules.group_norm": ["GroupNormalization"],
-    "rules.rotary": ["Attention"],
+    "rules.rotary": ["RotaryEmbedding"],
     "rules.attention": ["Attention"],
 }
 FOR_TARGETS = (

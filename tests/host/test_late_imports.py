@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -79,4 +80,19 @@ def test_a_plain_export_leaves_the_slow_modules_out(tmp_path):
     log = subprocess.run(command, env=os.environ | {"PYTHONVERBOSE": "1"}, capture_output=True, text=True, check=True)
     loaded = {line.split("'")[1] for line in log.stderr.splitlines() if line.startswith("import '")}
     assert "numpy._core" in loaded
-    assert not loaded & {"numpy.linalg", "ml_dtypes", "onnx.onnx_cpp2py_export", "onnx.compose", "rich"}
+    assert not loaded & {"numpy.linalg", "ml_dtypes", "onnx.onnx_cpp2py_export", "onnx.compose", "rich", "difflib"}
+    assert not loaded & {"progopt.optimizers.targets.named", "progopt.optimizers.onnx.rules.attention"}
+
+
+def test_platform_names_the_system_before_and_after_it_loads():
+    script = "import platform; print(platform.system(), bool(platform.python_version()), platform.system())"
+    assert printed(script) == [platform.system(), "True", platform.system()]
+
+
+def test_our_modules_are_found_where_python_finds_them():
+    script = """
+import importlib.util, progopt.optimizers.driver as module, progopt.optimizers.ir as package
+print(module.__file__, module.__cached__, module.__package__, hasattr(module, "__path__"), package.__file__)
+print(importlib.util.find_spec("progopt.optimizers.nothing"))
+"""
+    assert printed(script) == subprocess.check_output([sys.executable, "-c", script], text=True).split()

@@ -1,9 +1,12 @@
+import onnx
 import pytest
 
 from progopt.optimizers import driver, registry
 from progopt.optimizers.errors import UsageError
 from progopt.optimizers.ir.history import History
 from progopt.optimizers.ir.order import broken_links
+from progopt.optimizers.onnx import NEEDS
+from progopt.optimizers.pattern import CONSTANT
 from progopt.optimizers.registry import Phase, Step
 from progopt.optimizers.rewriter import Settings
 from tests.onnx.harness import load, parse
@@ -70,3 +73,15 @@ def test_the_checker_finds_a_broken_link():
     program = load(parse(CHAIN))
     program.main.vars["a"].uses.clear()
     assert broken_links(program) == ["Neg that writes 'b' is not among the users of 'a'"]
+
+
+@pytest.mark.parametrize(("module", "needs"), NEEDS.items())
+def test_a_family_that_is_left_unloaded_would_be_idle(module, needs):
+    steps = [step for step in registry.steps("onnx") if step.function.__module__.endswith(f"onnx.{module}")]
+    other_kinds = frozenset({CONSTANT, "", *(schema.name for schema in onnx.defs.get_all_schemas())} - set(needs))
+    assert steps
+    for step in steps:
+        may_be_tried = not step.roots or any(
+            root not in needs and (step.admits is None or step.admits(root, other_kinds)) for root in step.roots
+        )
+        assert not may_be_tried or set(step.makes) & set(needs), step.name

@@ -1,0 +1,51 @@
+import dataclasses
+import pickle
+
+import pytest
+
+from progopt.optimizers.host.records import FrozenRecord, Record
+
+
+class Size(FrozenRecord):
+    name: str
+    count: int = 1
+
+
+class Twin(FrozenRecord):
+    name: str
+    count: int = 1
+
+
+class Log(Record):
+    sizes: list[Size] = dataclasses.field(default_factory=list)
+
+
+def test_a_record_is_a_dataclass():
+    log = Log([dataclasses.replace(Size("a"), count=2)])
+    assert dataclasses.asdict(log) == {"sizes": [{"name": "a", "count": 2}]}
+    assert repr(log) == "Log(sizes=[Size(name='a', count=2)])"
+    assert pickle.loads(pickle.dumps(log)) == log
+
+
+def test_records_are_equal_by_type_and_fields():
+    assert len({Size("a"), Size("a", 1), Size("a", 2), Size("b"), Twin("a")}) == 4
+    assert Size("a") != Twin("a")
+    assert Log() != Log([Size("a")])
+
+
+def test_only_a_plain_record_can_change():
+    log, size = Log(), Size("a")
+    log.sizes = [size]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        size.count = 2
+    with pytest.raises(TypeError, match="unhashable"):
+        hash(log)
+    assert log == Log([Size("a", 1)])
+
+
+def test_a_user_may_extend_a_record_as_any_dataclass():
+    @dataclasses.dataclass
+    class Tagged(Log):
+        tags: list[str] = dataclasses.field(default_factory=list)
+
+    assert dataclasses.asdict(Tagged()) == {"sizes": [], "tags": []}
