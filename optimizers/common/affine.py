@@ -39,12 +39,11 @@ class Affine(NamedTuple):
 
     @property
     def shifts(self) -> bool:
-        return self.shift is not ZERO and peak_of(self.shift) != 0
+        return peak_of(self.shift) != 0
 
     @property
     def is_finite(self) -> bool:
-        _, scale, shift = self
-        return (scale is ONE or math.isfinite(peak_of(scale))) and (shift is ZERO or math.isfinite(peak_of(shift)))
+        return math.isfinite(peak_of(self.scale)) and math.isfinite(peak_of(self.shift))
 
     def then(self, outer: Affine) -> Affine | None:
         """This and then `outer` as one, unless that takes larger constants or loses digits."""
@@ -54,8 +53,6 @@ class Affine(NamedTuple):
         shapes = {part.shape for part in (self.scale, self.shift, outer.scale, outer.shift) if part.ndim}
         if len(shapes) > 1 and math.prod(np.broadcast_shapes(*shapes)) > max(map(math.prod, shapes)):
             return None  # A row and a column would make a table.
-        if self.shift is ZERO:  # Nothing is carried.
-            return Affine(self.x, np.asarray(self.scale * outer.scale), np.asarray(0 * outer.scale + outer.shift))
         carried = self.shift * outer.scale
         shift = joined_shift(carried, outer.shift, dtype)
         # Adding a number and taking it away again is a way to round, and must stay.
@@ -104,8 +101,6 @@ def with_scaled_results(weight: Tensor, factor: Array) -> Tensor | None:
 
 def _takes_differences(weight: Tensor) -> bool:
     """Whether it holds only whole numbers, of both signs."""
-    if weight.size and weight.head().item(0) % 1 > 0:
-        return False
     low = high = 0.0
     for piece in [weight.array()] if weight.nbytes <= SMALL_BYTES else map(weight.read, weight.boxes(_PROBE_BYTES)):
         if np.count_nonzero(np.trunc(piece) != piece):
@@ -115,8 +110,6 @@ def _takes_differences(weight: Tensor) -> bool:
 
 
 def _is_power_of_two(factor: Array) -> bool:
-    if not factor.size or abs(math.frexp(factor.item(0))[0]) != 0.5:  # The first nearly always tells.
-        return not factor.size
     return not np.count_nonzero(np.abs(np.frexp(factor)[0]) != 0.5)
 
 

@@ -46,7 +46,7 @@ def _share_weight(value: Value, seen: MutableMapping[Hashable, Value], rw: Rewri
         if op.type in rw.dialect.quantizers and not rw.target.allows(Form.SHARED_QUANTIZATION):
             return False
     assert first.data
-    if tensor.nbytes > SMALL_BYTES and not first.data.same_bits(tensor):  # A fingerprint holds all of a small one.
+    if not first.data.same_bits(tensor):
         first = seen.setdefault(_digest(tensor), value)  # Not pair by pair: many can begin alike.
     return rw.replace(value, first)
 

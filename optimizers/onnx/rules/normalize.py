@@ -133,7 +133,7 @@ def strip_stack_traces(rw: Rewriter) -> int:
 
 
 def _strip_stack_trace(node: NodeProto) -> bool:
-    entries = [entry for entry in notes if entry.key == _STACK_TRACE_KEY] if (notes := node.metadata_props[:]) else []
+    entries = [entry for entry in node.metadata_props[:] if entry.key == _STACK_TRACE_KEY]
     for entry in entries:
         node.metadata_props.remove(entry)
     if node.doc_string and re.search(_TORCHSCRIPT_FRAME, str(node.doc_string)):  # Where TorchScript's exporter puts it.

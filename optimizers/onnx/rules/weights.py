@@ -38,12 +38,12 @@ def is_tied_transpose(op: Op) -> bool:
 @family.whole_pass(exact=False)
 def share_transposed_weights(rw: Rewriter) -> int:
     """W and a stored copy of its transpose -> W and Transpose(W), or a Gemm that transposes it"""
-    stored = (value for block in rw.program.blocks for value in block.vars.values() if value.data)
-    matrices = [value for value in stored if value.uses and value.constant and _is_large_matrix(value.constant)]
+    values = [value for block in rw.program.blocks for value in block.vars.values()]
+    matrices = [value for value in values if value.constant and _is_large_matrix(value.constant) and value.uses]
     shared = 0
-    for values in (group for some in _alike(matrices, _corner) for group in _alike(some, _same_when_transposed)):
-        originals = values[:_MOST_CANDIDATES]
-        for copy in reversed(values):
+    for tied in (group for some in _alike(matrices, _corner) for group in _alike(some, _same_when_transposed)):
+        originals = tied[:_MOST_CANDIDATES]
+        for copy in reversed(tied):
             # A runtime may sum in another order when the weight is not stored as it is read.
             if all(user.kind in ("MatMul", "Gemm") and rw.may_round(user) for user in copy.users):
                 shared += any(_tie(copy, original, rw) for original in originals)

@@ -82,6 +82,19 @@ def test_weights_that_stay_for_portable(ops, weights):
     assert optimize(model, "share-transposed-weights", settings=Settings(target=targets.PORTABLE)) == (model, [])
 
 
+@pytest.mark.parametrize(
+    ("ops", "weight"),
+    [("p = MatMul(x, a) q = Floor(p)", WIDE + 1), ("q = MatMul(i, a)", WIDE.astype(np.int32))],
+    ids=["before a step", "integers"],
+)
+def test_a_pair_that_must_stay_does_not_keep_a_later_one(ops, weight):
+    body = f"{ops} z = Neg(b) y = MatMul(x, c) w = Neg(d)"
+    model = parse(f"g (float[2,96] x, int32[2,96] i) => (float[] y) {{ {body} }}")
+    model.graph.initializer.extend(map(numpy_helper.from_array, [weight, weight.T, WIDE, WIDE.T], "abcd"))
+    result, _ = optimize(model, "share-transposed-weights", settings=Settings(target=targets.PORTABLE))
+    assert [weight.name for weight in result.graph.initializer] == ["a", "b", "d"]
+
+
 def test_a_table_that_a_later_node_holds_moves_to_the_front():
     first = {"e = Gather(table, x)": "i = Gather(ones, x)", "head) }": "head)  z = Gather(table, x) }", "(e, ": "(i, "}
     model = tied(Row("", first, output="z"))
@@ -101,6 +114,16 @@ def test_a_shared_transpose_is_not_folded_though_there_is_room():
     source = tied(Row("", {"y = MatMul(e, head)": "t = Transpose(table) y = MatMul(e, t)"}))
     source.graph.initializer.append(numpy_helper.from_array(np.zeros(1 << 21, np.float32), "room_to_grow"))
     check_rule("fold-constant-groups", source, KEEPS)
+
+
+@pytest.mark.parametrize("order", ["abcdef", "afbcde", "fedcba"])
+def test_a_pair_is_found_among_weights_that_begin_alike(order):
+    others = [np.hstack([WIDE[:, :1], WIDE[:, 1:] + shift]) for shift in (1, 2, 3, 4)]
+    weights = dict(zip("abcdef", [*others, WIDE.T, WIDE], strict=True))
+    model = parse("g (float[2,96] x) => (float[] y) { y = MatMul(x, f) z = Sum(a, b, c, d) w = Neg(e) }")
+    model.graph.initializer.extend(numpy_helper.from_array(weights[name], name) for name in order)
+    result, _ = optimize(model, "share-transposed-weights")
+    assert [weight.name for weight in result.graph.initializer] == list(order.replace("f", ""))
 
 
 def test_of_two_weights_of_products_one_stays():
