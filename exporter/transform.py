@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from progopt.exporter.options.fields import Options
 from progopt.exporter.options.names import rejoin_names
 from progopt.optimizers import driver, registry, targets
@@ -43,6 +45,7 @@ def _resize(program: Program, options: Options) -> Batching | None:
     return batching
 
 
+@np.errstate(all="ignore")  # As the driver does for rules, since conversions also compute with any weight.
 def transform(program: Program, options: Options, history: History, lossy: Conversion | None = None) -> None:
     dialect = program.dialect
     extra = _requested(dialect.name, options)

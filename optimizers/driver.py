@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import TypeAlias
 
+import numpy as np
+
 from progopt.optimizers import limits
 from progopt.optimizers.errors import ModelError
 from progopt.optimizers.ir import ABSENT, Op, Program, Value
@@ -77,7 +79,8 @@ class _Driver:
     @contextmanager
     def running(self) -> Iterator[None]:
         try:
-            yield
+            with np.errstate(all="ignore"):  # A weight may hold anything, and rules test their results themselves.
+                yield
         except _Stop:
             pass
         finally:

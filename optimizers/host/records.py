@@ -1,7 +1,7 @@
 """Dataclasses for the modules that most runs load. `@dataclass` compiles up to six methods for each; these, one."""
 
-from dataclasses import FrozenInstanceError, dataclass, fields
-from typing import Any, dataclass_transform
+from dataclasses import Field, FrozenInstanceError, dataclass, fields
+from typing import Any, ClassVar, dataclass_transform
 
 
 def _values(record: Any) -> dict[str, object]:
@@ -9,6 +9,8 @@ def _values(record: Any) -> dict[str, object]:
 
 
 class _Dataclass:
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
     def __init_subclass__(cls) -> None:
         if cls.__base__ in _Dataclass.__subclasses__():  # Not a further subclass, which is its author's affair.
             dataclass(eq=False, repr=False)(cls)
@@ -33,6 +35,9 @@ class FrozenRecord(_Dataclass):
         return hash(tuple(_values(self).values()))
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self):
+        if name in vars(self) or name not in self.__dataclass_fields__:
             raise FrozenInstanceError(f"cannot assign to field {name!r}")
         vars(self)[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        raise FrozenInstanceError(f"cannot delete field {name!r}")

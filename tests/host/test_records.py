@@ -36,8 +36,11 @@ def test_records_are_equal_by_type_and_fields():
 def test_only_a_plain_record_can_change():
     log, size = Log(), Size("a")
     log.sizes = [size]
+    for name in ("count", "another"):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(size, name, 2)
     with pytest.raises(dataclasses.FrozenInstanceError):
-        size.count = 2
+        del size.count
     with pytest.raises(TypeError, match="unhashable"):
         hash(log)
     assert log == Log([Size("a", 1)])

@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import pytest
 
@@ -85,3 +86,12 @@ def test_a_family_that_is_left_unloaded_would_be_idle(module, needs):
             root not in needs and (step.admits is None or step.admits(root, other_kinds)) for root in step.roots
         )
         assert not may_be_tried or set(step.makes) & set(needs), step.name
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("ops", ["y = Mul(x, c)", "y = Add(x, c)", "y = BatchNormalization(x, c, c, c, c)"])
+def test_a_signalling_nan_in_a_weight_causes_no_warning(ops):
+    model = parse(f"g (float[N,2] z) => (float[] y) {{ x = Add(z, c)  {ops} }}")
+    bits = np.array([0x7F800001, 0x3F800000], np.uint32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(bits.view(np.float32), "c"))
+    assert driver.run(load(model), registry.select("onnx"), Settings(), History()) == 0

@@ -51,8 +51,7 @@ def _of_arithmetic(op: Op) -> Affine | None:
             return Affine(x, ONE, numbers)
         case "Sub":
             return Affine(x, -ONE, numbers) if is_reversed else Affine(x, ONE, -numbers)
-    with np.errstate(all="ignore"):
-        return None if is_reversed else Affine(x, np.asarray(1 / numbers), ZERO)
+    return None if is_reversed else Affine(x, np.asarray(1 / numbers), ZERO)
 
 
 def is_plain_batch_norm(op: Op) -> bool:
@@ -71,8 +70,7 @@ def _of_batch_norm(op: Op) -> Affine | None:
     if len(parameters) < 4 or len({numbers.size for numbers in parameters}) > 1:
         return None
     gain, bias, mean, variance = (numbers.reshape(-1, *[1] * (count - 2)) for numbers in parameters)
-    with np.errstate(all="ignore"):
-        return normalizing(x, mean, variance, op.attrs.get("epsilon", 1e-5), gain, bias)
+    return normalizing(x, mean, variance, op.attrs.get("epsilon", 1e-5), gain, bias)
 
 
 def vector_along_axis(numbers: Array, axis: int, x: Value) -> Array | None:
@@ -107,6 +105,5 @@ def bias_numbers(bias: Value | None, channels: int) -> Array | None:
 
 def narrowed(numbers: Array, dtype: DType | None) -> Tensor | None:
     """The numbers in a model's own type, if they fit it."""
-    with np.errstate(all="ignore"):
-        stored = np.asarray(numbers).astype(dtype)
+    stored = np.asarray(numbers).astype(dtype)
     return ArrayTensor(stored) if np.count_nonzero(np.isfinite(stored)) == stored.size else None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from progopt.optimizers.common.affine import Affine, joined_shift, with_scaled_results
 from progopt.optimizers.ir import Array, ArrayTensor, Op, Tensor, Value, lazy
 from progopt.optimizers.onnx.emit.growth import MOST_GROWTH_BYTES, can_afford
@@ -84,8 +82,7 @@ def _new_bias(layer: Op, scale: Array, shift: Array) -> Tensor | None:
     if numbers is None:
         return None
     dtype = (bias or layer.output).dtype
-    with np.errstate(all="ignore"):
-        joined = joined_shift(numbers * layer.attrs.get("beta", 1) * scale, shift, dtype, by_layer=True)
+    joined = joined_shift(numbers * layer.attrs.get("beta", 1) * scale, shift, dtype, by_layer=True)
     return None if joined is None else narrowed(joined, dtype)
 
 

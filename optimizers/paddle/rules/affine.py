@@ -32,7 +32,7 @@ def affine(op: Op, rw: Rewriter) -> Affine | None:
         return None
     if not paddle_dialect(rw).is_editable(op) or any(result.uses for result in op.outputs[1:]) or is_shim(op, rw):
         return None
-    found = _elementwise(op) if op.kind in ELEMENTWISE else _of_other(op)
+    found = _elementwise(op) if op.kind in ELEMENTWISE else _scalar(op) or _per_channel(op)
     if found is None or found.x.is_mutable or found.x.dtype != op.output.dtype:
         return None
     is_invertible = found.scale is ONE or (
@@ -76,15 +76,7 @@ def _elementwise(op: Op) -> Affine | None:
         return None
     if op.kind == "subtract":
         return Affine(x, -ONE, array) if is_swapped else Affine(x, shift=-array)
-    if op.kind == "divide":
-        with np.errstate(all="ignore"):
-            return Affine(x, 1 / array)
-    return Affine(x, ONE, array) if op.kind == "add" else Affine(x, array)
-
-
-def _of_other(op: Op) -> Affine | None:
-    with np.errstate(all="ignore"):
-        return _scalar(op) or _per_channel(op)
+    return Affine(x, shift=array) if op.kind == "add" else Affine(x, array if op.kind == "multiply" else 1 / array)
 
 
 def _scalar(op: Op) -> Affine | None:
