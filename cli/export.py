@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from pathlib import Path
-from typing import TYPE_CHECKING
-
 import click
 
 from progopt.cli import flags
 from progopt.cli.completion import complete_rules
+from progopt.cli.export_run import run_export
 from progopt.cli.flags import PATH, Flag, switch, value, values
-from progopt.optimizers.errors import UsageError
-
-if TYPE_CHECKING:
-    from progopt.exporter.run import Run
 
 _FLAGS: list[click.Parameter] = [
     click.Argument(["source"], metavar="SRC", type=PATH),
@@ -59,32 +52,4 @@ def export(source: str, destination: str | None, config: str | None, **options: 
     Without DST, the result goes beside the source with .opt in its name. On any exit but 0, the destination is as
     it was.
     """
-    given = flags.given(options)
-    is_positional = destination is not None and "output" not in given
-    if destination is not None:
-        _check_destination(destination, given)
-        given["output"] = destination
-
-    def work(run: Run) -> None:
-        from progopt.exporter import pipeline
-        from progopt.exporter.options.config import find_config
-
-        run.is_output_positional = is_positional
-        pipeline.export(run, given, find_config() if config is None else Path(config))
-
-    from progopt.cli.results import run_and_print
-
-    run_and_print("export", source, work)
-
-
-def _check_destination(destination: str, given: dict[str, object]) -> None:
-    """Other tools take several values after one flag. Here the second would silently become the destination."""
-    for name, pattern in (("input_shape", r"[^/]+:[\d\[(][\d,x\])]*"), ("dim", r"[^/]+=\d+")):
-        if name in given and re.fullmatch(pattern, destination):
-            flag = f"--{name.replace('_', '-')}"
-            raise UsageError(f"'{destination}' is not a destination", f"Repeat the flag: {flag} {destination}")
-    if given.get("output", destination) != destination:
-        raise UsageError(
-            f"two destinations are given: '{destination}' and '{given['output']}'",
-            "Give one model and one destination. A flag takes one value; repeat it for more.",
-        )
+    run_export(source, destination, config, flags.given(options))

@@ -19,12 +19,6 @@ class Flag(click.Option):
 
 
 class Command(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Click first takes `-o` for a mistyped long option, and spends 2 ms on a suggestion that it throws away."""
-        if self.name == "export" and len(args) > 2 and args[1] == "-o" and not args[0].startswith("-"):
-            args[1] = "--output"
-        return super().parse_args(ctx, args)
-
     def get_help_option(self, ctx: click.Context) -> click.Option | None:
         """Help goes out like any result: to click, a closed pipe is exit 1, which here means a failed gate."""
         if option := super().get_help_option(ctx):

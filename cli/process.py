@@ -21,7 +21,7 @@ _NO_EARLY_VERIFIER = ("--no-verify", "--check", "--all", "--quantize", "--help",
 
 
 def run(command: str) -> None:
-    """Import a click command, named as "module:name", and run it as all that this process does."""
+    """Import a command, named as "module:name", and run it as all that this process does."""
     system.on_stop(_interrupt)
     sys.unraisablehook = _on_unraisable
     _tune()

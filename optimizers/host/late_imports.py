@@ -28,12 +28,6 @@ def _nothing(module: ModuleType) -> bool:
     return True
 
 
-def _system_of_platform(platform: ModuleType) -> bool:
-    """All that `uuid` asks of it, which click imports."""
-    vars(platform)["system"] = lambda: system.NAME
-    return bool(system.NAME)
-
-
 def _messages_of_onnx(onnx: ModuleType) -> bool:
     """The rest is text formats, an archive reader and its own metadata."""
     if system.PACKAGE_INIT_FINDS_LIBRARIES:
@@ -74,7 +68,6 @@ _OF_THE_STANDARD_LIBRARY = (
 _OF_PROTOBUF = ("descriptor_database", "descriptor_pb2", "internal.python_message", "text_encoding")
 FOR_EVERY_PROCESS: Mapping[str, Opening] = {
     "onnx": _messages_of_onnx,
-    "platform": _system_of_platform,
     **dict.fromkeys([f"google.protobuf.{name}" for name in _OF_PROTOBUF], _nothing),
     **dict.fromkeys(_OF_THE_STANDARD_LIBRARY, _nothing),
 }

@@ -28,7 +28,7 @@ else:
     _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     APART_FROM_TERMINAL: dict[str, Any] = {"start_new_session": True}  # For `Popen`: Ctrl-C is the parent's to handle.
 
-NAME = "Linux" if sys.platform == "linux" else ""  # As `platform.system()` has it, where that is known.
+SHELL_EXPANDS_WORDS = sys.platform != "win32"  # There, click expands wildcards and variables itself.
 CAN_REPLACE_OPEN_FILES = sys.platform != "win32"  # Windows can only move them aside.
 PACKAGE_INIT_FINDS_LIBRARIES = sys.platform == "win32"  # There, a wheel's `__init__` adds its DLLs to the path.
 OUT_OF_MEMORY_EXIT = 99  # Of a process that `limit_memory` had to end.

@@ -5,7 +5,7 @@ def main() -> None:
     try:
         from progopt.cli import process
 
-        process.run("progopt.cli.main:cli")
+        process.run("progopt.cli.start:main")
     except KeyboardInterrupt:
         raise SystemExit(130) from None
 

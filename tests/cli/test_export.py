@@ -217,11 +217,3 @@ def test_paths_that_are_not_utf8_are_verified(source):
         pytest.skip("Paddle is not installed")
     latin1 = os.fsdecode(b"caf\xe9")
     assert run_json("export", ROOT / source, f"{latin1}/{latin1}")["verification"]["status"] == "passed"
-
-
-def test_the_short_output_flag_is_read_as_click_reads_it():
-    model = write_model(WASTEFUL)
-    run("export", model, "-o", "-o", "--no-verify")
-    assert Path("-o").is_file()
-    assert "unknown rule '-o'" in run("export", "--skip", "-o", model, exit_code=2).stderr
-    assert "'-o' requires an argument" in run("export", model, "-o", exit_code=2).stderr

@@ -162,7 +162,8 @@ def test_a_shortage_is_named(kind, limit, message):
 def test_a_signal_during_imports(module):
     write_model(WASTEFUL)
     script = SIGNALLED_AT_IMPORT.format(module=module)
-    result = subprocess.run([sys.executable, "-c", script, *EXPORT[:3]], capture_output=True, text=True, check=False)
+    args = [*EXPORT[:3], *["--seed=1"] * (module == "click")]  # A plainer line would not load it.
+    result = subprocess.run([sys.executable, "-c", script, *args], capture_output=True, text=True, check=False)
     assert (result.returncode, "Traceback" in result.stderr) == (130, False)
     assert sorted(files_here()) == ["model.onnx"]
 

@@ -1,5 +1,4 @@
 import os
-import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -80,13 +79,8 @@ def test_a_plain_export_leaves_the_slow_modules_out(tmp_path):
     log = subprocess.run(command, env=os.environ | {"PYTHONVERBOSE": "1"}, capture_output=True, text=True, check=True)
     loaded = {line.split("'")[1] for line in log.stderr.splitlines() if line.startswith("import '")}
     assert "numpy._core" in loaded
-    assert not loaded & {"numpy.linalg", "ml_dtypes", "onnx.onnx_cpp2py_export", "onnx.compose", "rich", "difflib"}
+    assert not loaded & {"numpy.linalg", "ml_dtypes", "onnx.onnx_cpp2py_export", "onnx.compose", "rich", "click"}
     assert not loaded & {"progopt.optimizers.targets.named", "progopt.optimizers.onnx.rules.attention"}
-
-
-def test_platform_names_the_system_before_and_after_it_loads():
-    script = "import platform; print(platform.system(), bool(platform.python_version()), platform.system())"
-    assert printed(script) == [platform.system(), "True", platform.system()]
 
 
 def test_our_modules_are_found_where_python_finds_them():
