@@ -1,10 +1,11 @@
 """Reads a well-formed `progopt export` without click, whose loading is a tenth of a small export.
 
-Every other command line goes to click: help, mistakes, rare spellings and the other commands.
+Every other command line goes to click: help, completion, mistakes, rare spellings and the other commands.
 """
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any, NoReturn
 
@@ -15,7 +16,8 @@ _WITHOUT_A_FLAG = ("avoid_op", "passes")
 
 
 def main(prog_name: str) -> NoReturn:
-    if sys.argv[1:2] == ["export"] and system.SHELL_EXPANDS_WORDS and (words := read_export(sys.argv[2:])):
+    is_export = sys.argv[1:2] == ["export"] and not os.environ.get("_PROGOPT_COMPLETE")
+    if is_export and system.SHELL_EXPANDS_WORDS and (words := read_export(sys.argv[2:])):
         run_export(*words)
         sys.exit(0)
     from progopt.cli.main import cli

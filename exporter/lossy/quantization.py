@@ -54,7 +54,8 @@ class Quantization:
         found, self._kept = self._find(self._program)
         self._layers = [layer for layer in found if fits(layer, Form.WEIGHTS)]
         broken = [layer for layer in found if layer not in self._layers]
-        self._kept += [Kept(layer.name, layer.data.nbytes, "it holds NaN or infinity") for layer in broken]
+        reason = "it holds NaN, infinity or a number near the limit of float32"
+        self._kept += [Kept(layer.name, layer.data.nbytes, reason) for layer in broken]
         if not self._layers:
             raise NoWeightsError(
                 "--quantize finds no weight to quantize",

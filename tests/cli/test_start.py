@@ -7,6 +7,7 @@ import pytest
 
 from progopt.cli.export import export
 from progopt.cli.start import read_export
+from tests.cli.support import WASTEFUL, files_here, spawn, write_model
 
 OPTIONS = [param for param in export.params if param.param_type_name == "option"]
 SPELLINGS = [
@@ -69,3 +70,8 @@ def test_any_line_that_is_read_is_read_as_click_reads_it():
 )
 def test_help_and_mistakes_are_left_to_click(args):
     assert read_export(args) is None
+
+
+def test_a_request_for_completion_exports_nothing():
+    assert "compdef" in spawn("export", write_model(WASTEFUL), env={"_PROGOPT_COMPLETE": "zsh_source"}).stdout
+    assert len(files_here()) == 1
