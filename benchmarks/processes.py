@@ -26,11 +26,17 @@ ENVIRONMENT["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def measure(
-    command: Command, folder: Path, *, cap: int | None = None, runs: int = RUNS, limit: int = LIMIT_SECONDS
+    command: Command,
+    folder: Path,
+    *,
+    cap: int | None = None,
+    runs: int = RUNS,
+    enough: float = ENOUGH_SECONDS,
+    limit: int = LIMIT_SECONDS,
 ) -> tuple[Row, str]:
     """The fastest of a few runs in `folder`, which is emptied before each, with the largest peak and the output."""
     rows: list[Row] = []
-    while len(rows) < runs and sum(row["seconds"] for row in rows) < ENOUGH_SECONDS:
+    while len(rows) < runs and sum(row["seconds"] for row in rows) < enough:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         row, output = _run(command, folder, cap, limit)

@@ -1,11 +1,12 @@
 """Large weights under a memory cap, and ten times the ops."""
 
+import math
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.processes import measure, size_of
+from benchmarks.processes import ENOUGH_SECONDS, Command, measure, size_of
 from benchmarks.results import MB, Row, Rows
 from benchmarks.workshop import Workshop
 
@@ -58,12 +59,17 @@ def run_growth(shop: Workshop, case: str) -> Rows:
     for ops in OP_COUNTS:
         with shop.scratch() as source, shop.scratch() as scratch:
             shop.ours.call(case, source, ops)
-            rows[str(ops)] = _export(shop, source, scratch / "result")[0] | {"source_size": size_of(source)}
+            # Its limit is in seconds, so no peer's time cancels a slow spell of the machine.
+            row, _ = _export(shop, source, scratch / "result", enough=math.inf)
+            rows[str(ops)] = row | {"source_size": size_of(source)}
     return rows
 
 
-def _export(shop: Workshop, model: Path, result: Path, *flags: str, cap: int | None = None) -> tuple[Row, str]:
-    row, output = measure([shop.ours.progopt, "export", model, "-o", "./", "--no-verify", *flags], result, cap=cap)
+def _export(
+    shop: Workshop, model: Path, result: Path, *flags: str, cap: int | None = None, enough: float = ENOUGH_SECONDS
+) -> tuple[Row, str]:
+    command: Command = [shop.ours.progopt, "export", model, "-o", "./", "--no-verify", *flags]
+    row, output = measure(command, result, cap=cap, enough=enough)
     if counts := re.search(r"^\s*ops\s+[\d,]+\s+([\d,]+)", output, re.MULTILINE):
         row["ops"] = int(counts[1].replace(",", ""))
     return row, output
