@@ -175,8 +175,7 @@ class _Driver:
         rw.queued.discard(op)
         if not (op.is_alive and op.kind):
             return
-        if self.history.stop_after is not None:
-            self._check_fuel()
+        self._check_fuel()
         began = perf_counter()
         for rule, rounds, tally in self._rules_for(op, earliest, latest):
             if rounds and not rw.may_round(op):

@@ -173,8 +173,7 @@ class Rewriter:
     def replace_all(self, pairs: Sequence[tuple[Value, Value]]) -> bool:
         """Replace each old value with its new one, in order, or none."""
         sites = [old.writers[0] if old.writers else old.block.exit.next for old, _ in pairs]
-        if self._rounds:
-            self._require_leave_to_round([writer for old, _ in pairs for writer in old.writers])
+        self._require_leave_to_round(writer for old, _ in pairs for writer in old.writers)
         waiting, news = len(self.queue), [new for _, new in pairs]
         placed = self._place(news, sites)
         if not all(starmap(self.dialect.can_replace, pairs)) or self._adds_avoided_form(pairs, placed):
@@ -314,8 +313,7 @@ class Rewriter:
 
     def log_edit(self, *changed: Op) -> None:
         """Every edit passes here first. Call it yourself only for a part of the file that the IR does not hold."""
-        if changed:
-            self._require_leave_to_round(changed)
+        self._require_leave_to_round(changed)
         if not self.edit_count:
             self.history.edits.append(self.history.running)
         self.edit_count += 1

@@ -78,11 +78,8 @@ def joined_shift(carried: Array, added: Array, dtype: DType | None, *, by_layer:
 
 def may_carry(term: Array | float, dtype: DType | None, *, by_layer: bool = False) -> bool:
     """Whether a term this large may cancel against the data only after both were rounded."""
-    return peak_of(term) <= largest_carried(dtype) * (_LAYER_SLACK if by_layer else 1)
-
-
-def largest_carried(dtype: DType | None) -> int:
-    return _CARRIED_IN_FLOAT16 if _is_half(dtype) else _CARRIED_IN_FLOAT32
+    limit = _CARRIED_IN_FLOAT16 if _is_half(dtype) else _CARRIED_IN_FLOAT32
+    return peak_of(term) <= limit * (_LAYER_SLACK if by_layer else 1)
 
 
 def may_scale_shift(shift: Tensor, factor: Array) -> bool:

@@ -21,7 +21,7 @@ SMALL_BYTES = 1 << 12
 _HEAD_BYTES = 128
 
 
-class Tensor:  # With `ABC`, each `isinstance` would take five times as long.
+class Tensor:  # With `ABC`, each `isinstance` would be slower.
     """Immutable data. Its dtype and shape are known without reading it."""
 
     piece_bytes = PIECE_BYTES
@@ -29,7 +29,7 @@ class Tensor:  # With `ABC`, each `isinstance` would take five times as long.
     record: Any = None  # What the format stored beside the data.
     _fingerprint: Hashable = None
     _first: Array | None = None
-    _peak: float | None = None  # `cached_property` would give each tensor a dict, and take a lock.
+    _peak: float | None = None  # `cached_property` takes a lock in Python 3.11.
 
     def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
         self.dtype = dtype

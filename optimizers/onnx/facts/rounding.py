@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from progopt.optimizers.common.affine import MOST_ELEMENTS, largest_carried, may_carry
+from progopt.optimizers.common.affine import MOST_ELEMENTS, may_carry
 from progopt.optimizers.common.rounding import Handovers, is_whole, looks_learned, ops_upstream
 from progopt.optimizers.ir import ABSENT, Array, Op, Program, Value
 from progopt.optimizers.ir.dialect import Sensitivity
@@ -59,7 +59,6 @@ _FACTOR_NAMES = dict.fromkeys(["HardSigmoid", "LeakyRelu", "Elu", "Swish", "Gemm
     "ai.onnx.ml::Scaler": "scale"
 }
 _LOOK_BACK = 12
-_LARGEST_CARRIED = largest_carried(FLOAT32)
 _LARGEST_POWER = 256  # It multiplies a relative error by as much.
 _CLEAR_OF_ZERO = 2.0**-10  # A root, logarithm or quotient of a number this large magnifies by at most a thousand.
 
@@ -223,9 +222,10 @@ def _is_large_offset(value: Value) -> bool:
 
 
 def _holds_large_number(value: Value) -> bool:
-    if value.data is None or (data := value.constant) is None:
+    data = value.constant
+    if data is None or is_whole(value) or not 0 < data.size <= MOST_ELEMENTS:
         return False
-    return 0 < data.size <= MOST_ELEMENTS and not is_whole(value) and not data.peak <= _LARGEST_CARRIED
+    return not may_carry(data.peak, FLOAT32)
 
 
 def _has_pole(op: Op) -> bool:
@@ -339,7 +339,7 @@ def handovers_of(program: Program, ops: list[Op]) -> dict[Value, list[Value]]:
         for body in op.blocks:
             for value in (*body.inputs, *op.outputs):
                 sources[value] += [*op.inputs, *body.outputs]
-        if dialect.functions and (callee := dialect.callee(op)):
+        if callee := dialect.callee(op):
             for parameter, argument in zip(callee.inputs, op.inputs, strict=False):
                 sources[parameter].append(argument)
             for result, returned in zip(op.outputs, callee.outputs, strict=False):

@@ -39,7 +39,7 @@ def infer_all(program: Program, inputs: Iterable[tuple[str, Value]]) -> dict[Op,
     for block in program.blocks:
         for value in block.vars.values():
             value.dims = value.content = None
-            if value.data and value.constant:
+            if value.constant:
                 describe_weight(value)
     fed = {value for _, value in inputs}
     for value in fed:

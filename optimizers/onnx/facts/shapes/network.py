@@ -114,7 +114,7 @@ def conv(op: Op, analysis: Analysis) -> Fact:
             if at_least(least - 1, size):
                 raise Impossible(f"its input {show(source)} is smaller than its kernel {list(kernel)}")
             analysis.assume(size, least)
-        dims.append(size + (1 - least) if stride == 1 else floor_divide(size - least, stride) + 1)
+        dims.append(floor_divide(size - least, stride) + 1)
     return Fact(dtype, tuple(dims))
 
 
