@@ -5,7 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from time import thread_time
+from typing import BinaryIO
 
 import numpy as np
 
@@ -16,19 +19,22 @@ from progopt.optimizers.ir.files import FileTensor
 
 _STRETCH_BYTES = 8 << 20
 _WORTH_RESERVING_BYTES = 32 << 20  # On less, loading the means to reserve space takes longer than it saves.
+_SLOW_SECONDS_PER_BYTE = 1.5e-9  # Several times what a copy into memory takes.
+_TELLING_BYTES = 3 << 20
 _BYTE = np.dtype(np.uint8)
 
 
 def write_new(path: Path, file: OutputFile, progress: Callable[[int], object]) -> None:
     """`progress` gets the number of bytes written since its last call."""
     computing, counting = threading.Lock(), threading.Lock()
+    writer = _Writer()
 
     def write(start: int, stretch: OutputFile) -> parallel.Job:
         is_copy = all(isinstance(piece, bytes | ArrayTensor | FileTensor) for piece in stretch.pieces)
         # Changed weights are computed one at a time, which bounds the memory that they take.
         with nullcontext() if is_copy else computing, path.open("r+b") as target:
             target.seek(start)
-            for count in map(target.write, stretch.stream()):
+            for count in map(partial(writer.write, target), stretch.stream()):
                 with counting:
                     progress(count)
                 yield
@@ -38,6 +44,26 @@ def write_new(path: Path, file: OutputFile, progress: Callable[[int], object]) -
         if file.size > _WORTH_RESERVING_BYTES:
             system.reserve_space(empty.fileno(), file.size)
     parallel.run_jobs(write(start, stretch) for start, stretch in _stretches(file))
+
+
+class _Writer:
+    """Asks for a piece's pages before it writes them, for as long as new pages are slow to come.
+
+    A virtual machine may have to get each back from its host. A file takes one write at a time, but two threads can
+    wait for pages at once. Where pages are at hand, asking first would double the time.
+    """
+
+    def __init__(self) -> None:
+        self._slow_bytes = 0  # Of late. An update that one thread loses to the other does no harm.
+
+    def write(self, target: BinaryIO, piece: bytes | memoryview) -> int:
+        began = thread_time()  # Waiting for a disk or a network does not count.
+        if self._slow_bytes >= _TELLING_BYTES:
+            system.request_pages(target.fileno(), target.tell(), len(piece))
+        count = target.write(piece)
+        change = count if thread_time() - began > count * _SLOW_SECONDS_PER_BYTE else -count
+        self._slow_bytes = min(max(self._slow_bytes + change, 0), 4 * _TELLING_BYTES)
+        return count
 
 
 def _stretches(file: OutputFile) -> Iterator[tuple[int, OutputFile]]:

@@ -83,6 +83,13 @@ def reserve_space(descriptor: int, size: int) -> None:
         ctypes.CDLL(None).fallocate(descriptor, 0, ctypes.c_long(0), ctypes.c_long(size))
 
 
+def request_pages(descriptor: int, offset: int, size: int) -> None:
+    """A hint to bring a range of a file into memory."""
+    if sys.platform == "linux" and size:  # A size of 0 would mean all the rest.
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+
+
 @contextmanager
 def locked(folder: Path, stand_in: Path, *, wait: bool = True) -> Iterator[bool]:
     """Whether the lock was taken: some file systems have none. It ends with the process, however that ends.
