@@ -20,7 +20,7 @@ from progopt.optimizers.targets import Form
 family = Family("weights", "onnx")
 
 _WORTH_AN_OP_BYTES = 1 << 15
-_COMPARED_BYTES = 20_000_000  # Not a power of two, or the rows of a piece would compete for the same cache lines.
+_COMPARED_BYTES = 10_000_000  # Not a power of two, or the rows of a piece would compete for the same cache lines.
 _CACHED_BYTES = 750_000
 _MOST_CANDIDATES = 4
 _EMPTY_RESHAPE_OPSET = 14  # Before it, Reshape cannot give back a batch of empty sequences.
