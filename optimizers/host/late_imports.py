@@ -50,8 +50,23 @@ def _core_of_numpy(numpy: ModuleType) -> bool:
     importlib.import_module("numpy._distributor_init")
     for source in ("numpy._core", "numpy.lib._stride_tricks_impl", "numpy.lib._function_base_impl"):
         _adopt(numpy, source)
-    if "NUMPY_MADVISE_HUGEPAGE" not in os.environ:  # As the rest would: large arrays then cost fewer page faults.
-        importlib.import_module("numpy._core.multiarray")._set_madvise_hugepage(True)
+    # An export reuses a few buffers, so huge pages gain nothing, and a virtual machine can be slow to find them.
+    importlib.import_module("numpy._core.multiarray")._set_madvise_hugepage(False)
+    return True
+
+
+def _types_of_datetime(datetime: ModuleType) -> bool:
+    """Python 3.11 first defines them all in Python, and then takes these."""
+    _adopt(datetime, "_datetime")
+    return True
+
+
+def _what_pathlib_imports(parse: ModuleType) -> bool:
+    def quote_from_bytes(*arguments: Any, **keywords: Any) -> Any:
+        _ = parse.quote  # This runs the module, which puts its own function in the place of this one.
+        return parse.quote_from_bytes(*arguments, **keywords)
+
+    vars(parse)["quote_from_bytes"] = quote_from_bytes
     return True
 
 
@@ -67,7 +82,9 @@ _OF_THE_STANDARD_LIBRARY = (
 )  # fmt: skip
 _OF_PROTOBUF = ("descriptor_database", "descriptor_pb2", "internal.python_message", "text_encoding")
 FOR_EVERY_PROCESS: Mapping[str, Opening] = {
+    "datetime": _types_of_datetime,
     "onnx": _messages_of_onnx,
+    "urllib.parse": _what_pathlib_imports,
     **dict.fromkeys([f"google.protobuf.{name}" for name in _OF_PROTOBUF], _nothing),
     **dict.fromkeys(_OF_THE_STANDARD_LIBRARY, _nothing),
 }
@@ -116,6 +133,8 @@ class _Loader(SourceFileLoader):
 
         def find(name: str) -> Any:
             nonlocal has_begun
+            if name == "__path__":  # `from` asks this of every module, and a package has it from the start.
+                raise AttributeError(name)
             with lock:  # Another thread waits for the whole module.
                 if not has_begun:
                     has_begun = True

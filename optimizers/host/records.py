@@ -1,6 +1,6 @@
-"""Dataclasses for the modules that most runs load. `@dataclass` compiles up to six methods for each; these, one."""
+"""Dataclasses for the modules that most runs load. `@dataclass` compiles up to six methods for each; these, none."""
 
-from dataclasses import Field, FrozenInstanceError, dataclass, fields
+from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, fields
 from typing import Any, ClassVar, dataclass_transform
 
 
@@ -13,7 +13,20 @@ class _Dataclass:
 
     def __init_subclass__(cls) -> None:
         if cls.__base__ in _Dataclass.__subclasses__():  # Not a further subclass, which is its author's affair.
-            dataclass(eq=False, repr=False)(cls)
+            dataclass(init=False, eq=False, repr=False)(cls)
+
+    def __init__(self, /, *values: object, **named: object) -> None:
+        known, own = self.__dataclass_fields__, vars(self)
+        given = dict(zip(known, values, strict=False), **named)
+        if len(given) < len(values) + len(named) or not named.keys() <= known.keys():
+            raise TypeError(f"{type(self).__name__} takes one value for each of: {', '.join(known)}")
+        for name, field in known.items():
+            if (value := given.get(name, field.default)) is not MISSING:
+                own[name] = value
+            elif field.default_factory is not MISSING:
+                own[name] = field.default_factory()
+            else:
+                raise TypeError(f"{type(self).__name__} needs a value for '{name}'")
 
     def __eq__(self, other: object) -> bool:
         return _values(self) == _values(other) if type(other) is type(self) else NotImplemented
@@ -35,7 +48,7 @@ class FrozenRecord(_Dataclass):
         return hash(tuple(_values(self).values()))
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self) or name not in self.__dataclass_fields__:
+        if name in vars(self) or name not in self.__dataclass_fields__:  # A subclass's `__init__` comes here.
             raise FrozenInstanceError(f"cannot assign to field {name!r}")
         vars(self)[name] = value
 

@@ -113,6 +113,15 @@ def locked(folder: Path, stand_in: Path, *, wait: bool = True) -> Iterator[bool]
         yield is_taken
 
 
+# Libraries
+
+
+def link_lazily() -> None:
+    """From now on, a library's functions are looked up when they are first called. numpy brings thousands."""
+    if sys.platform != "win32":
+        sys.setdlopenflags(os.RTLD_LAZY)
+
+
 # Signals
 
 

@@ -18,8 +18,8 @@ NUMPY_LOADS_WHOLE = IS_WINDOWS or not np.__version__.startswith(late_imports._SE
 SAMPLE = Path(__file__).parents[2] / "samples" / "classifier.onnx"
 
 
-def printed(script, **settings):
-    return subprocess.check_output([sys.executable, "-c", START + script], text=True, **settings).split()
+def printed(script, flags=(), **settings):
+    return subprocess.check_output([sys.executable, *flags, "-c", START + script], text=True, **settings).split()
 
 
 def test_the_rest_of_onnx_loads_when_it_is_asked_for():
@@ -59,6 +59,19 @@ def test_another_module_may_be_first_to_need_numpy(module):
 
 def test_an_unknown_numpy_is_imported_whole():
     assert printed("late_imports._SEPARABLE_NUMPY = ()\nimport numpy; print('numpy.linalg' in sys.modules)") == ["True"]
+
+
+def test_datetime_and_urls_are_whole_when_they_are_asked_for():
+    script = """
+import pathlib, datetime, urllib.parse
+from datetime import timedelta
+print(any(name in vars(module) for module, name in ((datetime, "__all__"), (urllib.parse, "quote"))))
+print(datetime.datetime.strptime("2024-02-28", "%Y-%m-%d").date() + timedelta(1), "date" in datetime.__all__)
+print(urllib.parse.quote_from_bytes(b"a b/", safe=""), pathlib.PurePosixPath("/a b").as_uri())
+print(urllib.parse.urlsplit("a://b/c").path, datetime.timedelta is timedelta)
+"""
+    expected = ["False", "2024-02-29", "True", "a%20b%2F", "file:///a%20b", "/c", "True"]
+    assert printed(script, flags=["-S"], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}) == expected
 
 
 def test_threads_wait_for_the_whole_module(tmp_path):

@@ -52,3 +52,16 @@ def test_a_user_may_extend_a_record_as_any_dataclass():
         tags: list[str] = dataclasses.field(default_factory=list)
 
     assert dataclasses.asdict(Tagged()) == {"sizes": [], "tags": []}
+
+
+def test_fields_are_given_by_position_or_name_and_defaults_are_not_shared():
+    assert vars(Size(count=2, name="a")) == vars(Size("a", count=2)) == {"name": "a", "count": 2}
+    assert Log().sizes is not Log().sizes
+
+
+@pytest.mark.parametrize(
+    ("values", "named"), [((), {}), (("a", 1, 2), {}), (("a",), {"name": "b"}), (("a",), {"cuont": 2})]
+)
+def test_a_missing_extra_repeated_or_unknown_field_is_refused(values, named):
+    with pytest.raises(TypeError, match="Size"):
+        Size(*values, **named)
