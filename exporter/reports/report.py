@@ -38,23 +38,24 @@ class Report(Record):
     command: str
     source: str
     options: Mapping[str, Any] = field(default_factory=dict)
-    target: str | None = None
     before: Summary | None = None
     after: Summary | None = None
     notes: list[Note] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     rules: list[RuleUse] = field(default_factory=list)  # All that were tried, the most hits first.
-    skipped_rules: list[str] = field(default_factory=list)  # Left out because they failed verification.
     verification: Verification = field(default_factory=lambda: Verification("skipped", reason="the run ended early"))
-    cost: Cost | None = None  # Of a lossy export.
-    latency: Latency | None = None
     gates: list[Gate] = field(default_factory=list)
-    missed_baseline: Summary | None = None  # The baseline's result, if a gate failed against it.
-    models: dict[str, Report] | None = None  # Of a release, by their paths within it.
     written: list[str] = field(default_factory=list)
     stages: dict[str, float] = field(default_factory=dict)  # Seconds.
     seconds: float = 0.0
     error: ProgoptError | None = None
+    # The class is public, so a new field goes last.
+    target: str | None = None
+    skipped_rules: list[str] = field(default_factory=list)  # Left out because they failed verification.
+    cost: Cost | None = None  # Of a lossy export.
+    latency: Latency | None = None
+    missed_baseline: Summary | None = None  # The baseline's result, if a gate failed against it.
+    models: dict[str, Report] | None = None  # Of a release, by their paths within it.
 
     @property
     def exit_code(self) -> int:

@@ -1,4 +1,4 @@
-"""Dataclasses for the modules that most runs load. `@dataclass` compiles up to six methods for each; these, none."""
+"""Dataclasses for the modules that most runs load, where `@dataclass` would compile up to six methods for each."""
 
 from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, fields
 from typing import Any, ClassVar, dataclass_transform
@@ -13,7 +13,23 @@ class _Dataclass:
 
     def __init_subclass__(cls) -> None:
         if cls.__base__ in _Dataclass.__subclasses__():  # Not a further subclass, which is its author's affair.
-            dataclass(init=False, eq=False, repr=False)(cls)
+            dataclass(init=cls.__base__ is Record, eq=False, repr=False)(cls)
+
+    def __eq__(self, other: object) -> bool:
+        return _values(self) == _values(other) if type(other) is type(self) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in _values(self).items())})"
+
+
+@dataclass_transform()
+class Record(_Dataclass):
+    """A subclass is a dataclass. It has the usual `__init__`, since users may extend one, such as `Report`."""
+
+
+@dataclass_transform(frozen_default=True)
+class FrozenRecord(_Dataclass):
+    """A subclass is a dataclass whose fields are set once."""
 
     def __init__(self, /, *values: object, **named: object) -> None:
         known, own = self.__dataclass_fields__, vars(self)
@@ -27,22 +43,6 @@ class _Dataclass:
                 own[name] = field.default_factory()
             else:
                 raise TypeError(f"{type(self).__name__} needs a value for '{name}'")
-
-    def __eq__(self, other: object) -> bool:
-        return _values(self) == _values(other) if type(other) is type(self) else NotImplemented
-
-    def __repr__(self) -> str:
-        return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in _values(self).items())})"
-
-
-@dataclass_transform()
-class Record(_Dataclass):
-    """A subclass is a dataclass."""
-
-
-@dataclass_transform(frozen_default=True)
-class FrozenRecord(_Dataclass):
-    """A subclass is a dataclass whose fields are set once."""
 
     def __hash__(self) -> int:
         return hash(tuple(_values(self).values()))

@@ -1,10 +1,12 @@
 """What users stored with 0.1.0. That release wrote the baseline with this config, and listed these rules."""
 
+import inspect
 import shutil
 from pathlib import Path
 
 import pytest
 
+from progopt import Report
 from progopt.optimizers import registry
 from tests.cli.support import read_report, run, run_json
 
@@ -38,3 +40,11 @@ def test_its_limits_alone_bring_fewest_ops():
 def test_its_rules_keep_their_names_and_families():
     released = set((FIXTURES / "rules.txt").read_text().splitlines())
     assert released <= {f"{step.family} {step.name}" for step in registry.steps()}
+
+
+def test_its_report_takes_the_same_arguments_in_the_same_places():
+    released = [
+        "command", "source", "options", "before", "after", "notes", "warnings", "rules", "verification", "gates",
+        "written", "stages", "seconds", "error",
+    ]  # fmt: skip
+    assert list(inspect.signature(Report).parameters)[: len(released)] == released

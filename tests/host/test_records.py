@@ -65,3 +65,18 @@ def test_fields_are_given_by_position_or_name_and_defaults_are_not_shared():
 def test_a_missing_extra_repeated_or_unknown_field_is_refused(values, named):
     with pytest.raises(TypeError, match="Size"):
         Size(*values, **named)
+
+
+def test_a_subclass_keeps_its_own_fields_and_sees_each_assignment():
+    @dataclasses.dataclass(init=False)
+    class Watched(Log):
+        assigned: tuple = ()
+
+        def __init__(self):
+            self.assigned = ("first",)
+            super().__init__()
+
+        def __setattr__(self, name, value):
+            vars(self).update({"assigned": (*self.assigned, name), name: value})
+
+    assert Watched().assigned == ("first", "sizes")
