@@ -29,7 +29,7 @@ def run(command: str) -> None:
     if _is_own_process():
         # It runs after all later exit handlers, and skips the slow teardown. Output is flushed as it is printed.
         atexit.register(lambda: exit_codes and os._exit(exit_codes[0]))
-        late_imports.defer(late_imports.WITHOUT_A_RUNTIME)
+        late_imports.defer(late_imports.FOR_A_LEAN_PROCESS)
         system.link_lazily()
         if system.has_memory_limit():  # OpenBLAS calls exit(1) when it gets no buffer, and 1 means a failed gate.
             system.on_native_exit(lambda: os._exit(fail(MemoryError())))

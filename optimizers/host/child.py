@@ -41,9 +41,11 @@ _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENBLAS_NUM_THREADS": "1",  # numpy's threads would only cost start-up time and address space.
 }
+LEAN = "PROGOPT_LEAN_CHILD"  # In a child's environment: it starts with the core of numpy alone.
 _START = f"""
-from {late_imports.__name__} import FOR_EVERY_PROCESS, defer
-defer(FOR_EVERY_PROCESS)
+import os
+from {late_imports.__name__} import FOR_EVERY_PROCESS, FOR_A_LEAN_PROCESS, defer
+defer(FOR_A_LEAN_PROCESS if os.environ.pop({LEAN!r}, "") else FOR_EVERY_PROCESS)
 from {__name__} import _serve
 _serve()
 """

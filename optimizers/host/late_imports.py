@@ -22,6 +22,7 @@ Opening: TypeAlias = Callable[[ModuleType], bool]  # Gives a module its first na
 
 # The releases whose core is known to work without the rest of `__init__`. Up to 2.3, that sets up `finfo`.
 _SEPARABLE_NUMPY: tuple[str, ...] = ("2.4.",)
+_DOCSTRINGS_OF_NUMPY = ("numpy._core._add_newdocs", "numpy._core._add_newdocs_scalars")
 
 
 def _nothing(module: ModuleType) -> bool:
@@ -45,13 +46,20 @@ def _core_of_numpy(numpy: ModuleType) -> bool:
     version = importlib.import_module("numpy.version").version
     if system.PACKAGE_INIT_FINDS_LIBRARIES or not version.startswith(_SEPARABLE_NUMPY):
         return False
-    defer(dict.fromkeys(["numpy._core._add_newdocs", "numpy._core._add_newdocs_scalars", "numpy.lib"], _nothing))
+    defer(dict.fromkeys(_DOCSTRINGS_OF_NUMPY, _nothing) | {"numpy.lib": _what_extensions_ask})
+    vars(numpy)["__version__"] = version
     _adopt(numpy, "numpy._globals")
     importlib.import_module("numpy._distributor_init")
     for source in ("numpy._core", "numpy.lib._stride_tricks_impl", "numpy.lib._function_base_impl"):
         _adopt(numpy, source)
     # An export reuses a few buffers, so huge pages gain nothing, and a virtual machine can be slow to find them.
     importlib.import_module("numpy._core.multiarray")._set_madvise_hugepage(False)
+    return True
+
+
+def _what_extensions_ask(lib: ModuleType) -> bool:
+    """Those built with pybind11, such as onnxruntime's, compare versions."""
+    _adopt(lib, "numpy.lib._version")
     return True
 
 
@@ -88,14 +96,20 @@ FOR_EVERY_PROCESS: Mapping[str, Opening] = {
     **dict.fromkeys([f"google.protobuf.{name}" for name in _OF_PROTOBUF], _nothing),
     **dict.fromkeys(_OF_THE_STANDARD_LIBRARY, _nothing),
 }
-# A runtime would load the rest of numpy at once, and its libraries may build on the docstrings.
-WITHOUT_A_RUNTIME: Mapping[str, Opening] = {**FOR_EVERY_PROCESS, "numpy": _core_of_numpy, "numpy.typing": _nothing}
+# Any runtime but onnxruntime would load the rest of numpy at once, and its libraries may build on the docstrings.
+FOR_A_LEAN_PROCESS: Mapping[str, Opening] = {**FOR_EVERY_PROCESS, "numpy": _core_of_numpy, "numpy.typing": _nothing}
 
 
 def defer(modules: Mapping[str, Opening]) -> None:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
     _FINDER.modules.update(modules)
+
+
+def finish_numpy() -> None:
+    """Make it whole, docstrings and all, before a library is imported that may rely on that."""
+    for name in (*_DOCSTRINGS_OF_NUMPY, "numpy"):
+        hasattr(sys.modules.get(name), "__all__")
 
 
 class _Finder:

@@ -11,7 +11,7 @@ from progopt.optimizers.host import late_imports
 START = """
 import sys
 from progopt.optimizers.host import late_imports
-late_imports.defer(late_imports.WITHOUT_A_RUNTIME)
+late_imports.defer(late_imports.FOR_A_LEAN_PROCESS)
 """
 IS_WINDOWS = sys.platform == "win32"
 NUMPY_LOADS_WHOLE = IS_WINDOWS or not np.__version__.startswith(late_imports._SEPARABLE_NUMPY)
@@ -55,6 +55,20 @@ print(np.finfo(np.float16).max == 65504, np.finfo(np.float32).eps == 2**-23, np.
 @pytest.mark.parametrize("module", ["numpy.random", "numpy.lib.format", "numpy.ma", "ml_dtypes", "onnxruntime"])
 def test_another_module_may_be_first_to_need_numpy(module):
     assert printed(f"import {module}, numpy; print(numpy.linalg.norm([3, 4]))") == ["5.0"]
+
+
+def test_onnxruntime_and_random_numbers_need_no_more_of_numpy_until_it_is_finished():
+    script = f"""
+import onnxruntime, numpy
+from numpy.random import default_rng
+session = onnxruntime.InferenceSession({str(SAMPLE)!r})
+shapes = {{port.name: [size if isinstance(size, int) else 1 for size in port.shape] for port in session.get_inputs()}}
+outputs = session.run(None, {{name: default_rng(0).random(shape, "f") for name, shape in shapes.items()}})
+print(numpy.isfinite(outputs[0]).all(), "numpy.linalg" in sys.modules)
+late_imports.finish_numpy()
+print("numpy.linalg" in sys.modules, bool(numpy.ndarray.sum.__doc__))
+"""
+    assert printed(script) == ["True", str(NUMPY_LOADS_WHOLE), "True", "True"]
 
 
 def test_an_unknown_numpy_is_imported_whole():

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
+from numpy.random import default_rng
 
 from progopt.exporter.verify import vocabulary as ops
 from progopt.exporter.verify.inputs.landmarks import LARGEST_LANDMARK, Landmarks, Line, find_landmarks, fitting, pool_of
@@ -74,7 +75,7 @@ class Edges:
         self.traits = Traits.of(program, ports)
         self.has_discarded_runs = False
         self._ports, self._model_bytes = ports, model_bytes
-        self._generator = np.random.default_rng([seed % 2**64, 1])
+        self._generator = default_rng([seed % 2**64, 1])
         self._work_left = WORK
         self._biases = [port for port in ports if _is_added_to_scores(port)]
         self._free = [port for port in ports if self._is_free(port)]

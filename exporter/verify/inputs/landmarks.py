@@ -36,7 +36,7 @@ class Line(NamedTuple):
 
     def solve_each(self, levels: Array) -> Array:
         """For a few of its elements, the inputs that give each level."""
-        slope, offset = (np.ravel(array)[:8] for array in np.broadcast_arrays(*self))
+        slope, offset = (np.asarray(array).ravel()[:8] for array in np.broadcast_arrays(*self))
         return Line(slope, offset).solve(levels.reshape(-1, 1)).ravel()
 
 
@@ -85,7 +85,7 @@ def pool_of(marks: list[Array], port: Port, generator: np.random.Generator) -> A
     least, most = _RANGE_BY_BYTES.get(port.dtype.itemsize, _USUAL_RANGE) if port.kind == "f" else _USUAL_RANGE
     exact = np.concatenate([np.zeros(0), *marks])
     exact = exact[(np.abs(exact) >= least) & (np.abs(exact) <= most)]
-    exact = generator.permutation(np.unique(exact.astype(port.dtype) if port.kind == "f" else exact.round()))
+    exact = generator.permutation(_distinct(exact.astype(port.dtype) if port.kind == "f" else exact.round()))
     steps = np.spacing(exact) if port.kind == "f" else 1
     return np.concatenate([exact, exact - steps, exact + steps])
 
@@ -141,5 +141,13 @@ def _numbers(op: Op) -> Array:
                 if isinstance(item, Tensor) and item.dtype.kind == "f" and item.size <= ops.SMALL_ELEMENTS:
                     yield item.array().ravel()
 
-    numbers = np.unique(np.concatenate(list(parts())))
+    numbers = _distinct(np.concatenate(list(parts())))
     return numbers[:: 1 + numbers.size // _MOST_PER_OP]
+
+
+def _distinct(numbers: Array) -> Array:
+    """As `numpy.unique`, which would load the rest of numpy and its masked arrays."""
+    ordered = np.sort(numbers)
+    is_new = np.ones(ordered.size, bool)
+    is_new[1:] = (ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1])
+    return ordered[is_new]

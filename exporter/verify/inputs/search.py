@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
+from numpy.random import default_rng
 
 from progopt.exporter.verify.inputs.ports import Feed, Port, Role, describe_feed
 from progopt.exporter.verify.inputs.sizes import Plan, SizeSpace
@@ -47,7 +47,7 @@ class Search:
         self.recipes: tuple[Recipe, Recipe] | None = None  # The smallest that runs, and one with a larger batch.
         self._session, self._ports, self._hints, self._bounds = session, ports, hints, bounds
         self._seed = seed
-        self._generator = np.random.default_rng(seed % 2**64)
+        self._generator = default_rng(seed % 2**64)
         self._rows = 0
         self._seconds_spent = 0.0
         self._first_failure = ""

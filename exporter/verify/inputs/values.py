@@ -98,7 +98,8 @@ def _plant_exact_values(port: Port, flat: Array) -> None:
     if port.role is Role.INDEX and port.bound and flat.size > 4 and flat.max() > 1:
         flat[1:3] = 0, min(port.bound - 1, np.iinfo(flat.dtype).max)
     elif port.role is Role.DATA and port.kind == "f" and flat.size >= _FEWEST_BESIDE_EXACT:
-        flat[::_EXACT_STRIDE] = np.resize([0, 1, -1, 2], flat[::_EXACT_STRIDE].size)
+        planted = flat[::_EXACT_STRIDE]
+        planted[:] = np.array([0, 1, -1, 2])[np.arange(planted.size) % 4]
 
 
 def _elements(

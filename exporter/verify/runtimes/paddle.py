@@ -17,6 +17,7 @@ from progopt.exporter.verify.inputs.ports import Feed
 from progopt.exporter.verify.runtimes.base import CannotRun, Run, Runtime, Session, Setup
 from progopt.exporter.verify.vocabulary import name_of, operand
 from progopt.optimizers.errors import ProgoptError
+from progopt.optimizers.host import late_imports
 from progopt.optimizers.ir import Array, Program, Value
 
 _GIST = re.compile(r"(?:\([A-Z]\w+\)|\w+Error:) (.*?)(?: \[Hint: | \(at |$)")
@@ -30,6 +31,7 @@ class PaddleRuntime(Runtime):
     paddle: Any = None
 
     def start(self) -> None:
+        late_imports.finish_numpy()
         try:
             self.paddle = importlib.import_module("paddle")
         except ImportError as error:
