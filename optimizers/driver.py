@@ -71,7 +71,6 @@ class _Driver:
         self.changes = 0
         self._candidates: dict[Hashable, _Candidates] = {}
         self._by_root: dict[str, list[Step]] = {}
-        self._by_operands: dict[Hashable, list[Step]] = {}
 
     def _is_available(self, made: str) -> bool:
         """Whether the target allows an op type or a form, and the opset has that op."""
@@ -163,20 +162,13 @@ class _Driver:
         operands = frozenset([maker_kind(value) for value in op.inputs if value is not ABSENT])
         key = kind, earliest, latest, operands
         if (found := self._candidates.get(key)) is None:
-            due = [rule for rule in self._admitted(kind, operands) if earliest <= rule.phase <= latest]
-            found = [(rule, rule.needs_leave_to_round, self.history.tallies[rule.name]) for rule in due]
-            self._candidates[key] = found
-        return found
-
-    def _admitted(self, kind: str, operands: frozenset[str]) -> list[Step]:
-        if (kind, operands) not in self._by_operands:
             if kind not in self._by_root:
                 self._by_root[kind] = [step for step in self.steps if kind in step.roots or "*" in step.roots]
-            rules = self._by_root[kind]
-            self._by_operands[kind, operands] = [
-                rule for rule in rules if not rule.admits or rule.admits(kind, operands)
-            ]
-        return self._by_operands[kind, operands]
+            due = (rule for rule in self._by_root[kind] if earliest <= rule.phase <= latest)
+            admitted = (rule for rule in due if rule.admits is None or rule.admits(kind, operands))
+            found = [(rule, rule.needs_leave_to_round, self.history.tallies[rule.name]) for rule in admitted]
+            self._candidates[key] = found
+        return found
 
     def _try(self, op: Op, earliest: Phase, latest: Phase) -> None:
         rw = self.rw

@@ -36,7 +36,7 @@ class Line(NamedTuple):
 
     def solve_each(self, levels: Array) -> Array:
         """For a few of its elements, the inputs that give each level."""
-        slope, offset = (np.asarray(array).ravel()[:8] for array in np.broadcast_arrays(*self))
+        slope, offset = (array.ravel()[:8] for array in np.broadcast_arrays(*self))
         return Line(slope, offset).solve(levels.reshape(-1, 1)).ravel()
 
 
